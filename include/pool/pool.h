@@ -1,0 +1,334 @@
+/* libpool: a work-stealing task runtime.
+ *
+ * A task is a node with a counter of unfinished parents. It runs once they have all finished, and
+ * sees everything that they wrote. docs/promises.md lists what you can rely on.
+ *
+ * Unless a call says otherwise:
+ *   - Any thread may make it at any time, also inside a task, but not in a signal handler.
+ *   - It returns 0 or an LP_ERR_ code, and a call that is refused has no effect.
+ *   - A NULL pool is the default pool, which is created on first use.
+ *   - A NULL task counts as finished with status 0.
+ *   - Options may be NULL, and a zero field is the default. They are not kept after the call.
+ *
+ * Callbacks must return: no longjmp, pthread_exit or C++ exception may leave one. */
+#ifndef LP_POOL_H
+#define LP_POOL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LP_API __attribute__((visibility("default")))
+
+/* ---- Statuses and limits ---- */
+
+/* A status is 0, one of these codes, or any other value that a task returned. The library reserves
+ * -10999 to -10000. */
+enum {
+    LP_ERR_INVALID = -10000,     /* a missing object, or arguments that contradict each other */
+    LP_ERR_LIMIT = -10001,       /* a size or count is past its limit */
+    LP_ERR_MEMORY = -10002,      /* out of memory */
+    LP_ERR_THREAD = -10003,      /* the system refused to start a thread */
+    LP_ERR_UNSUPPORTED = -10004, /* an option is set that this version does not know */
+    LP_ERR_STATE = -10005,       /* the call does not fit the state of the task or thread */
+    LP_ERR_CLOSED = -10006,      /* the pool is destroyed, or about to be */
+    LP_ERR_DEADLOCK = -10007,    /* the caller would wait for itself */
+    LP_ERR_TIMEOUT = -10008,     /* the time ran out first */
+    LP_ERR_CANCELLED = -10009,   /* the task, its group or a prerequisite was cancelled */
+    LP_ERR_FORKED = -10010,      /* the task was unfinished at fork(), and this is the child */
+    LP_ERR_IO = -10011,          /* a file operation failed; lp_failure.code is its errno */
+    LP_ERR_WOULD_BLOCK = -10012, /* the caller asked not to be held back, and would have been */
+    LP_ERR_NO_GPU = -10013,      /* no usable GPU */
+    LP_ERR_GPU = -10014          /* the CUDA driver failed; lp_failure.code is its CUresult */
+};
+
+/* Names and describes a status. The text is static. */
+LP_API const char *lp_strerror(int status);
+
+#define LP_MAX_THREADS 4096         /* in one pool */
+#define LP_MAX_SLOTS 8192           /* in one pool */
+#define LP_MAX_PARENTS 0x10000000   /* of one task */
+#define LP_MAX_BLOCKS 0xffffffffu   /* count / grain of one loop; with grain 0, any count works */
+#define LP_MAX_ARG_SIZE 0xffffffffu /* bytes copied for one task */
+#define LP_MAX_NAME 1024            /* bytes in a task's name, without the NUL */
+
+/* ---- Types ---- */
+
+typedef struct lp_pool lp_pool;
+typedef struct lp_task lp_task; /* a counted handle, which may outlive its pool */
+typedef struct lp_group lp_group;
+
+/* A nonzero result fails the task with that status. */
+typedef int lp_fn(void *arg);
+typedef int lp_range_fn(void *arg, size_t begin, size_t end);
+typedef int lp_start_fn(void *arg, lp_task *task);
+typedef void lp_cleanup_fn(void *arg, int status);
+
+/* ---- Pools ---- */
+
+typedef struct lp_pool_options {
+    /* Threads that work at once, counting one caller: n starts n - 1 workers. With 1, lp_for and
+     * lp_join stay on the caller, and one worker runs submitted tasks. Default: LP_THREADS from the
+     * environment, else the CPUs that the affinity mask and the cgroup quota allow. */
+    unsigned threads;
+    /* Start no thread: tasks run only inside waits, until the pool is resized. For debugging.
+     * `threads` must be 0 or 1. */
+    int no_workers;
+    /* Bind each worker to one CPU: separate cores before their second threads, fast cores first. */
+    int pin;
+    /* Treat denormal numbers as zero in this pool's work, on whichever thread it runs. */
+    int flush_to_zero;
+    /* The bound of lp_slot(), and of `threads` for good. At least 2. Default: 256 more than twice
+     * the threads or the CPUs, whichever is more. */
+    size_t slots;
+    /* Bytes of stack for each worker, from 64 KiB to 4 GiB. Default: 8 MiB. */
+    size_t stack_size;
+} lp_pool_options;
+
+/* Creates a pool. If the system refuses some threads, the pool is smaller and the log says so; if
+ * it refuses all, the result is LP_ERR_THREAD. */
+static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out);
+
+/* Finishes what was submitted, and what that submits, then stops the workers. Manual tasks that are
+ * unstarted or have no `start` are cancelled; started ones are waited for. Handles and groups stay
+ * valid. The default pool comes back on its next use.
+ * LP_ERR_DEADLOCK inside the pool's own work; LP_ERR_CLOSED if another call got there first. */
+LP_API int lp_pool_destroy(lp_pool *pool);
+
+/* Sets `threads` (0: the default). It waits for no task: a surplus worker leaves after its current
+ * one. LP_ERR_LIMIT past the pool's slots. After LP_ERR_THREAD or LP_ERR_MEMORY, the pool keeps the
+ * workers that did start. */
+LP_API int lp_pool_resize(lp_pool *pool, unsigned threads);
+
+/* The pool's `threads` and its `slots`, or a negative LP_ERR_ code. */
+LP_API int lp_pool_threads(lp_pool *pool);
+LP_API int lp_pool_slots(lp_pool *pool);
+
+/* Runs the pool's work until none of its tasks is unfinished. LP_ERR_DEADLOCK inside that work. */
+LP_API int lp_pool_wait(lp_pool *pool);
+
+/* Inside a pool's work: an index below lp_pool_slots() that no other thread now running that pool's
+ * work has, for scratch memory. Neither the index nor the scratch survives a wait, lp_for or
+ * lp_join. If other callers hold every slot, this waits for one. Elsewhere: LP_ERR_STATE. */
+LP_API int lp_slot(void);
+
+/* ---- Submitting ---- */
+
+typedef enum lp_priority {
+    LP_PRIORITY_NORMAL = 0,
+    LP_PRIORITY_HIGH = 1 /* a free worker takes it first, also between the calls of a loop */
+} lp_priority;
+
+typedef struct lp_task_options {
+    /* The parents, from any pool; NULL entries are ignored. If one fails, this task is skipped and
+     * takes its status. No task finishes before its parents, even if skipped or cancelled. */
+    lp_task *const *after;
+    size_t after_count;
+    /* Nonzero: copy this many bytes from `arg`. Callbacks get the copy, which is aligned for any
+     * type of that size (up to 64 bytes) and lasts until `cleanup` has returned. */
+    size_t arg_size;
+    /* Runs once, as pool work, after the last unit and before any dependant starts or any wait
+     * returns. It also runs if the task was skipped, but not if the submission was refused. */
+    lp_cleanup_fn *cleanup;
+    /* For loops. With n, each call gets one aligned block of n units (the last may be shorter), and
+     * every unstarted block stays available to idle threads. With 0, the library sizes the ranges.
+     */
+    size_t grain;
+    lp_group *group;
+    const char *name; /* copied; shown in failures and in the log */
+    lp_priority priority;
+    int timed; /* record the times for lp_task_times() */
+} lp_task_options;
+
+/* The three lp_submit calls never run a callback and never wait for a task. `*out` gets a handle
+ * for you to release, or NULL on an error. With `out` NULL the task is detached. */
+
+/* Submits one call of `run`. A NULL `run` makes a barrier. */
+static inline int lp_submit(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
+                            lp_task **out);
+
+/* Submits a loop: calls of `run`, on many threads, whose ranges cover 0 to `count` once. The first
+ * failure skips the units that have not started. A NULL `run` or a count of 0 makes a barrier. */
+static inline int lp_submit_for(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                                const lp_task_options *options, lp_task **out);
+
+/* Submits a task that stands for work outside the pool. `start` runs as pool work after the
+ * parents. Once it has returned 0, only lp_complete ends the task; its `task` is valid until then.
+ * If it returns anything else, it must have started nothing, and the task fails with that status.
+ * Without `start`, `out` is required, and lp_complete may come before the parents have finished.
+ * Whoever completes the task must not need a free worker to get there. */
+static inline int lp_submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,
+                                   const lp_task_options *options, lp_task **out);
+
+/* Ends a manual task with `status`. Runs no callback of any task.
+ * LP_ERR_INVALID if it is NULL or not manual. LP_ERR_STATE if it was completed before, or if its
+ * `start` has not been called. LP_ERR_CANCELLED if it has no `start` and had already been ended by
+ * a cancel, a failed parent or lp_pool_destroy. LP_ERR_FORKED in a forked child. */
+LP_API int lp_complete(lp_task *task, int status);
+
+/* Count one more handle, or one less. Releasing does not stop a task. Up to 2^31 handles a task. */
+LP_API void lp_retain(lp_task *task);
+LP_API void lp_release(lp_task *task);
+
+/* ---- Waiting ----
+ *
+ * A waiting thread works. lp_for, lp_join and any wait inside a task run only related work: what is
+ * awaited, its unfinished prerequisites, and what those submitted. A wait outside any task may run
+ * anything, so do not hold a lock there that some task takes. */
+
+/* Returns the task's status once it has finished, or LP_ERR_DEADLOCK at once if the caller is
+ * inside that task or one of its prerequisites. The handle stays yours. */
+LP_API int lp_wait(lp_task *task);
+
+/* Waits at most `timeout_ns`. On 0, the task has finished and `*status` (which may be NULL) is its
+ * status. Otherwise LP_ERR_TIMEOUT or LP_ERR_DEADLOCK. It runs tasks only if the task's pool has no
+ * workers, and may then overrun by the length of one callback. */
+LP_API int lp_wait_for(lp_task *task, uint64_t timeout_ns, int *status);
+
+/* Runs a loop as lp_submit_for would, with the caller taking part, and returns its status.
+ * `run` is required. */
+static inline int lp_for(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                         const lp_task_options *options);
+
+/* Runs `a` on the caller and `b` on an idle thread, if one takes it, or else after `a`. Both are
+ * required, and both always run. Returns the status of `a` if that is nonzero, else that of `b`. */
+LP_API int lp_join(lp_pool *pool, lp_fn *a, void *a_arg, lp_fn *b, void *b_arg);
+
+/* ---- Cancellation and failure ---- */
+
+/* Skips the task's unstarted units and all its dependants. Calls in progress run on, and a manual
+ * task that has started still needs its lp_complete. The status becomes LP_ERR_CANCELLED, unless
+ * the task fails or has already come to its end. Does not wait. */
+LP_API void lp_cancel(lp_task *task);
+
+/* Inside a task: whether it has been cancelled or has failed, so that a long call can give up. In
+ * lp_for and lp_join, this also covers the task that called them. Elsewhere: false. */
+LP_API bool lp_cancelled(void);
+
+/* Inside a task: fails it with the nonzero `status`, keeping `code` (such as an errno) and a copy
+ * of `message` (or NULL; cut after 8 KiB) for lp_task_failure. The first failure wins. Returns
+ * `status` wherever it is called, so write `return lp_fail(...)`. In lp_for it fails that loop. */
+LP_API int lp_fail(int status, int code, const char *message);
+
+/* lp_complete, with a code and a message as for lp_fail. */
+LP_API int lp_complete_with(lp_task *task, int status, int code, const char *message);
+
+/* The pointers are borrowed: they last as long as the handle or group that was asked. */
+typedef struct lp_failure {
+    lp_task *task;       /* the task that failed first: this one or a prerequisite */
+    const char *name;    /* that task's name, or "" */
+    const char *message; /* its message, or lp_strerror(status) */
+    int status;
+    int code; /* its errno, CUDA code or lp_fail code, or 0 */
+} lp_failure;
+
+/* Tells why a task failed. LP_ERR_STATE if it is unfinished or has succeeded. */
+static inline int lp_task_failure(lp_task *task, lp_failure *out);
+
+/* ---- Looking at a task ---- */
+
+typedef enum lp_state {
+    LP_STATE_WAITING = 0, /* for its parents */
+    LP_STATE_READY = 1,   /* for a thread */
+    LP_STATE_RUNNING = 2, /* also: in its cleanup, or a manual task before lp_complete */
+    LP_STATE_FINISHED = 3 /* its writes are visible to the caller, and lp_wait returns at once */
+} lp_state;
+
+LP_API lp_state lp_task_state(lp_task *task);
+
+/* Gives the units that have run and succeeded, and their total. A task that is no loop has one
+ * unit. Either pointer may be NULL. */
+LP_API void lp_task_progress(lp_task *task, size_t *done, size_t *total);
+
+/* Gives the CLOCK_MONOTONIC times at which the task started and ended, cleanup aside. Either
+ * pointer may be NULL. LP_ERR_STATE unless the task was `timed` and has finished. */
+LP_API int lp_task_times(lp_task *task, uint64_t *start_ns, uint64_t *end_ns);
+
+/* ---- Groups ----
+ *
+ * A group collects the tasks, of any pools, whose options name it. One member's failure does not
+ * stop the others. A group stays failed or cancelled for good, so use a new one for each job. */
+
+LP_API int lp_group_create(lp_group **out);
+
+/* Gives the group up; its members go on. NULL is ignored. */
+LP_API void lp_group_release(lp_group *group);
+
+/* Cancels every member, later ones too. */
+LP_API int lp_group_cancel(lp_group *group);
+
+/* Waits until no member is unfinished. Returns the status of the first that failed or was
+ * cancelled, or 0; or LP_ERR_DEADLOCK at once inside a member or a member's prerequisite. */
+LP_API int lp_group_wait(lp_group *group);
+
+/* Tells why that first member failed. LP_ERR_STATE if none has. */
+static inline int lp_group_failure(lp_group *group, lp_failure *out);
+
+/* ---- The log ---- */
+
+/* Gets one line, without a newline or other control characters. Any thread may call it, several at
+ * once, inside any call of the library, so it must not wait for a task. */
+typedef void lp_log_fn(void *arg, const char *message);
+
+/* Sends warnings, and failures that nobody can observe, to `log` (NULL: standard error). A line
+ * that another thread is logging right now may still reach the previous callback. */
+LP_API void lp_set_log(lp_log_fn *log, void *arg);
+
+/* ---- Exports behind the inline calls ----
+ *
+ * They take the size of the caller's struct, so that structs can grow without breaking compiled
+ * programs. Bindings from other languages call these. */
+
+LP_API int lp_pool_create_sized(const lp_pool_options *options, size_t size, lp_pool **out);
+LP_API int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
+                           size_t size, lp_task **out);
+LP_API int lp_submit_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                               const lp_task_options *options, size_t size, lp_task **out);
+LP_API int lp_submit_manual_sized(lp_pool *pool, lp_start_fn *start, void *arg,
+                                  const lp_task_options *options, size_t size, lp_task **out);
+LP_API int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                        const lp_task_options *options, size_t size);
+LP_API int lp_task_failure_sized(lp_task *task, lp_failure *out, size_t size);
+LP_API int lp_group_failure_sized(lp_group *group, lp_failure *out, size_t size);
+
+static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out) {
+    return lp_pool_create_sized(options, sizeof *options, out);
+}
+
+static inline int lp_submit(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
+                            lp_task **out) {
+    return lp_submit_sized(pool, run, arg, options, sizeof *options, out);
+}
+
+static inline int lp_submit_for(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                                const lp_task_options *options, lp_task **out) {
+    return lp_submit_for_sized(pool, count, run, arg, options, sizeof *options, out);
+}
+
+static inline int lp_submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,
+                                   const lp_task_options *options, lp_task **out) {
+    return lp_submit_manual_sized(pool, start, arg, options, sizeof *options, out);
+}
+
+static inline int lp_for(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                         const lp_task_options *options) {
+    return lp_for_sized(pool, count, run, arg, options, sizeof *options);
+}
+
+static inline int lp_task_failure(lp_task *task, lp_failure *out) {
+    return lp_task_failure_sized(task, out, sizeof *out);
+}
+
+static inline int lp_group_failure(lp_group *group, lp_failure *out) {
+    return lp_group_failure_sized(group, out, sizeof *out);
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

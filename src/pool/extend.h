@@ -1,0 +1,86 @@
+/* What the scheduler offers the layers above it (io/, cuda/, nanothread/) beyond the public API.
+ * Nothing here is promised to users. Valid as C and as C++. */
+#ifndef LP_POOL_EXTEND_H
+#define LP_POOL_EXTEND_H
+
+#include <pool/pool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Manual tasks that a layer owns ---- */
+
+typedef struct lp__ownership {
+    const void *tag;        /* an address that is unique to the layer */
+    void *data;             /* for lp__owner_data */
+    void (*drop)(void *);   /* if set, gets `data` when the last handle goes, on that thread */
+    lp_task *ordered_after; /* one more parent, whose failure is not inherited; may be NULL */
+} lp__ownership;
+
+/* lp_submit_manual, except that lp_pool_destroy lets the task start and waits for it, and that only
+ * lp__complete_owned ends it. If the submission is refused, `drop` is not called. */
+int lp__submit_owned(lp_pool *pool, lp_start_fn *start, void *arg, const lp_task_options *options,
+                     const lp__ownership *ownership, lp_task **out);
+
+/* lp_complete_with for such a task. */
+int lp__complete_owned(lp_task *task, int status, int code, const char *message);
+
+/* The task's `data` if it was submitted with this tag, else NULL. */
+void *lp__owner_data(lp_task *task, const void *tag);
+
+/* Whether the task or its group has been cancelled. */
+bool lp__cancel_requested(lp_task *task);
+
+/* ---- Failures that carry an object, such as a C++ exception ---- */
+
+/* lp_fail, keeping `data` with the failure. `drop` gets it exactly once: when no handle can reach
+ * the failure any more, or at once if an earlier failure won or memory ran out. */
+int lp__fail_carrying(int status, const char *message, void *data, void (*drop)(void *));
+
+/* The `data` of the failure that ended this finished task, or NULL. It lasts as long as the handle.
+ */
+void *lp__failure_data(lp_task *task);
+
+/* ---- Pools ---- */
+
+/* Resolves NULL to the default pool, creating it if need be. */
+int lp__pool_resolve(lp_pool **pool);
+
+/* The default `threads`: LP_THREADS, else the usable CPUs. */
+unsigned lp__default_threads(void);
+
+/* Like lp_pool_resize, but exact: 0 leaves no worker. Unless the caller is inside the pool's work,
+ * it also waits until the surplus workers have left. */
+int lp__pool_set_workers(lp_pool *pool, unsigned workers);
+
+/* 1 to the number of workers on a worker thread of any pool, and 0 on other threads. */
+unsigned lp__worker_number(void);
+
+/* Runs any of the pool's work, even inside a task, until `done(arg)`. Nobody has to signal that: it
+ * is polled between callbacks, and at least once a millisecond while there is no work. */
+int lp__help_until(lp_pool *pool, bool (*done)(void *), void *arg);
+
+/* ---- The process ---- */
+
+/* Installs the fork handlers and keeps the library loaded. Call it before starting any thread. */
+int lp__process_prepare(void);
+
+/* Differs in a forked child from every value that its ancestors saw, after lp__process_prepare. */
+unsigned lp__fork_epoch(void);
+
+/* Formats one line for the log callback, escaping control characters. Hold no lock. */
+__attribute__((format(printf, 1, 2))) void lp__log(const char *format, ...);
+
+/* Copies a caller's options struct (or NULL) over ours, zeroing the fields that the caller lacks.
+ * LP_ERR_UNSUPPORTED if the caller's is longer and has a nonzero byte past our end. */
+int lp__read_sized(void *ours, size_t our_size, const void *theirs, size_t their_size);
+
+/* Copies our result struct into a caller's, zeroing the fields that we lack. */
+void lp__write_sized(void *theirs, size_t their_size, const void *ours, size_t our_size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,35 @@
+/* The machine as the scheduler sees it: how many CPUs it may use, which are near each other, and
+ * where pinned workers go. Valid as C and as C++. */
+#ifndef LP_POOL_TOPOLOGY_H
+#define LP_POOL_TOPOLOGY_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The CPUs that the affinity mask and the cgroup quota allow now; at least 1. Needs no loading. */
+unsigned lp__usable_cpus(void);
+
+/* Reads the topology on the first call. If that fails, or with HWLOC=0, the machine is flat. The
+ * caller holds the control lock, so this logs nothing. The calls below may be made from any thread
+ * that is ordered after it. */
+void lp__topology_load(void);
+
+/* Where a CPU is, as one word for lp__place_distance. Any number is accepted, also -1. */
+uint32_t lp__cpu_place(int cpu);
+
+/* 0: the same last-level cache. 1: the same package. 2: further. */
+static inline unsigned lp__place_distance(uint32_t a, uint32_t b) {
+    return a == b ? 0 : a >> 16 == b >> 16 ? 1 : 2;
+}
+
+/* The CPU for the nth pinned thread, or -1 if unknown. It wraps around when the CPUs run out. */
+int lp__pinned_cpu(unsigned nth);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
