@@ -1,0 +1,48 @@
+/* The host build of kernels.cu. */
+#include "cudasim/kernels.cu" // NOLINT(bugprone-suspicious-include): one source, two compilers
+
+CUDASIM_BIND(nothing) {
+    CUDASIM_EACH_THREAD nothing();
+}
+
+CUDASIM_BIND(iota) {
+    CUDASIM_PARAM(uint32_t *, out);
+    CUDASIM_PARAM(uint32_t, count);
+    CUDASIM_PARAM(uint32_t, first);
+    out = CUDASIM_WRITES(out, count);
+    CUDASIM_EACH_THREAD iota(out, count, first);
+}
+
+CUDASIM_BIND(affine) {
+    CUDASIM_PARAM(uint32_t *, out);
+    CUDASIM_PARAM(const uint32_t *, in);
+    CUDASIM_PARAM(uint32_t, count);
+    CUDASIM_PARAM(uint32_t, factor);
+    CUDASIM_PARAM(uint32_t, term);
+    in = CUDASIM_READS(in, count);
+    out = CUDASIM_WRITES(out, count);
+    CUDASIM_EACH_THREAD affine(out, in, count, factor, term);
+}
+
+CUDASIM_BIND(tally) {
+    CUDASIM_PARAM(uint32_t *, total);
+    total = CUDASIM_ADDS_ATOMICALLY(total, 1);
+    CUDASIM_EACH_THREAD tally(total);
+}
+
+CUDASIM_BIND(spin) {
+    CUDASIM_PARAM(uint64_t, nanoseconds);
+    CUDASIM_EACH_THREAD spin(nanoseconds);
+}
+
+CUDASIM_BIND(poke) {
+    CUDASIM_PARAM(uint32_t *, target);
+    target = CUDASIM_WRITES(target, 1);
+    CUDASIM_EACH_THREAD poke(target);
+}
+
+CUDASIM_BIND(gate) {
+    CUDASIM_PARAM(int, number);
+    cudasim_await_gate(number);
+    CUDASIM_EACH_THREAD gate(number);
+}
