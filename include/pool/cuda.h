@@ -1,0 +1,268 @@
+/* libpool on NVIDIA GPUs: kernels, copies and stream callbacks as tasks. See docs/gpus.md.
+ *
+ * This header needs no CUDA toolkit, and may stand before or after the toolkit's cuda.h. The driver
+ * is loaded by lp_cuda_create, so a program also runs where there is none.
+ *
+ * The conventions of pool.h hold. Beside them:
+ *   - `device` counts from 0, in the order that CUDA_VISIBLE_DEVICES gives.
+ *   - After a call has failed, lp_cuda_error tells why.
+ *   - In a child forked after CUDA was started, the calls give LP_ERR_NO_GPU or do nothing.
+ *   - No call changes the calling thread's CUDA context.
+ *   - A call that "may block" runs the driver on the caller, which can wait for a busy GPU. */
+#ifndef LP_CUDA_H
+#define LP_CUDA_H
+
+#include <pool/pool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Limits and types ---- */
+
+#define LP_CUDA_MAX_IN_FLIGHT 4096  /* the most that max_in_flight may be */
+#define LP_CUDA_MAX_ARGS 1024       /* of one kernel */
+#define LP_CUDA_MAX_ARG_BYTES 32764 /* in all of them; older GPUs and drivers take 4096 */
+
+typedef struct lp_cuda lp_cuda; /* a manager: it feeds the streams of all visible GPUs */
+typedef struct lp_cuda_module lp_cuda_module;
+typedef struct lp_cuda_kernel lp_cuda_kernel;
+
+typedef unsigned long long lp_cuda_ptr;     /* the same type as CUdeviceptr */
+typedef struct CUstream_st *lp_cuda_stream; /* the same type as CUstream and cudaStream_t */
+
+/* Why the calling thread's last failed lp_cuda_ call failed, or "". If `code` is not NULL, it gets
+ * the CUresult, or 0. The text lasts until the thread's next failure, or its end. For a task that
+ * was accepted and then failed, ask lp_task_failure. */
+LP_API const char *lp_cuda_error(int *code);
+
+/* ---- The manager ---- */
+
+typedef struct lp_cuda_options {
+    /* Tasks that one device may have enqueued and unfinished; the rest wait on the host. A device
+     * with a watchdog gets a sixteenth, rounded up. Default: 128. */
+    unsigned max_in_flight;
+    /* The log names a task that has run for this long. Default: 10000, or with a watchdog 1000. */
+    unsigned overrun_ms;
+    /* Bytes of host memory that may be pinned; for a device with a watchdog, a quarter of that.
+     * Default: a quarter of the machine's memory. */
+    size_t max_pinned;
+    /* Let copies between devices bypass the host where they can. PCIe peer traffic can corrupt data
+     * if the IOMMU is on, so this is for machines that are known to be set up for it. */
+    int peer_access;
+} lp_cuda_options;
+
+/* Loads the driver and lists the devices. A device gets its context and threads only when used.
+ * The manager's tasks belong to `pool`, which must exist whenever one is submitted. May block.
+ * LP_ERR_NO_GPU if there is no driver or no usable device, with the reason in lp_cuda_error. */
+static inline int lp_cuda_create(lp_pool *pool, const lp_cuda_options *options, lp_cuda **out);
+
+/* Waits for the manager's tasks and their cleanups, then frees its modules and memory, and undoes
+ * whatever else it did. Meanwhile only those tasks and their prerequisites may use the manager.
+ * Task handles stay valid. NULL is ignored. LP_ERR_DEADLOCK inside one of those tasks. */
+LP_API int lp_cuda_destroy(lp_cuda *cuda);
+
+/* The number of devices, which is at least 1, or a negative LP_ERR_ code. */
+LP_API int lp_cuda_devices(lp_cuda *cuda);
+
+/* The pointers are borrowed: they last as long as the manager. */
+typedef struct lp_cuda_info {
+    const char *name;
+    const unsigned *cpus; /* the allowed CPUs nearest to it, ascending; if unknown, all allowed */
+    size_t cpu_count;
+    size_t memory; /* bytes */
+    unsigned char uuid[16];
+    int capability; /* 10 * major + minor */
+    int multiprocessors;
+    int watchdog;   /* a long kernel on it causes a fault, so prefer other devices */
+    int prohibited; /* its compute mode forbids any use, which gives LP_ERR_NO_GPU */
+} lp_cuda_info;
+
+static inline int lp_cuda_device_info(lp_cuda *cuda, int device, lp_cuda_info *out);
+
+/* ---- Memory ----
+ *
+ * Give memory back only after the tasks that use it have finished, or in the last one's cleanup.
+ * Tasks also accept the application's own memory, such as cudaMalloc's. */
+
+/* Allocates `size` bytes on the device, not cleared. `size` must not be 0. May block.
+ * LP_ERR_GPU with code 2 if the device is full. */
+LP_API int lp_cuda_alloc(lp_cuda *cuda, int device, size_t size, lp_cuda_ptr *out);
+
+/* Allocates pinned host memory, which every device copies from and to at full speed. It counts
+ * against the cap for `device`. May block. LP_ERR_LIMIT past the cap. */
+LP_API int lp_cuda_alloc_host(lp_cuda *cuda, int device, size_t size, void **out);
+
+/* These keep the memory for reuse for a while, and never wait for a GPU. 0 and NULL are ignored.
+ * LP_ERR_INVALID for any other address that the matching call did not give. */
+LP_API int lp_cuda_free(lp_cuda *cuda, lp_cuda_ptr memory);
+LP_API int lp_cuda_free_host(lp_cuda *cuda, void *memory);
+
+/* Pins memory that stays yours, as if lp_cuda_alloc_host had given it. If the system or the cap
+ * forbids that, the call still succeeds, and copies take a slower way to the same result. Unpin it
+ * before you free it. Both may block. LP_ERR_INVALID if the range overlaps one that the manager
+ * has, or if `memory` to unpin was not given to lp_cuda_pin. */
+LP_API int lp_cuda_pin(lp_cuda *cuda, int device, void *memory, size_t size);
+LP_API int lp_cuda_unpin(lp_cuda *cuda, void *memory);
+
+/* ---- Modules ---- */
+
+typedef struct lp_cuda_module_options {
+    const char *name; /* copied; shown in failures */
+} lp_cuda_module_options;
+
+/* Copies `size` bytes of PTX (with or without its NUL), cubin or fatbin. The module serves every
+ * device, and is loaded on one by the first launch there. LP_ERR_INVALID if a binary is cut off. */
+static inline int lp_cuda_module_create(lp_cuda *cuda, const void *image, size_t size,
+                                        const lp_cuda_module_options *options,
+                                        lp_cuda_module **out);
+
+/* Loads the module and its kernels on a device now, which also shows whether that device can be
+ * used. May block. LP_ERR_GPU if it fails, with the JIT log in lp_cuda_error. */
+LP_API int lp_cuda_module_load(lp_cuda_module *module, int device);
+
+/* Gives the kernel with this symbol name. It belongs to the module. Where the module is loaded,
+ * this may block, and an unknown name is LP_ERR_GPU; elsewhere such a name fails its launches. */
+LP_API int lp_cuda_module_kernel(lp_cuda_module *module, const char *name, lp_cuda_kernel **out);
+
+/* Gives up the module and its kernels. Launches that were submitted go on. NULL is ignored. */
+LP_API void lp_cuda_module_release(lp_cuda_module *module);
+
+/* ---- Tasks ----
+ *
+ * These calls submit as lp_submit does: they never wait for a task or a GPU, and `*out` gets a
+ * handle for you to release, or with `out` NULL the task is detached. A task that the driver fails
+ * has the status LP_ERR_GPU. After a sticky fault, such as a bad address in a kernel, all do.
+ *
+ * A task is enqueued once its parents of the same manager are enqueued and its other parents have
+ * finished; the GPU keeps the order from there. So it may run before the cleanup of such a parent,
+ * and once it is enqueued, it runs in spite of a cancel or a failure, though it reports them. */
+
+typedef struct lp_cuda_task_options {
+    lp_task *const *after; /* these are as in lp_task_options */
+    size_t after_count;
+    size_t arg_size; /* only for lp_cuda_submit */
+    lp_cleanup_fn *cleanup;
+    void *cleanup_arg; /* what `cleanup` gets. Default: the `arg` of lp_cuda_submit, or NULL */
+    lp_group *group;
+    const char *name;
+    lp_priority priority; /* a high one is enqueued first, and its kernels get an urgent stream */
+} lp_cuda_task_options;
+
+typedef struct lp_cuda_arg {
+    const void *value;
+    size_t size;
+} lp_cuda_arg;
+
+/* For example: lp_cuda_arg args[] = {LP_CUDA_ARG(pixels), LP_CUDA_ARG(width)}; */
+#define LP_CUDA_ARG(variable)                                                                      \
+    { &(variable), sizeof(variable) }
+
+typedef struct lp_cuda_launch_config {
+    lp_cuda_kernel *kernel;
+    unsigned grid[3];  /* blocks in x, y and z. x must not be 0; in y and z, 0 means 1 */
+    unsigned block[3]; /* threads in each, likewise */
+    size_t shared;     /* bytes of dynamic shared memory for each block */
+    const lp_cuda_arg *args;
+    size_t arg_count;
+} lp_cuda_launch_config;
+
+/* Submits a kernel, copying the values of its arguments. LP_ERR_LIMIT if the device cannot run this
+ * shape. With a driver for CUDA 12.4 or later, arguments whose number or sizes are not the kernel's
+ * fail the task with LP_ERR_INVALID. */
+static inline int lp_cuda_launch(lp_cuda *cuda, int device, const lp_cuda_launch_config *config,
+                                 const lp_cuda_task_options *options, lp_task **out);
+
+/* Submit copies. Host memory need not be pinned. It is read or written after the parents, and must
+ * last until the task has finished. A `size` of 0 makes a barrier. LP_ERR_INVALID if a range leaves
+ * one of the manager's allocations, is on another device, or overlaps the other range. */
+static inline int lp_cuda_upload(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
+                                 size_t size, const lp_cuda_task_options *options, lp_task **out);
+static inline int lp_cuda_download(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from,
+                                   size_t size, const lp_cuda_task_options *options, lp_task **out);
+static inline int lp_cuda_copy(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                               lp_cuda_ptr from, size_t size, const lp_cuda_task_options *options,
+                               lp_task **out);
+
+/* Enqueues anything on `stream`. It runs on a thread of the manager, with the device's primary
+ * context current, while its GPU parents may still be running. Nothing else is enqueued on the
+ * device meanwhile, so it must not wait for a task. A nonzero result fails the task with that
+ * status. Either way, the task finishes only after all that was enqueued. */
+typedef int lp_cuda_fn(void *arg, int device, lp_cuda_stream stream);
+
+/* Submits one call of `enqueue`. NULL makes a barrier whose edges stay on the GPU. */
+static inline int lp_cuda_submit(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *arg,
+                                 const lp_cuda_task_options *options, lp_task **out);
+
+/* ---- Exports behind the inline calls, as in pool.h ---- */
+
+LP_API int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *options, size_t options_size,
+                                lp_cuda **out);
+LP_API int lp_cuda_device_info_sized(lp_cuda *cuda, int device, lp_cuda_info *out, size_t size);
+LP_API int lp_cuda_module_create_sized(lp_cuda *cuda, const void *image, size_t size,
+                                       const lp_cuda_module_options *options, size_t options_size,
+                                       lp_cuda_module **out);
+LP_API int lp_cuda_launch_sized(lp_cuda *cuda, int device, const lp_cuda_launch_config *config,
+                                size_t config_size, const lp_cuda_task_options *options,
+                                size_t options_size, lp_task **out);
+LP_API int lp_cuda_upload_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
+                                size_t size, const lp_cuda_task_options *options,
+                                size_t options_size, lp_task **out);
+LP_API int lp_cuda_download_sized(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from,
+                                  size_t size, const lp_cuda_task_options *options,
+                                  size_t options_size, lp_task **out);
+LP_API int lp_cuda_copy_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                              lp_cuda_ptr from, size_t size, const lp_cuda_task_options *options,
+                              size_t options_size, lp_task **out);
+LP_API int lp_cuda_submit_sized(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *arg,
+                                const lp_cuda_task_options *options, size_t options_size,
+                                lp_task **out);
+
+static inline int lp_cuda_create(lp_pool *pool, const lp_cuda_options *options, lp_cuda **out) {
+    return lp_cuda_create_sized(pool, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_device_info(lp_cuda *cuda, int device, lp_cuda_info *out) {
+    return lp_cuda_device_info_sized(cuda, device, out, sizeof *out);
+}
+
+static inline int lp_cuda_module_create(lp_cuda *cuda, const void *image, size_t size,
+                                        const lp_cuda_module_options *options,
+                                        lp_cuda_module **out) {
+    return lp_cuda_module_create_sized(cuda, image, size, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_launch(lp_cuda *cuda, int device, const lp_cuda_launch_config *config,
+                                 const lp_cuda_task_options *options, lp_task **out) {
+    return lp_cuda_launch_sized(cuda, device, config, sizeof *config, options, sizeof *options,
+                                out);
+}
+
+static inline int lp_cuda_upload(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
+                                 size_t size, const lp_cuda_task_options *options, lp_task **out) {
+    return lp_cuda_upload_sized(cuda, device, to, from, size, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_download(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from,
+                                   size_t size, const lp_cuda_task_options *options,
+                                   lp_task **out) {
+    return lp_cuda_download_sized(cuda, device, to, from, size, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_copy(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                               lp_cuda_ptr from, size_t size, const lp_cuda_task_options *options,
+                               lp_task **out) {
+    return lp_cuda_copy_sized(cuda, to_device, to, from_device, from, size, options,
+                              sizeof *options, out);
+}
+
+static inline int lp_cuda_submit(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *arg,
+                                 const lp_cuda_task_options *options, lp_task **out) {
+    return lp_cuda_submit_sized(cuda, device, enqueue, arg, options, sizeof *options, out);
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
