@@ -28,6 +28,10 @@ static inline unsigned lp__place_distance(uint32_t a, uint32_t b) {
 /* The CPU for the nth pinned thread, or -1 if unknown. It wraps around when the CPUs run out. */
 int lp__pinned_cpu(unsigned nth);
 
+/* The same, among `allowed` in place of the process's affinity mask. */
+struct lp__cpu_set;
+int lp__pinned_cpu_among(const struct lp__cpu_set *allowed, unsigned nth);
+
 #ifdef __cplusplus
 }
 #endif

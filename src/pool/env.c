@@ -1,0 +1,67 @@
+#include "pool/env.h"
+
+#include "pool/extend.h"
+#include "queue/atomic.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_VARIABLES = 16, MAX_SHOWN = 64 };
+
+/* Whether this is the first complaint about `name`. Any thread may claim an empty entry for the
+ * name's hash; the entries publish nothing else, so they need no ordering. */
+static bool first_complaint(const char *name) {
+    static LP_ATOMIC(uint64_t) warned[MAX_VARIABLES];
+    uint64_t hash = 0;
+    for (; *name; name++)
+        hash = hash * 131 + (unsigned char)*name;
+    for (size_t i = 0; i < MAX_VARIABLES; i++) {
+        uint64_t seen = 0;
+        if (lp__cas(&warned[i], &seen, hash, LP_RELAXED, LP_RELAXED))
+            return true;
+        if (seen == hash)
+            return false;
+    }
+    return true;
+}
+
+/* isspace would depend on the host's locale. */
+static bool is_space(char c) {
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+/* Leaves `*count` alone unless the text is a number from 0 to `max`. */
+static bool parse_count(const char *text, const char *end, uint64_t max, uint64_t *count) {
+    text += *text == '+';
+    if (text == end)
+        return false;
+    uint64_t value = 0;
+    for (; text < end; text++)
+        if (*text < '0' || *text > '9' || __builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, *text - '0', &value) || value > max)
+            return false;
+    *count = value;
+    return true;
+}
+
+uint64_t lp__env_count(const char *name, uint64_t max) {
+    const char *text = getenv(name);
+    if (!text)
+        return 0;
+    while (is_space(*text))
+        text++;
+    size_t length = strlen(text);
+    while (length > 0 && is_space(text[length - 1]))
+        length--;
+    if (length == 0 || (length == 4 && strncasecmp(text, "auto", 4) == 0))
+        return 0;
+
+    uint64_t count = 0;
+    if (!parse_count(text, text + length, max, &count) && first_complaint(name))
+        lp__log("ignoring %s=\"%.*s%s\": expected \"auto\" or a whole number from 1 to %" PRIu64,
+                name, length > MAX_SHOWN ? MAX_SHOWN : (int)length, text,
+                length > MAX_SHOWN ? "..." : "", max);
+    return count;
+}
