@@ -1,0 +1,131 @@
+"""Runs the benchmark programs, one process for each measurement."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from model import DROP_IN, NANOTHREAD, PEERS, Entry, Results, Row
+
+EXIT_WRONG = 3  # as in harness/main.c
+PROGRAMS = {DROP_IN: [NANOTHREAD], "taskflow": ["taskflow", "taskflow-pool"]}
+COUNTERS = ("p50", "p99", "p99.9", "max", "cpu_load")
+
+# A form leaves the race when even its best run takes this many times the median of another form of
+# the same library and allocator.
+HOPELESS = 1.5
+
+
+@dataclass
+class Runner:
+    build: Path
+    libraries: list[str]
+    mallocs: list[str]
+    rounds: int
+    seconds: float
+
+    @property
+    def drop_in(self) -> Path:
+        return (self.build / "nanothread/1.4/libnanothread.so").resolve()
+
+    def programs(self, library: str, malloc: str) -> list[Path]:
+        names = PROGRAMS.get(library, [library])
+        return [self.build / "bench" / malloc / name for name in names]
+
+    def has(self, library: str) -> bool:
+        needed = [path for malloc in self.mallocs for path in self.programs(library, malloc)]
+        return all(map(Path.exists, needed)) and (library != DROP_IN or self.drop_in.exists())
+
+    def idioms(self, library: str, malloc: str, workload: str) -> dict[str, Path]:
+        """Maps each idiom to the first program that has it."""
+        found: dict[str, Path] = {}
+        for program in self.programs(library, malloc):
+            for name, idiom in list_forms(program):
+                if name == workload:
+                    found.setdefault(idiom, program)
+        return found
+
+    def entries(self, row: Row, threads: int) -> list[Entry]:
+        return [
+            Entry(row.workload(library), threads, library, malloc, idiom)
+            for library in self.libraries
+            for malloc in (self.mallocs if row.allocates else self.mallocs[:1])
+            for idiom in self.idioms(library, malloc, row.workload(library))
+        ]
+
+    def run(self, entry: Entry) -> None:
+        """Adds one run to the entry, or its failure."""
+        program = self.idioms(entry.library, entry.malloc, entry.workload)[entry.idiom]
+        command = [str(program), entry.workload, entry.idiom]
+        command += [str(entry.threads), str(self.seconds), "--benchmark_format=json"]
+        preload = {"LD_PRELOAD": str(self.drop_in)} if entry.library == DROP_IN else {}
+        limit = 60 + 10 * self.seconds
+        try:
+            done = subprocess.run(
+                command,
+                env={**os.environ, **preload},
+                capture_output=True,
+                text=True,
+                timeout=limit,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            entry.failure = f"did not finish in {limit:.0f} s"
+            return
+        if done.returncode == 0:
+            entry.runs.append(parse_run(done.stdout))
+            return
+        entry.wrong = done.returncode == EXIT_WRONG
+        cause = "signal" if done.returncode < 0 else "exit status"
+        entry.failure = f"ended with {cause} {abs(done.returncode)} {done.stderr}".strip()
+
+    def race(self, entries: list[Entry]) -> None:
+        """Gives the entries their rounds in turn, so that a slow spell of the machine hits all."""
+        for round_index in range(self.rounds):
+            if round_index > 0:
+                drop_hopeless(entries)
+            for entry in reversed(entries) if round_index % 2 else entries:
+                if entry.complete:
+                    self.run(entry)
+
+    def measure(self, rows: list[Row], threads: int) -> Results:
+        results = Results(threads, [row for row in rows if threads >= row.min_threads], [])
+        # Rows that are compared with the same runs of the peers take their turns together.
+        races: dict[str, list[Entry]] = {}
+        for row in results.rows:
+            entries = races.setdefault(row.peers_run or row.name, [])
+            entries += [entry for entry in self.entries(row, threads) if entry not in entries]
+        for name, entries in races.items():
+            if sys.stderr.isatty():
+                print(f"{name}, {threads} threads\033[K", end="\r", file=sys.stderr, flush=True)
+            self.race(entries)
+            results.entries += entries
+        if sys.stderr.isatty():
+            print("\033[K", end="", file=sys.stderr, flush=True)
+        return results
+
+
+@cache
+def list_forms(program: Path) -> list[list[str]]:
+    listing = subprocess.check_output([program, "--list"], text=True)
+    return [line.split() for line in listing.splitlines()]
+
+
+def parse_run(output: str) -> dict[str, float]:
+    report = json.loads(output)["benchmarks"][0]
+    figures = {name: float(report[name]) for name in COUNTERS if name in report}
+    figures["time"] = figures.get("p50", report["real_time"] / report.get("items", 1))
+    figures["iterations"] = report["iterations"]
+    return figures
+
+
+def drop_hopeless(entries: list[Entry]) -> None:
+    """nanothread keeps all its forms, because the drop-in is compared with each."""
+    live = [e for e in entries if e.complete and e.library in PEERS and e.library != NANOTHREAD]
+    for entry in live:
+        rivals = (e for e in live if (e.library, e.malloc) == (entry.library, entry.malloc))
+        lead = min(rival.time for rival in rivals)
+        entry.dropped = min(run["time"] for run in entry.runs) > HOPELESS * lead

@@ -1,0 +1,140 @@
+/* libpool, through its public API and with default options. */
+#include "harness/bench.h"
+
+#include <pool/pool.h>
+
+static lp_pool *pool;
+
+static void require(int status) {
+    bench_check(status == 0, "every call of libpool returns 0");
+}
+
+static void in_pool(bench_fn *measure) {
+    require(lp_pool_create(&(lp_pool_options){.threads = bench_threads}, &pool));
+    measure();
+    require(lp_pool_destroy(pool));
+}
+
+static int probe_task(void *arg) {
+    (void)arg;
+    probe_unit();
+    return 0;
+}
+
+static void probe(void) {
+    require(lp_submit(pool, probe_task, NULL, NULL, NULL));
+}
+
+#define LOOP(name, count, unit)                                                                    \
+    static int name##_range(void *arg, size_t begin, size_t end) {                                 \
+        (void)arg;                                                                                 \
+        for (size_t i = begin; i < end; i++)                                                       \
+            unit(i);                                                                               \
+        return 0;                                                                                  \
+    }                                                                                              \
+    static void name(void) {                                                                       \
+        require(lp_for(pool, count, name##_range, NULL, NULL));                                    \
+    }
+
+LOOP(tiny, SMALL_COUNT, trivial_unit)
+LOOP(busy, SMALL_COUNT, busy_unit)
+LOOP(tiles, TILE_COUNT, tile_unit)
+LOOP(large, LARGE_COUNT, trivial_unit)
+
+/* Both replace the n that `arg` points to with fib(n). */
+
+static int fib_by_join(void *arg) {
+    uint64_t *n = arg;
+    if (*n < 2)
+        return 0;
+    uint64_t a = *n - 1, b = *n - 2;
+    int status = lp_join(pool, fib_by_join, &a, fib_by_join, &b);
+    *n = a + b;
+    return status;
+}
+
+static int fib_by_submit(void *arg) {
+    uint64_t *n = arg;
+    if (*n < 2)
+        return 0;
+    uint64_t a = *n - 1, b = *n - 2;
+    lp_task *task;
+    require(lp_submit(pool, fib_by_submit, &a, NULL, &task));
+    require(fib_by_submit(&b));
+    require(lp_wait(task));
+    lp_release(task);
+    *n = a + b;
+    return 0;
+}
+
+static void fib_join(void) {
+    uint64_t n = FIB_N;
+    require(fib_by_join(&n));
+    fib_done(n);
+}
+
+static void fib_submit(void) {
+    uint64_t n = FIB_N;
+    require(fib_by_submit(&n));
+    fib_done(n);
+}
+
+#define TASK(name, unit)                                                                           \
+    static int name(void *index) {                                                                 \
+        unit((size_t)index);                                                                       \
+        return 0;                                                                                  \
+    }
+
+TASK(flood_task, trivial_unit)
+TASK(chain_task, chain_unit)
+TASK(wave_task, wave_unit)
+
+static void flood(void) {
+    for (size_t i = 0; i < TASK_COUNT; i++)
+        require(lp_submit(pool, flood_task, (void *)i, NULL, NULL));
+    require(lp_pool_wait(pool));
+}
+
+static void chain(void) {
+    lp_task *last = NULL, *parent;
+    const lp_task_options options = {.after = &parent, .after_count = 1};
+    for (size_t i = 0; i < TASK_COUNT; i++) {
+        parent = last;
+        require(lp_submit(pool, chain_task, (void *)i, &options, &last));
+        lp_release(parent);
+    }
+    require(lp_wait(last));
+    lp_release(last);
+}
+
+static void wavefront(void) {
+    lp_task *row[WAVE_SIDE] = {NULL}, *parents[2];
+    const lp_task_options options = {.after = parents, .after_count = 2};
+    for (size_t i = 0; i < WAVE_COUNT; i++) {
+        size_t x = i % WAVE_SIDE;
+        parents[0] = row[x];
+        parents[1] = has_left(i) ? row[x - 1] : NULL;
+        require(lp_submit(pool, wave_task, (void *)i, &options, &row[x]));
+        lp_release(parents[0]);
+    }
+    require(lp_wait(row[WAVE_SIDE - 1]));
+    for (size_t x = 0; x < WAVE_SIDE; x++)
+        lp_release(row[x]);
+}
+
+static const bench_form forms[] = {
+    {JOB_PROBE, "submit", in_pool, probe},
+    {JOB_TINY, "for", in_pool, tiny},
+    {JOB_BUSY, "for", in_pool, busy},
+    {JOB_TILES, "for", in_pool, tiles},
+    {JOB_LARGE, "for", in_pool, large},
+    {JOB_FIB, "join", in_pool, fib_join},
+    {JOB_FIB_SUBMIT, "submit", in_pool, fib_submit},
+    {JOB_FLOOD, "submit", in_pool, flood},
+    {JOB_CHAIN, "submit", in_pool, chain},
+    {JOB_WAVEFRONT, "submit", in_pool, wavefront},
+};
+
+int main(int argc, char **argv) {
+    return bench_main(argc, argv, forms, sizeof forms / sizeof *forms);
+}

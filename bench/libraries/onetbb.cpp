@@ -1,0 +1,117 @@
+// oneTBB.
+#include "harness/bench.h"
+
+#include <deque>
+#include <iterator>
+#include <oneapi/tbb/flow_graph.h>
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/parallel_invoke.h>
+#include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_group.h>
+
+namespace {
+
+tbb::task_group *group;
+
+void in_arena(bench_fn *measure) {
+    tbb::global_control limit(tbb::global_control::max_allowed_parallelism, bench_threads);
+    tbb::task_arena arena(static_cast<int>(bench_threads));
+    arena.execute([measure] {
+        tbb::task_group tasks;
+        group = &tasks;
+        measure();
+        tasks.wait();
+        group = nullptr;
+    });
+}
+
+void probe_run() {
+    group->run([] { probe_unit(); });
+}
+
+void probe_enqueue() {
+    tbb::this_task_arena::enqueue([] { probe_unit(); });
+}
+
+// A context that is kept spares each loop the setting up of its own.
+template <size_t count, void unit(size_t), class Partitioner> void loop() {
+    static Partitioner partitioner;
+    static tbb::task_group_context context;
+    auto body = [](const tbb::blocked_range<size_t> &range) {
+        for (size_t i = range.begin(), end = range.end(); i < end; i++)
+            unit(i);
+    };
+    tbb::parallel_for(tbb::blocked_range<size_t>(0, count), body, partitioner, context);
+}
+
+// parallel_invoke keeps its tasks on the stack. A task_group for each call is slower.
+uint64_t fib_of(uint64_t n, tbb::task_group_context &context) {
+    if (n < 2)
+        return n;
+    uint64_t a = 0, b = 0;
+    tbb::parallel_invoke([&] { a = fib_of(n - 1, context); }, [&] { b = fib_of(n - 2, context); },
+                         context);
+    return a + b;
+}
+
+void fib() {
+    tbb::task_group_context context;
+    fib_done(fib_of(FIB_N, context));
+}
+
+void flood() {
+    for (size_t i = 0; i < TASK_COUNT; i++)
+        group->run([i] { trivial_unit(i); });
+    group->wait();
+}
+
+using Message = tbb::flow::continue_msg;
+using Node = tbb::flow::continue_node<Message>;
+// Runs inside its parent's call, so a long chain of these would overflow the stack.
+using LightNode = tbb::flow::continue_node<Message, tbb::flow::lightweight>;
+
+// A chain is a wavefront of one row.
+template <class NodeType, size_t count, size_t width, void unit(size_t)> void flow_graph() {
+    tbb::flow::graph graph;
+    std::deque<NodeType> nodes;
+    for (size_t i = 0; i < count; i++) {
+        NodeType &node = nodes.emplace_back(graph, [i](const Message &) noexcept { unit(i); });
+        if (i % width != 0)
+            make_edge(nodes[i - 1], node);
+        if (i >= width)
+            make_edge(nodes[i - width], node);
+    }
+    nodes.front().try_put(Message());
+    graph.wait_for_all();
+}
+
+using Affinity = tbb::affinity_partitioner;
+using Auto = tbb::auto_partitioner;
+using Simple = tbb::simple_partitioner;
+using Static = tbb::static_partitioner;
+
+const bench_form forms[] = {
+    {JOB_PROBE, "run", in_arena, probe_run},
+    {JOB_PROBE, "enqueue", in_arena, probe_enqueue},
+    {JOB_TINY, "static", in_arena, loop<SMALL_COUNT, trivial_unit, Static>},
+    {JOB_TINY, "auto", in_arena, loop<SMALL_COUNT, trivial_unit, Auto>},
+    {JOB_BUSY, "static", in_arena, loop<SMALL_COUNT, busy_unit, Static>},
+    {JOB_BUSY, "auto", in_arena, loop<SMALL_COUNT, busy_unit, Auto>},
+    {JOB_TILES, "auto", in_arena, loop<TILE_COUNT, tile_unit, Auto>},
+    {JOB_TILES, "simple", in_arena, loop<TILE_COUNT, tile_unit, Simple>},
+    {JOB_LARGE, "static", in_arena, loop<LARGE_COUNT, trivial_unit, Static>},
+    {JOB_LARGE, "auto", in_arena, loop<LARGE_COUNT, trivial_unit, Auto>},
+    {JOB_LARGE, "affinity", in_arena, loop<LARGE_COUNT, trivial_unit, Affinity>},
+    {JOB_FIB, "invoke", in_arena, fib},
+    {JOB_FLOOD, "run", in_arena, flood},
+    {JOB_CHAIN, "flow", in_arena, flow_graph<Node, TASK_COUNT, TASK_COUNT, chain_unit>},
+    {JOB_WAVEFRONT, "flow", in_arena, flow_graph<Node, WAVE_COUNT, WAVE_SIDE, wave_unit>},
+    {JOB_WAVEFRONT, "light", in_arena, flow_graph<LightNode, WAVE_COUNT, WAVE_SIDE, wave_unit>},
+};
+
+} // namespace
+
+int main(int argc, char **argv) {
+    return bench_main(argc, argv, forms, std::size(forms));
+}
