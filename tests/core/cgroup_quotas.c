@@ -1,11 +1,10 @@
 /* Promise 9: the default size honours cgroup quotas. Each case is a fake /proc and /sys. */
 #include "pool/os.h"
+#include "support/scratch.h"
 #include "support/suite.h"
 
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -92,28 +91,13 @@ static const struct {
     {"99999999999999999999 100000\n", 0},
 };
 
-static char root[] = "/tmp/libpool-cgroup-XXXXXX";
-
-static void make_root(void) {
-    ck_assert_ptr_nonnull(mkdtemp(root));
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
-static void remove_root(void) {
-    ck_assert_int_eq(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
-}
-
 /* Writes the file whose name is `name` up to any '=', and the folders above it. */
 static void put(const char *name, const char *content) {
     if (!content)
         return;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%.*s", root, (int)strcspn(name, "="), name);
-    for (char *slash = strchr(path + sizeof root, '/'); slash; slash = strchr(slash + 1, '/')) {
+    snprintf(path, sizeof path, "%.*s", (int)strcspn(name, "="), name);
+    for (char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         mkdir(path, 0700);
         *slash = '/';
@@ -137,7 +121,7 @@ START_TEST(the_tightest_visible_ancestor_counts) {
     for (const char *const *file = tree->files; *file; file++)
         put(*file, strchr(*file, '=') + 1);
     int descriptor = lowest_free_descriptor();
-    unsigned quota = lp__cpu_quota(root);
+    unsigned quota = lp__cpu_quota(".");
     ck_assert_msg(quota == tree->expected, "%s: %u, not %u", tree->name, quota, tree->expected);
     ck_assert_int_eq(lowest_free_descriptor(), descriptor);
 }
@@ -147,7 +131,7 @@ START_TEST(fractions_round_up_and_garbage_is_no_limit) {
     put("proc/self/cgroup", "0::/\n");
     put("proc/self/mountinfo", V2("/", "/cg"));
     put("cg/cpu.max", limits[_i].content);
-    ck_assert_uint_eq(lp__cpu_quota(root), limits[_i].expected);
+    ck_assert_uint_eq(lp__cpu_quota("."), limits[_i].expected);
 }
 END_TEST
 
@@ -157,13 +141,13 @@ START_TEST(a_mount_point_past_the_path_limit_hides_no_later_mount) {
     put("proc/self/cgroup", "0::/\n");
     put("proc/self/mountinfo", mounts);
     put("cg/cpu.max", "200 100\n");
-    ck_assert_uint_eq(lp__cpu_quota(root), 2);
+    ck_assert_uint_eq(lp__cpu_quota("."), 2);
 }
 END_TEST
 
 Suite *test_suite(void) {
     TCase *tests = tcase_create("fake trees");
-    tcase_add_checked_fixture(tests, make_root, remove_root);
+    tcase_add_checked_fixture(tests, enter_scratch_folder, remove_scratch_folder);
     tcase_add_loop_test(tests, the_tightest_visible_ancestor_counts, 0,
                         sizeof layouts / sizeof *layouts);
     tcase_add_loop_test(tests, fractions_round_up_and_garbage_is_no_limit, 0,

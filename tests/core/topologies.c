@@ -2,6 +2,7 @@
  * topology once, so each test needs a process of its own. */
 #include "pool/os.h"
 #include "pool/topology.h"
+#include "support/scratch.h"
 #include "support/suite.h"
 
 #include <pool/pool.h>
@@ -9,7 +10,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #if LP_HWLOC
 #include <hwloc.h>
@@ -133,12 +133,9 @@ static void write_hybrid_machine(const char *path) {
 }
 
 START_TEST(fast_cores_come_first_on_a_hybrid_machine) {
-    char path[] = "/tmp/libpool-hybrid-XXXXXX";
-    ck_assert_int_eq(close(mkstemp(path)), 0);
-    write_hybrid_machine(path);
-    setenv("HWLOC_XMLFILE", path, 1);
+    write_hybrid_machine("hybrid.xml");
+    setenv("HWLOC_XMLFILE", "hybrid.xml", 1);
     lp__topology_load();
-    unlink(path);
     EXPECT_ORDER(0xff, 4, 6, 0, 2, 5, 7);
 }
 END_TEST
@@ -259,6 +256,7 @@ END_TEST
 
 Suite *test_suite(void) {
     TCase *tables = tcase_create("tables");
+    tcase_add_checked_fixture(tables, enter_scratch_folder, remove_scratch_folder);
     tcase_add_test(tables, a_flat_machine_is_pinned_by_number);
     tcase_add_test(tables, unknown_cpus_are_accepted);
 #if LP_HWLOC

@@ -1,0 +1,188 @@
+/* The task graph. Each frame is a chain of three tasks:
+ *
+ *     trace (a loop over tiles)  ->  encode  ->  save
+ *
+ * Several frames are in flight, so one frame's last tiles, encoding and saving overlap the next
+ * one's tracing. A new frame starts only when the oldest is saved, which bounds the memory. */
+#include "frames.h"
+
+#include "output.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { TILE = 16, IN_FLIGHT = 3, BAR_WIDTH = 30, REDRAW_NS = 100 * 1000 * 1000 };
+
+/* Each task sees what the one before it wrote, so nothing here needs a lock. */
+typedef struct frame {
+    const scene_view *view;
+    shot camera;
+    char *path;
+    uint8_t *pixels; /* written by trace, each tile by one call */
+    bytes png;       /* written by encode */
+    lp_task *trace, *encode, *save;
+} frame;
+
+typedef struct animation {
+    lp_pool *pool;
+    const scene *world;
+    const render_options *settings;
+    lp_group *tasks;
+    bool on_terminal;
+    uint32_t saved;          /* frames so far */
+    frame frames[IN_FLIGHT]; /* frame n is at n % IN_FLIGHT */
+} animation;
+
+/* ---- The tasks ---- */
+
+static uint32_t tiles_across(uint32_t pixels) {
+    return (pixels + TILE - 1) / TILE;
+}
+
+static int trace_tiles(void *arg, size_t begin, size_t end) {
+    const frame *f = arg;
+    uint32_t columns = tiles_across(f->camera.width);
+    for (uint32_t tile = (uint32_t)begin; tile < end; tile++) {
+        uint32_t left = tile % columns * TILE, top = tile / columns * TILE;
+        for (uint32_t y = top; y < top + TILE && y < f->camera.height; y++)
+            for (uint32_t x = left; x < left + TILE && x < f->camera.width; x++)
+                trace_pixel(f->view, &f->camera, x, y, f->pixels);
+    }
+    return 0;
+}
+
+static int encode_frame(void *arg) {
+    frame *f = arg;
+    int error = encode_png(f->pixels, f->camera.width, f->camera.height, &f->png);
+    return error == 0 ? 0 : lp_fail(LP_ERR_MEMORY, error, NULL);
+}
+
+static int save_frame(void *arg) {
+    const frame *f = arg;
+    int error = save_file(f->path, f->png);
+    return error == 0 ? 0 : lp_fail(LP_ERR_IO, error, NULL);
+}
+
+/* ---- One frame ---- */
+
+/* Submits a task that follows `parent`. It goes ahead of other frames' tiles, to free its memory.
+ */
+static int submit_step(animation *a, frame *f, const char *name, lp_fn *run, lp_task *parent,
+                       lp_task **out) {
+    lp_task_options step = {.after = &parent,
+                            .after_count = 1,
+                            .group = a->tasks,
+                            .name = name,
+                            .priority = LP_PRIORITY_HIGH};
+    return lp_submit(a->pool, run, f, &step, out);
+}
+
+static int start_frame(animation *a, uint32_t number) {
+    const render_options *settings = a->settings;
+    frame *f = &a->frames[number % IN_FLIGHT];
+    f->view = &a->world->view;
+    f->camera = scene_shot((float)number / (float)settings->frames, settings->width,
+                           settings->height, settings->samples);
+    size_t path_size = strlen(settings->output) + sizeof "/frame-4294967295.png";
+    f->path = malloc(path_size);
+    f->pixels = malloc((size_t)settings->width * settings->height * 3);
+    if (!f->path || !f->pixels)
+        return LP_ERR_MEMORY;
+    snprintf(f->path, path_size, "%s/frame-%05u.png", settings->output, number);
+
+    size_t tiles = (size_t)tiles_across(settings->width) * tiles_across(settings->height);
+    lp_task_options loop = {.grain = 1, .group = a->tasks, .name = "trace"};
+    int status = lp_submit_for(a->pool, tiles, trace_tiles, f, &loop, &f->trace);
+    if (status == 0)
+        status = submit_step(a, f, "encode", encode_frame, f->trace, &f->encode);
+    if (status == 0)
+        status = submit_step(a, f, "save", save_frame, f->encode, &f->save);
+    return status;
+}
+
+static void clear_frame(frame *f) {
+    lp_release(f->trace);
+    lp_release(f->encode);
+    lp_release(f->save);
+    free(f->path);
+    free(f->pixels);
+    free(f->png.data);
+    *f = (frame){0};
+}
+
+/* ---- Progress ---- */
+
+static void draw_progress(const animation *a) {
+    double frames_traced = a->saved;
+    for (const frame *f = a->frames; f < a->frames + IN_FLIGHT; f++) {
+        if (!f->trace)
+            continue;
+        size_t done, total;
+        lp_task_progress(f->trace, &done, &total);
+        frames_traced += (double)done / (double)total;
+    }
+    double fraction = frames_traced / a->settings->frames;
+    char bar[BAR_WIDTH + 1] = "";
+    memset(bar, '#', (size_t)(fraction * BAR_WIDTH));
+    printf("\r[%-*s] %3d%%  %u of %u frames saved", BAR_WIDTH, bar, (int)(fraction * 100), a->saved,
+           a->settings->frames);
+    fflush(stdout);
+}
+
+static void erase_progress(const animation *a) {
+    if (a->on_terminal)
+        fputs("\r\033[K", stdout);
+    fflush(stdout);
+}
+
+/* ---- All the frames ---- */
+
+static bool finish_oldest_frame(animation *a) {
+    frame *f = &a->frames[a->saved % IN_FLIGHT];
+    do {
+        if (a->on_terminal)
+            draw_progress(a);
+    } while (lp_wait_for(f->save, REDRAW_NS, NULL) == LP_ERR_TIMEOUT);
+
+    lp_failure failure;
+    if (lp_task_failure(f->save, &failure) == 0) {
+        erase_progress(a);
+        fprintf(stderr, "render: cannot %s %s: %s\n", failure.name, f->path,
+                failure.code != 0 ? strerror(failure.code) : failure.message);
+        return false;
+    }
+    a->saved++;
+    if (!a->on_terminal) {
+        printf("Saved %s (%u of %u)\n", f->path, a->saved, a->settings->frames);
+        fflush(stdout);
+    }
+    clear_frame(f);
+    return true;
+}
+
+bool render_frames(lp_pool *pool, const scene *world, const render_options *settings) {
+    animation a = {
+        .pool = pool, .world = world, .settings = settings, .on_terminal = isatty(STDOUT_FILENO)};
+    int status = lp_group_create(&a.tasks);
+    for (uint32_t started = 0; status == 0 && a.saved < settings->frames;) {
+        if (started < settings->frames && started - a.saved < IN_FLIGHT)
+            status = start_frame(&a, started++);
+        else if (!finish_oldest_frame(&a))
+            break;
+    }
+    erase_progress(&a);
+    if (status != 0)
+        fprintf(stderr, "render: cannot start a frame: %s\n", lp_strerror(status));
+
+    /* After a failure, later frames may still be using their buffers. */
+    if (a.tasks) {
+        lp_group_cancel(a.tasks);
+        lp_group_wait(a.tasks);
+        lp_group_release(a.tasks);
+    }
+    for (int i = 0; i < IN_FLIGHT; i++)
+        clear_frame(&a.frames[i]);
+    return a.saved == settings->frames;
+}

@@ -1,0 +1,201 @@
+/* The example as its users run it. Each test works in a folder of its own. */
+#include "support/process.h"
+#include "support/scratch.h"
+#include "support/suite.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <png.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The sides are no multiples of a tile, and there are more frames than are ever in flight. */
+enum { WIDTH = 50, HEIGHT = 35, FRAMES = 5, PICTURE_BYTES = WIDTH * HEIGHT * 3 };
+#define SMALL "--size=50x35", "--frames=5", "--samples=2"
+
+static char output[1 << 16];   /* what the last run printed */
+static rlim_t file_size_limit; /* for the program; 0 leaves it alone */
+
+/* Runs the program with both streams going to `writer`, and returns its exit status. */
+static int run_through(int reader, int writer, const char *const *arguments) {
+    const char *program = beside_program("../../render");
+    pid_t child = fork();
+    ck_assert_int_ge(child, 0);
+    if (child == 0) {
+        dup2(writer, STDOUT_FILENO);
+        dup2(writer, STDERR_FILENO);
+        if (file_size_limit)
+            setrlimit(RLIMIT_FSIZE, &(struct rlimit){file_size_limit, file_size_limit});
+        execv(program, (char *const *)arguments);
+        _exit(127);
+    }
+    close(writer);
+    size_t used = 0;
+    for (ssize_t got; (got = read(reader, output + used, sizeof output - 1 - used)) > 0;)
+        used += (size_t)got;
+    output[used] = '\0';
+    close(reader);
+    return exit_code(child);
+}
+
+static int run_piped(const char *const *arguments) {
+    int ends[2];
+    ck_assert_int_eq(pipe(ends), 0);
+    return run_through(ends[0], ends[1], arguments);
+}
+
+#define ARGUMENTS(...) ((const char *const[]){"render", __VA_ARGS__, NULL})
+#define RUN(...) run_piped(ARGUMENTS(__VA_ARGS__))
+#define EXPECT_OUTPUT(text)                                                                        \
+    ck_assert_msg(strstr(output, text), "no \"%s\" in: %.1000s", text, output)
+
+static void read_frame(const char *where, int number, uint8_t *pixels) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/frame-%05d.png", where, number);
+    png_image image = {.version = PNG_IMAGE_VERSION};
+    ck_assert_msg(png_image_begin_read_from_file(&image, path), "%.100s: %s", path, image.message);
+    ck_assert(image.width == WIDTH && image.height == HEIGHT && image.format == PNG_FORMAT_RGB);
+    ck_assert(png_image_finish_read(&image, NULL, pixels, 0, NULL));
+}
+
+static size_t count_files(const char *pattern) {
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+START_TEST(pixels_are_identical_at_every_thread_count) {
+    static const char *const counts[] = {"1", "2", "3", "16"};
+    for (int i = 0; i < 4; i++) {
+        ck_assert_int_eq(RUN(SMALL, "--threads", counts[i], "--output", counts[i]), 0);
+        for (int number = 0; number < FRAMES; number++) {
+            uint8_t expected[PICTURE_BYTES], actual[PICTURE_BYTES];
+            read_frame(counts[0], number, expected);
+            read_frame(counts[i], number, actual);
+            ck_assert_mem_eq(actual, expected, PICTURE_BYTES);
+        }
+    }
+    EXPECT_OUTPUT("threads: 16");
+}
+END_TEST
+
+START_TEST(every_frame_is_a_picture_of_its_own) {
+    ck_assert_int_eq(RUN(SMALL, "--output", "new/100%s folder"), 0);
+    EXPECT_OUTPUT("Saved new/100%s folder/frame-00004.png (5 of 5)\n");
+    EXPECT_OUTPUT("The frames are in new/100%s folder\n");
+    ck_assert_ptr_null(strpbrk(output, "\r\033"));
+    ck_assert_uint_eq(count_files("new/*/*"), FRAMES);
+
+    uint8_t pictures[FRAMES][PICTURE_BYTES];
+    for (int number = 0; number < FRAMES; number++)
+        read_frame("new/100%s folder", number, pictures[number]);
+    for (int number = 0; number < FRAMES; number++) {
+        const uint8_t *picture = pictures[number], *next = pictures[(number + 1) % FRAMES];
+        int dark = 0, bright = 0, changed = 0;
+        for (int i = 0; i < PICTURE_BYTES; i++) {
+            dark += picture[i] < 80;
+            bright += picture[i] > 160;
+            changed += abs(picture[i] - next[i]) > 30;
+        }
+        ck_assert_int_gt(dark, PICTURE_BYTES / 20);
+        ck_assert_int_gt(bright, PICTURE_BYTES / 20);
+        ck_assert_int_gt(changed, PICTURE_BYTES / 10);
+    }
+}
+END_TEST
+
+START_TEST(a_terminal_gets_one_progress_line) {
+    int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+    ck_assert(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
+    int screen = open(ptsname(terminal), O_WRONLY | O_NOCTTY);
+    ck_assert_int_ge(screen, 0);
+    ck_assert_int_eq(run_through(terminal, screen, ARGUMENTS(SMALL)), 0);
+    EXPECT_OUTPUT("\r[########################");
+    EXPECT_OUTPUT("4 of 5 frames saved");
+    EXPECT_OUTPUT("\r\033[KDone");
+    ck_assert_ptr_null(strstr(output, "Saved"));
+}
+END_TEST
+
+START_TEST(help_renders_nothing) {
+    ck_assert_int_eq(RUN("--help"), 0);
+    EXPECT_OUTPUT("--samples N");
+    ck_assert_uint_eq(count_files("*"), 0);
+}
+END_TEST
+
+/* An argument, and what the error must mention. */
+static const char *const mistakes[][2] = {
+    {"--threads=0", "--threads needs"}, {"--threads=4096", "1 to 4095"},
+    {"--frames=-1", "--frames needs"},  {"--frames=18446744073709551617", "--frames needs"},
+    {"--samples=2.5", "not '2.5'"},     {"--samples=", "--samples needs"},
+    {"--size=640", "WIDTHxHEIGHT"},     {"--size=640x", "WIDTHxHEIGHT"},
+    {"--size=0x4", "WIDTHxHEIGHT"},     {"--size=4x16385", "1 to 16384"},
+    {"--size=4x4x4", "WIDTHxHEIGHT"},   {"--output=", "--output needs"},
+    {"--output", "--output"},           {"--colour", "--colour"},
+    {"scene.obj", "'scene.obj'"}};
+
+START_TEST(a_wrong_command_line_is_explained) {
+    ck_assert_int_eq(RUN(mistakes[_i][0]), 2);
+    EXPECT_OUTPUT(mistakes[_i][1]);
+    EXPECT_OUTPUT("--help");
+    ck_assert_uint_eq(count_files("*"), 0);
+}
+END_TEST
+
+START_TEST(a_folder_that_cannot_be_made_is_named) {
+    ck_assert_int_eq(close(creat("file", 0600)), 0);
+    ck_assert_int_eq(RUN(SMALL, "--output=file"), 1);
+    EXPECT_OUTPUT("cannot create the folder file: Not a directory");
+    ck_assert_int_eq(RUN(SMALL, "--output=file/below"), 1);
+    EXPECT_OUTPUT("cannot create the folder file/below: Not a directory");
+}
+END_TEST
+
+START_TEST(a_frame_that_cannot_be_saved_is_named_and_ends_the_run) {
+    ck_assert(mkdir("frames", 0700) == 0 && mkdir("frames/frame-00001.png", 0700) == 0);
+    ck_assert_int_eq(RUN(SMALL, "--frames=100000"), 1);
+    EXPECT_OUTPUT("cannot save frames/frame-00001.png: Is a directory");
+    ck_assert_uint_eq(count_files("frames/frame-00000.png"), 1);
+    ck_assert_uint_le(count_files("frames/*"), 4);
+    ck_assert_uint_eq(count_files("frames/*.part"), 0);
+}
+END_TEST
+
+START_TEST(a_write_that_fails_halfway_keeps_the_old_frame) {
+    uint8_t before[PICTURE_BYTES], after[PICTURE_BYTES];
+    ck_assert_int_eq(RUN(SMALL, "--frames=1"), 0);
+    read_frame("frames", 0, before);
+    file_size_limit = 1000;
+    setenv("TMPDIR", "missing", 1); /* or ThreadSanitizer's own start-up file hits the limit */
+    ck_assert_int_eq(RUN(SMALL, "--samples=1"), 1);
+    EXPECT_OUTPUT("cannot save frames/frame-00000.png: File too large");
+    read_frame("frames", 0, after);
+    ck_assert_mem_eq(after, before, PICTURE_BYTES);
+    ck_assert_uint_eq(count_files("frames/*"), 1);
+}
+END_TEST
+
+Suite *test_suite(void) {
+    TCase *tests = tcase_create("program");
+    tcase_add_checked_fixture(tests, enter_scratch_folder, remove_scratch_folder);
+    tcase_add_test(tests, pixels_are_identical_at_every_thread_count);
+    tcase_add_test(tests, every_frame_is_a_picture_of_its_own);
+    tcase_add_test(tests, a_terminal_gets_one_progress_line);
+    tcase_add_test(tests, help_renders_nothing);
+    tcase_add_loop_test(tests, a_wrong_command_line_is_explained, 0,
+                        sizeof mistakes / sizeof *mistakes);
+    tcase_add_test(tests, a_folder_that_cannot_be_made_is_named);
+    tcase_add_test(tests, a_frame_that_cannot_be_saved_is_named_and_ends_the_run);
+    tcase_add_test(tests, a_write_that_fails_halfway_keeps_the_old_frame);
+    Suite *suite = suite_create("render: the program");
+    suite_add_tcase(suite, tests);
+    return suite;
+}
