@@ -1,0 +1,32 @@
+# The libFuzzer target (docs/stress.md). It finds new inputs in $(BUILD), never in fuzz/corpus.
+
+FUZZ_CC ?= clang
+FUZZ_SECONDS ?= 60
+FUZZ_ARGS ?=
+
+.PHONY: fuzz fuzz-tsan fuzz-asan
+
+fuzz: fuzz-tsan fuzz-asan ## Fuzz the API under TSan, then ASan+UBSan (needs clang; FUZZ_SECONDS each)
+
+fuzz-tsan: FUZZ_SANITIZE := thread
+fuzz-asan: FUZZ_SANITIZE := address,undefined
+fuzz-tsan fuzz-asan:
+	@command -v $(firstword $(FUZZ_CC)) > /dev/null || \
+		{ echo "make $@ needs clang and its runtimes (libclang-rt-dev); set FUZZ_CC" >&2; exit 1; }
+	@$(MAKE) $(call variant,$@,$(FUZZ_SANITIZE)) CC='$(FUZZ_CC)' FUZZING=1 $(BUILD)/$@/fuzzer
+	@mkdir -p $(BUILD)/$@/corpus
+	$(BUILD)/$@/fuzzer -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -print_final_stats=1 \
+		-artifact_prefix=$(BUILD)/$@/ $(FUZZ_ARGS) $(BUILD)/$@/corpus fuzz/corpus || \
+		{ echo "To try that input again: $(BUILD)/$@/fuzzer -runs=1000 FILE" >&2; exit 1; }
+
+# Coverage of the library alone guides the search: the harness's is mostly noise from the pauses.
+ifeq ($(FUZZING),1)
+$(BUILD)/obj/src/% $(BUILD)/obj/tests/stress/ops/% $(BUILD)/obj/tests/stress/program.c.o: \
+	FILE_FLAGS += -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth
+endif
+
+$(BUILD)/obj/fuzz/%: FILE_FLAGS += -iquote tests
+
+$(BUILD)/fuzzer: $(call objects,fuzz/program.c $(wildcard tests/stress/ops/*.c) \
+		$(filter-out %/main.c %/options.c,$(wildcard tests/stress/*.c))) $(LIB)
+	$(CC) $(ALL_LDFLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(LIB) $(STRESS_LIBS) $(LIB_LIBS) -o $@

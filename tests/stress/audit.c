@@ -1,0 +1,170 @@
+#include "stress/oracle.h"
+
+#include "pool/testing.h"
+#include "stress/round.h"
+#include "stress/watchdog.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define SUCCESS status_bit(0)
+#define CANCELLED status_bit(LP_ERR_CANCELLED)
+
+/* ---- Statuses ----
+ *
+ * Races decide whether a cancel comes in time and which failed parent is first, so each probe has a
+ * set of possible outcomes. It shrinks to one if anybody was told the status. */
+
+static bool may_be_cancelled(probe *task) {
+    const task_plan *plan = &task->plan;
+    bool unstarted_manual =
+        plan->kind == PROBE_GATE || (plan->kind == PROBE_MANUAL && !peek(&task->done));
+    return peek(&task->cancelled) || (plan->group && peek(&plan->group->cancelled)) ||
+           (unstarted_manual && plan->pool->destroyed_busy);
+}
+
+/* What the task's own work can have led to, had its parents succeeded and nobody cancelled it. */
+static uint64_t own_outcomes(probe *task) {
+    const task_plan *plan = &task->plan;
+    if (peek(&task->failed))
+        return status_bit(plan->status);
+    if (peek(&task->done) != plan->units)
+        return 0;
+    if (plan->kind == PROBE_MANUAL || plan->kind == PROBE_GATE)
+        return peek(&task->completed) && !peek(&task->completion_refused) ? status_bit(plan->status)
+                                                                          : 0;
+    return SUCCESS;
+}
+
+static uint64_t possible_outcomes(probe *task) {
+    uint64_t inherited = 0;
+    bool may_start = !peek(&task->doomed);
+    for (unsigned i = 0; i < task->plan.after_count; i++) {
+        const probe *parent = task->plan.after[i];
+        inherited |= parent ? parent->outcomes & ~SUCCESS : 0;
+        may_start &= !parent || (parent->outcomes & SUCCESS);
+    }
+    bool ran = peek(&task->started) != 0;
+    REQUIRE(may_start || !ran, "status", "task %zu ran, but should have been skipped", id_of(task));
+    uint64_t own = may_start ? own_outcomes(task) : 0;
+    if (may_start && task->plan.may_fail)
+        own |= status_bit(task->plan.may_fail);
+    bool failure_stands = ran && own && !(own & SUCCESS);
+    return own | (ran ? 0 : inherited) |
+           (may_be_cancelled(task) && !failure_stands ? CANCELLED : 0);
+}
+
+static void audit_task(probe *task) {
+    size_t id = id_of(task), done = peek(&task->done), units = task->plan.units;
+    uint64_t possible = possible_outcomes(task), seen = peek(&task->seen);
+    REQUIRE(possible && (task->plan.kind != PROBE_JOIN || done == units), "exactly-once",
+            "task %zu ran %zu of its %zu units, with no reason to skip any", id, done, units);
+    REQUIRE(task->cells || done < units || peek(&task->coverage) == scramble(units) - scramble(0),
+            "exactly-once", "the ranges of task %zu overlap", id);
+    REQUIRE(!seen || (seen & possible), "status",
+            "task %zu ended with the status bit %#" PRIx64 ", not one of %#" PRIx64, id, seen,
+            possible);
+    REQUIRE(!task->plan.cleanup || peek(&task->cleaned), "cleanup",
+            "the cleanup of task %zu never ran", id);
+    task->outcomes = seen ? seen : possible;
+    if (task->plan.group)
+        task->plan.group->outcomes |= task->outcomes;
+}
+
+static void audit_group(probe *group) {
+    uint64_t possible = group->outcomes | SUCCESS | (peek(&group->cancelled) ? CANCELLED : 0);
+    REQUIRE(!(peek(&group->seen) & ~possible), "status",
+            "group %zu reported a status that no member had", id_of(group));
+    lp_group_release(group->group);
+}
+
+/* ---- Related work ----
+ *
+ * A task needs its parents, what it submitted and what it waited for; a group needs its members.
+ * A wait may run whatever the awaited task needs, directly or not. */
+
+static struct doubt { probe *awaited, *ran; } doubts[1024];
+static atomic_size_t doubt_count;
+
+void audit_later(probe *awaited, probe *ran) {
+    size_t at = bump(&doubt_count, 1);
+    if (at < COUNT_OF(doubts))
+        doubts[at] = (struct doubt){awaited, ran};
+}
+
+static void add_edges(probe *task) {
+    for (unsigned i = 0; i < task->plan.after_count; i++)
+        if (task->plan.after[i])
+            link_push(&task->needs, task->plan.after[i]);
+    if (task->submitter)
+        link_push(&task->submitter->needs, task);
+    if (task->plan.group)
+        link_push(&task->plan.group->needs, task);
+}
+
+static void mark_needed(probe *awaited) {
+    static probe *stack[MAX_PROBES];
+    size_t depth = 0;
+    awaited->reached_from = stack[depth++] = awaited;
+    while (depth) {
+        probe *task = stack[--depth];
+        for (probe_link *link = peek(&task->needs); link; link = link->next)
+            if (link->to->reached_from != awaited) {
+                link->to->reached_from = awaited;
+                stack[depth++] = link->to;
+            }
+    }
+}
+
+static int by_awaited(const void *a, const void *b) {
+    const probe *left = ((const struct doubt *)a)->awaited;
+    const probe *right = ((const struct doubt *)b)->awaited;
+    return (left > right) - (left < right);
+}
+
+static void audit_helping(void) {
+    size_t count = swap(&doubt_count, 0);
+    if (!count)
+        return;
+    count = count < COUNT_OF(doubts) ? count : COUNT_OF(doubts);
+    for (size_t id = 0; id < record_count(); id++)
+        add_edges(record_at(id));
+    qsort(doubts, count, sizeof *doubts, by_awaited);
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || doubts[i].awaited != doubts[i - 1].awaited)
+            mark_needed(doubts[i].awaited);
+        REQUIRE(doubts[i].ran->reached_from == doubts[i].awaited, "helping",
+                "a wait for %zu ran task %zu, which is unrelated", id_of(doubts[i].awaited),
+                id_of(doubts[i].ran));
+        watchdog_feed();
+    }
+}
+
+/* ---- The whole ---- */
+
+/* Handles outlive their pools. */
+static void release_handles(probe *task) {
+    if (peek(&task->handles) == 0)
+        return;
+    REQUIRE(probe_poll(task), "order", "task %zu is unfinished after lp_pool_destroy", id_of(task));
+    while (peek(&task->handles) > 0)
+        probe_release(task);
+}
+
+void audit(void) {
+    /* A probe's id is above its parents' and its group's. */
+    for (size_t id = 0; id < record_count(); id++) {
+        probe *task = record_at(id);
+        if (task->plan.kind == PROBE_GROUP)
+            continue;
+        release_handles(task);
+        audit_task(task);
+        watchdog_feed();
+    }
+    for (size_t id = 0; id < record_count(); id++)
+        if (record_at(id)->plan.kind == PROBE_GROUP)
+            audit_group(record_at(id));
+    audit_helping();
+    size_t live = lp__test_live_records();
+    REQUIRE(live == 0, "leak", "the library still holds %zu records", live);
+}

@@ -1,0 +1,185 @@
+/* Shows that each check can fail. These scenarios play a faulty library: they call the oracle as
+ * such a library would, or hide from it something that they told the real one. */
+#include "stress/oracle.h"
+#include "stress/scenario.h"
+
+#include <signal.h>
+
+#define FAULT(name)                                                                                \
+    static void commit_##name(test_pool *pool);                                                    \
+    void scenario_##name(unsigned threads, rng *random) {                                          \
+        (void)threads, (void)random;                                                               \
+        commit_##name(pool_open(&(pool_plan){.threads = 3}));                                      \
+    }                                                                                              \
+    static void commit_##name(test_pool *pool)
+
+#define IMAGINE(...) record_new(&(task_plan){.pool = pool, __VA_ARGS__})
+
+/* Runs units as a worker would. */
+static void run(probe *task, size_t begin, size_t end) {
+    thread_state before = oracle_begin_wait(NULL, HELP_ANY);
+    oracle_run(task, begin, end);
+    oracle_end_wait(before);
+}
+
+static probe *ran(probe *task) {
+    run(task, 0, 1);
+    return task;
+}
+
+static int run_probe(void *task) {
+    return oracle_run(task, 0, 1);
+}
+
+FAULT(twice) {
+    ran(ran(IMAGINE()));
+}
+
+FAULT(overlap) {
+    probe *loop = IMAGINE(.kind = PROBE_LOOP, .units = 4);
+    run(loop, 0, 2);
+    run(loop, 1, 3);
+}
+
+FAULT(huge_overlap) {
+    probe *loop = IMAGINE(.kind = PROBE_LOOP, .units = 2000000);
+    run(loop, 0, 1000000);
+    run(loop, 999999, 1999999);
+}
+
+FAULT(never) {
+    IMAGINE();
+}
+
+FAULT(ragged) {
+    run(IMAGINE(.kind = PROBE_LOOP, .units = 8, .grain = 4), 1, 5);
+}
+
+FAULT(before_parent) {
+    probe *parent = IMAGINE();
+    probe_wait(probe_submit(&(task_plan){.pool = pool, .after = &parent, .after_count = 1}));
+}
+
+static void report_self(probe *self, size_t begin, size_t end) {
+    (void)begin, (void)end;
+    oracle_finished(self);
+}
+
+FAULT(early_return) {
+    ran(IMAGINE(.body = report_self));
+}
+
+FAULT(late) {
+    probe *task = IMAGINE();
+    oracle_reported(task, LP_ERR_CANCELLED);
+    ran(task);
+}
+
+FAULT(uncompleted) {
+    oracle_reported(ran(IMAGINE(.kind = PROBE_MANUAL)), 0);
+}
+
+FAULT(stale) {
+    probe *task = ran(IMAGINE());
+    task->cells[0] = 0;
+    oracle_reported(task, 0);
+}
+
+FAULT(lost_failure) {
+    oracle_reported(ran(IMAGINE(.status = 3)), 0);
+}
+
+FAULT(wrong_status) {
+    oracle_reported(ran(IMAGINE(.status = 3)), LP_ERR_CANCELLED);
+}
+
+FAULT(two_statuses) {
+    probe *task = ran(IMAGINE(.status = 3));
+    oracle_reported(task, 3);
+    oracle_reported(task, 4);
+}
+
+FAULT(not_skipped) {
+    poke(&ran(IMAGINE())->doomed, true);
+}
+
+FAULT(group_status) {
+    probe *group = probe_group();
+    probe_submit(&(task_plan){.pool = pool, .group = group, .status = 3});
+    poke(&group->seen, status_bit(4));
+}
+
+FAULT(cleanup_twice) {
+    probe *task = probe_submit(&(task_plan){.pool = pool, .cleanup = true});
+    oracle_cleanup(task, probe_wait(task));
+}
+
+FAULT(cleanup_late) {
+    oracle_reported(ran(IMAGINE(.cleanup = true)), 0);
+}
+
+FAULT(cleanup_never) {
+    ran(IMAGINE(.cleanup = true));
+}
+
+FAULT(uncopied) {
+    lp_task_options options;
+    probe *task = probe_prepare(&(task_plan){.pool = pool, .cleanup = true, .copy = 16}, &options);
+    options.cleanup(task, 0);
+}
+
+/* Runs a second task without the wait that would give up the first one's slot. */
+static void share_slot(probe *self, size_t begin, size_t end) {
+    (void)begin, (void)end;
+    test_pool *pool = self->plan.pool;
+    thread_state before = oracle_begin_wait(NULL, HELP_ANY);
+    poke(&pool->cells[lp_slot()].taken, true);
+    ran(IMAGINE());
+    oracle_end_wait(before);
+}
+
+FAULT(shared_slot) {
+    pool = pool_open(&(pool_plan){.threads = pool->threads, .check_slots = true});
+    probe_watch(probe_submit(&(task_plan){.pool = pool, .body = share_slot}));
+}
+
+FAULT(unrelated) {
+    probe *awaited = ran(IMAGINE()), *stranger = IMAGINE();
+    thread_state before = oracle_begin_wait(awaited, HELP_RELATED);
+    oracle_run(stranger, 0, 1);
+    oracle_end_wait(before);
+}
+
+FAULT(run_in_submit) {
+    oracle_run(IMAGINE(), 0, 1);
+}
+
+FAULT(leak) {
+    lp_retain(probe_submit(&(task_plan){.pool = pool})->task);
+}
+
+FAULT(asleep) {
+    task_plan shut = {.kind = PROBE_GATE, .pool = pool, .completion = COMPLETE_NEVER};
+    probe *gate = probe_submit(&shut);
+    probe_watch(probe_submit(&(task_plan){.pool = pool, .after = &gate, .after_count = 1}));
+}
+
+FAULT(spinning) {
+    (void)pool;
+    spin_ns(UINT64_MAX / 2);
+}
+
+FAULT(crash) {
+    (void)pool;
+    raise(SIGSEGV);
+}
+
+/* A child runs after its parent, as every atomic check can see, but with nothing to order the two.
+ * The report shows that the oracle has not supplied the ordering itself. */
+FAULT(unordered) {
+    probe *parent = IMAGINE(), *child = IMAGINE(.after = &parent, .after_count = 1);
+    EXPECT(lp_submit(pool->pool, run_probe, parent, NULL, NULL), 0);
+    for (unsigned polls = 0; !peek(&parent->done);)
+        back_off(&polls);
+    ran(child);
+}

@@ -1,0 +1,345 @@
+#include "stress/probe.h"
+
+#include "stress/oracle.h"
+#include "stress/round.h"
+
+#include <semaphore.h>
+#include <string.h>
+
+#define TASK_NAME "probe"
+
+void plan_vary(task_plan *plan, rng *random) {
+    uint64_t bits = rng_next(random);
+    plan->cleanup = plan->cleanup_body || (bits & 3) == 0;
+    plan->high = (bits >> 2 & 15) == 0;
+    plan->timed = (bits >> 6 & 31) == 0;
+    plan->named = (bits >> 11 & 31) == 0;
+    plan->explain = bits >> 16 & 1;
+    plan->copy = (bits >> 17 & 7) == 0 ? rng_spread(random, MAX_COPY) : 0;
+}
+
+/* ---- Callbacks ---- */
+
+typedef struct copied_arg {
+    probe *task;
+    unsigned char filling[MAX_COPY];
+} copied_arg;
+
+static unsigned char filling_of(const probe *task) {
+    return (unsigned char)(id_of(task) | 1);
+}
+
+static probe *probe_of(void *arg) {
+    probe *task = *(probe **)arg;
+    const unsigned char *filling = (unsigned char *)arg + sizeof task;
+    REQUIRE(task, "argument", "a task got the submitter's argument in place of a copy");
+    unsigned size = task->plan.copy;
+    REQUIRE(!size || (filling[0] == filling_of(task) && !memcmp(filling, filling + 1, size - 1)),
+            "argument", "the copied argument of task %zu is damaged", id_of(task));
+    return task;
+}
+
+static int run_first(void *arg) {
+    return oracle_run(probe_of(arg), 0, 1);
+}
+
+static int run_second(void *arg) {
+    return oracle_run(probe_of(arg), 1, 2);
+}
+
+static int run_range(void *arg, size_t begin, size_t end) {
+    return oracle_run(probe_of(arg), begin, end);
+}
+
+static void run_cleanup(void *arg, int status) {
+    oracle_cleanup(probe_of(arg), status);
+}
+
+/* ---- Manual tasks ---- */
+
+static int complete(probe *task, lp_task *handle) {
+    task->completion_mark = 1;
+    poke(&task->completed, true);
+    if (task->plan.explain && task->plan.status)
+        return lp_complete_with(handle, task->plan.status, (int)id_of(task) + 1, FAILURE_MESSAGE);
+    return lp_complete(handle, task->plan.status);
+}
+
+void probe_complete(probe *gate) {
+    int result = complete(gate, gate->task);
+    if (result == LP_ERR_CANCELLED) {
+        poke(&gate->completion_refused, true);
+        return;
+    }
+    expect_result(result, 0, "lp_complete of a gate");
+    REQUIRE(lp_complete(gate->task, 0) != 0, "result", "task %zu was completed twice", id_of(gate));
+}
+
+/* Posting releases and only the completer acquires, so those who post are not ordered by it. */
+static _Atomic(probe *) mailbox;
+static sem_t mail;
+static atomic_bool completer_stopping;
+static pthread_t completer;
+
+static void complete_later(probe *task, lp_task *handle) {
+    task->to_complete = handle;
+    probe *head = peek(&mailbox);
+    do
+        task->next_to_complete = head;
+    while (!atomic_compare_exchange_weak_explicit(&mailbox, &head, task, memory_order_release,
+                                                  memory_order_relaxed));
+    sem_post(&mail);
+}
+
+static void *deliver(void *arg) {
+    rng *random = arg;
+    oracle_claim_thread();
+    for (bool last = false; !last;) {
+        if (sem_wait(&mail) != 0)
+            continue;
+        last = atomic_load_explicit(&completer_stopping, memory_order_acquire);
+        probe *task = atomic_exchange_explicit(&mailbox, NULL, memory_order_acquire);
+        if (task)
+            linger_ns(rng_spread(random, 100000));
+        for (; task; task = task->next_to_complete) {
+            if (task->plan.kind == PROBE_GATE) {
+                probe_complete(task);
+                probe_release(task);
+            } else {
+                EXPECT(complete(task, task->to_complete), 0);
+            }
+        }
+    }
+    return NULL;
+}
+
+void completer_start(uint64_t seed) {
+    static rng random;
+    random.state = seed;
+    sem_init(&mail, 0, 0);
+    poke(&completer_stopping, false);
+    completer = start_thread(deliver, &random);
+}
+
+void completer_stop(void) {
+    /* Pairs with the load in deliver, whose last look then sees all that was posted. */
+    atomic_store_explicit(&completer_stopping, true, memory_order_release);
+    sem_post(&mail);
+    pthread_join(completer, NULL);
+    sem_destroy(&mail);
+}
+
+static int run_start(void *arg, lp_task *handle) {
+    probe *task = probe_of(arg);
+    int result = oracle_run(task, 0, 1);
+    if (task->plan.completion == COMPLETE_LATER)
+        complete_later(task, handle);
+    else if (task->plan.completion == COMPLETE_AT_ONCE)
+        EXPECT(complete(task, handle), 0);
+    return result;
+}
+
+static void arrange_completion(probe *gate) {
+    if (gate->plan.completion == COMPLETE_AT_ONCE) {
+        probe_complete(gate);
+    } else if (gate->plan.completion == COMPLETE_LATER) {
+        probe_retain(gate);
+        complete_later(gate, gate->task);
+    }
+    if (gate->plan.detached)
+        probe_release(gate);
+}
+
+/* ---- Submitting ---- */
+
+probe *probe_prepare(const task_plan *plan, lp_task_options *options) {
+    probe *task = record_new(plan);
+    lp_task **after = plan->after_count ? round_alloc(plan->after_count * sizeof *after) : NULL;
+    for (unsigned i = 0; i < plan->after_count; i++)
+        after[i] = plan->after[i] ? plan->after[i]->task : NULL;
+    *options = (lp_task_options){
+        .after = after,
+        .after_count = plan->after_count,
+        .cleanup = plan->cleanup ? run_cleanup : NULL,
+        .grain = plan->kind == PROBE_LOOP ? plan->grain : 0,
+        .group = plan->group ? plan->group->group : NULL,
+        .name = plan->named ? TASK_NAME : NULL,
+        .priority = plan->high ? LP_PRIORITY_HIGH : LP_PRIORITY_NORMAL,
+        .timed = plan->timed,
+    };
+    return task;
+}
+
+void probe_adopt(probe *task, lp_task *handle) {
+    task->task = handle;
+    if (handle)
+        poke(&task->handles, 1);
+    if (task->submitter && task->submitter->plan.pool != task->plan.pool)
+        round_note_crossing();
+}
+
+static void *argument_for(probe *task, copied_arg *copy, lp_task_options *options) {
+    if (!task->plan.copy)
+        return task;
+    copy->task = task;
+    memset(copy->filling, filling_of(task), task->plan.copy);
+    options->arg_size = sizeof copy->task + task->plan.copy;
+    return copy;
+}
+
+probe *probe_submit(const task_plan *plan) {
+    lp_task_options options;
+    copied_arg copy;
+    probe *task = probe_prepare(plan, &options);
+    void *arg = argument_for(task, &copy, &options);
+    lp_pool *pool = plan->pool->pool;
+    lp_task *handle = NULL;
+    lp_task **out = plan->detached && plan->kind != PROBE_GATE ? NULL : &handle;
+    if (plan->kind == PROBE_LOOP)
+        EXPECT(lp_submit_for(pool, plan->units, run_range, arg, &options, out), 0);
+    else if (plan->kind == PROBE_MANUAL)
+        EXPECT(lp_submit_manual(pool, run_start, arg, &options, out), 0);
+    else if (plan->kind == PROBE_GATE)
+        EXPECT(lp_submit_manual(pool, NULL, arg, &options, out), 0);
+    else
+        EXPECT(lp_submit(pool, plan->kind == PROBE_CALL ? run_first : NULL, arg, &options, out), 0);
+    *(probe *volatile *)&copy.task = NULL;
+    probe_adopt(task, handle);
+    if (plan->kind == PROBE_GATE)
+        arrange_completion(task);
+    return task;
+}
+
+int probe_run(const task_plan *plan) {
+    lp_task_options options;
+    copied_arg copy;
+    probe *task = probe_prepare(plan, &options);
+    void *arg = argument_for(task, &copy, &options);
+    thread_state before = oracle_begin_wait(task, HELP_RELATED);
+    int status = plan->kind == PROBE_JOIN
+                     ? lp_join(plan->pool->pool, run_first, arg, run_second, arg)
+                     : lp_for(plan->pool->pool, plan->units, run_range, arg, &options);
+    oracle_end_wait(before);
+    oracle_reported(task, status);
+    probe_adopt(task, NULL);
+    return status;
+}
+
+/* ---- Handles ---- */
+
+void probe_retain(probe *task) {
+    lp_retain(task->task);
+    bump(&task->handles, 1);
+}
+
+void probe_release(probe *task) {
+    if (!task)
+        return;
+    REQUIRE(bump(&task->handles, -1) > 0, "harness", "task %zu has no handle", id_of(task));
+    lp_release(task->task);
+}
+
+void probe_cancel(probe *task) {
+    poke(&task->cancelled, true);
+    if (task->plan.kind == PROBE_GROUP)
+        EXPECT(lp_group_cancel(task->group), 0);
+    else
+        lp_cancel(task->task);
+}
+
+/* ---- Waiting ---- */
+
+/* A planned failure that explains itself has the id of its probe, plus 1, as its code. */
+static void check_failure(probe *task, const lp_failure *failure, int status) {
+    bool valid = failure->status == status && failure->name && failure->message;
+    if (valid && status > 0 && failure->code) {
+        const task_plan *origin = &record_at((size_t)(failure->code - 1) % MAX_PROBES)->plan;
+        valid = origin->status == status && strcmp(failure->message, FAILURE_MESSAGE) == 0 &&
+                strcmp(failure->name, origin->named ? TASK_NAME : "") == 0;
+    }
+    REQUIRE(valid, "status", "the failure of %zu does not fit its status %d", id_of(task), status);
+}
+
+static void check_handle(probe *task, int status) {
+    oracle_reported(task, status);
+    EXPECT(lp_task_state(task->task), LP_STATE_FINISHED);
+    lp_failure failure;
+    EXPECT(lp_task_failure(task->task, &failure), status ? 0 : LP_ERR_STATE);
+    if (status)
+        check_failure(task, &failure, status);
+    uint64_t start = 0, end = 0;
+    EXPECT(lp_task_times(task->task, &start, &end), task->plan.timed ? 0 : LP_ERR_STATE);
+    REQUIRE(start <= end, "result", "task %zu ended before it started", id_of(task));
+    size_t done, total, units = task->plan.units;
+    lp_task_progress(task->task, &done, &total);
+    REQUIRE(!units || (total == units && done <= peek(&task->done) && (status || done == units)),
+            "result", "finished task %zu shows a progress of %zu of %zu", id_of(task), done, total);
+}
+
+static help help_in_wait(void) {
+    return oracle_running() ? HELP_RELATED : HELP_ANY;
+}
+
+int probe_wait(probe *task) {
+    thread_state before = oracle_begin_wait(task, help_in_wait());
+    int status = lp_wait(task->task);
+    oracle_end_wait(before);
+    check_handle(task, status);
+    return status;
+}
+
+bool probe_wait_for(probe *task, uint64_t timeout_ns) {
+    int status = 0;
+    uint64_t start = now_ns();
+    thread_state before =
+        oracle_begin_wait(task, task->plan.pool->no_workers ? help_in_wait() : HELP_NONE);
+    int result = lp_wait_for(task->task, timeout_ns, &status);
+    oracle_end_wait(before);
+    if (result == LP_ERR_TIMEOUT) {
+        REQUIRE(now_ns() - start >= timeout_ns, "result", "lp_wait_for timed out early");
+        return false;
+    }
+    expect_result(result, 0, "lp_wait_for");
+    check_handle(task, status);
+    return true;
+}
+
+bool probe_poll(probe *task) {
+    if (lp_task_state(task->task) != LP_STATE_FINISHED)
+        return false;
+    /* First, because the wait could supply an ordering that lp_task_state lacks. */
+    oracle_finished(task);
+    check_handle(task, lp_wait(task->task));
+    return true;
+}
+
+void probe_watch(probe *task) {
+    for (unsigned polls = 0; !probe_poll(task);)
+        back_off(&polls);
+}
+
+probe *probe_group(void) {
+    probe *group = record_new(&(task_plan){.kind = PROBE_GROUP});
+    EXPECT(lp_group_create(&group->group), 0);
+    return group;
+}
+
+int probe_wait_group(probe *group, probe *const *members, size_t count) {
+    thread_state before = oracle_begin_wait(group, help_in_wait());
+    int status = lp_group_wait(group->group);
+    oracle_end_wait(before);
+    atomic_fetch_or_explicit(&group->seen, status_bit(status), memory_order_relaxed);
+    for (size_t i = 0; i < count; i++) {
+        if (status)
+            oracle_finished(members[i]);
+        else
+            oracle_reported(members[i], 0);
+    }
+    lp_failure failure;
+    if (status && lp_group_failure(group->group, &failure) == 0)
+        check_failure(group, &failure, status);
+    else
+        REQUIRE(!status || peek(&group->cancelled), "status", "group %zu failed for no reason",
+                id_of(group));
+    return status;
+}
