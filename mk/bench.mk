@@ -48,7 +48,7 @@ bench-setup: | $(filter setup,$(MAKECMDGOALS)) ## Install or fetch the peers tha
 	@scripts/install-packages libbenchmark-dev libjemalloc-dev libtbb-dev libomp-dev clang python3-venv
 	@bench/fetch-peers $(BENCH_PEERS)
 
-bench-programs: $(call bench_programs,$(BENCH_FOUND)) $(if $(filter nanothread,$(BENCH_FOUND)),$(BUILD)/nanothread/1.4/libnanothread.so)
+bench-programs: $(call bench_programs,$(BENCH_FOUND)) $(if $(filter nanothread,$(BENCH_FOUND)),nanothread)
 	@:
 
 $(BUILD)/obj/bench/%: FILE_FLAGS += $(BENCH_FLAGS)

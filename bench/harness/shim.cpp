@@ -8,12 +8,18 @@ struct shim_state {
 
 namespace {
 
-benchmark::internal::Benchmark *add(const char *name, shim_fn *fn) {
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark takes it over
-    return benchmark::RegisterBenchmark(name, [fn](benchmark::State &state) {
-        shim_state wrapped{state};
-        fn(&wrapped);
-    });
+shim_fn *body;
+
+void run_body(benchmark::State &state) {
+    shim_state wrapped{state};
+    body(&wrapped);
+}
+
+auto *const only_benchmark = benchmark::RegisterBenchmark("", run_body);
+
+auto *configure(const char *name, shim_fn *fn) {
+    body = fn;
+    return only_benchmark->Name(name);
 }
 
 } // namespace
@@ -23,12 +29,13 @@ void shim_init(int *argc, char **argv) {
 }
 
 void shim_run_timed(const char *name, shim_fn *fn, double seconds) {
-    add(name, fn)->UseRealTime()->MinTime(seconds);
+    configure(name, fn)->UseRealTime()->MinTime(seconds);
     benchmark::RunSpecifiedBenchmarks();
 }
 
 void shim_run_sampled(const char *name, shim_fn *fn, size_t iterations) {
-    add(name, fn)->UseManualTime()->Iterations(static_cast<benchmark::IterationCount>(iterations));
+    configure(name, fn)->UseManualTime()->Iterations(
+        static_cast<benchmark::IterationCount>(iterations));
     benchmark::RunSpecifiedBenchmarks();
 }
 

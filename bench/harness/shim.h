@@ -1,4 +1,4 @@
-/* Google Benchmark, for C. */
+/* Google Benchmark, for C. A process runs one benchmark. */
 #ifndef BENCH_SHIM_H
 #define BENCH_SHIM_H
 
