@@ -85,7 +85,7 @@ class Runner:
     def race(self, entries: list[Entry]) -> None:
         """Gives the entries their rounds in turn, so that a slow spell of the machine hits all."""
         for round_index in range(self.rounds):
-            if round_index > 0:
+            if round_index >= 2:  # one run may have been unlucky
                 drop_hopeless(entries)
             for entry in reversed(entries) if round_index % 2 else entries:
                 if entry.complete:
