@@ -1,15 +1,42 @@
 # The Check suites. Each file in tests/core/ is one program, whose main() is in tests/support/.
 
-PACKAGES += check
+PACKAGES += check libjemalloc-dev python3
 
 CHECK_LIBS = $(shell pkg-config --libs check)
 CHECK_MAIN := $(call objects,tests/support/main.c)
+CHECK_SUPPORT := $(BUILD)/tests/libsupport.a
 
+CORE := $(BUILD)/tests/core
 CORE_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/core/*.c))
 TEST_PROGRAMS += $(CORE_TESTS)
 
 $(BUILD)/obj/tests/%: FILE_FLAGS += -iquote tests
 
-$(CORE_TESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o $(call objects,$(wildcard tests/support/*.c)) $(LIB)
+$(CHECK_SUPPORT): $(filter-out $(CHECK_MAIN),$(call objects,$(wildcard tests/support/*.c)))
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(LIB) $(LIB_LIBS) $(CHECK_LIBS) $(LINK_FLAGS) -o $@
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+$(CORE_TESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o $(CHECK_MAIN) $(CHECK_SUPPORT) $(LIB)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(CHECK_SUPPORT) $(LIB) $(LIB_LIBS) $(CHECK_LIBS) \
+		$(LINK_FLAGS) -o $@
+
+$(CORE)/resource_failures: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=mmap,--wrap=pthread_create
+$(CORE)/host_allocator: LINK_FLAGS += -Wl,--wrap=posix_memalign $(JEMALLOC_LIBS)
+
+# What some suites load or run. They look for it beside themselves.
+$(CORE)/embedding: | $(CORE)/guests/plugin.so $(CORE)/guests/host.py
+$(CORE)/worker_threads: | $(CORE)/guests/deep_stack
+
+$(CORE)/guests/plugin.so: $(call objects,tests/core/guests/plugin.c) $(LIB)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) -shared $^ $(LIB_LIBS) -o $@
+
+$(CORE)/guests/deep_stack: $(call objects,tests/core/guests/deep_stack.c) $(LIB)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $^ $(LIB_LIBS) -o $@
+
+$(CORE)/guests/host.py: tests/core/guests/host.py
+	@mkdir -p $(@D)
+	cp $< $@
