@@ -15,18 +15,20 @@ fuzz-tsan fuzz-asan:
 		{ echo "make $@ needs clang and its runtimes (libclang-rt-dev); set FUZZ_CC" >&2; exit 1; }
 	@$(MAKE) $(call variant,$@,$(FUZZ_SANITIZE)) CC='$(FUZZ_CC)' FUZZING=1 $(BUILD)/$@/fuzzer
 	@mkdir -p $(BUILD)/$@/corpus
-	$(BUILD)/$@/fuzzer -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -print_final_stats=1 \
-		-artifact_prefix=$(BUILD)/$@/ $(FUZZ_ARGS) $(BUILD)/$@/corpus fuzz/corpus || \
+	$(BUILD)/$@/fuzzer -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 \
+		-print_final_stats=1 -artifact_prefix=$(BUILD)/$@/ $(FUZZ_ARGS) \
+		$(BUILD)/$@/corpus fuzz/corpus || \
 		{ echo "To try that input again: $(BUILD)/$@/fuzzer -runs=1000 FILE" >&2; exit 1; }
 
-# Coverage of the library alone guides the search: the harness's is mostly noise from the pauses.
+# The library and the interpreter guide the search. The oracle's coverage would be mostly noise.
 ifeq ($(FUZZING),1)
 $(BUILD)/obj/src/% $(BUILD)/obj/tests/stress/ops/% $(BUILD)/obj/tests/stress/program.c.o: \
-	FILE_FLAGS += -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth
+	FILE_FLAGS += -fsanitize-coverage=trace-pc-guard,pc-table
 endif
 
 $(BUILD)/obj/fuzz/%: FILE_FLAGS += -iquote tests
 
-$(BUILD)/fuzzer: $(call objects,fuzz/program.c $(wildcard tests/stress/ops/*.c) \
+$(BUILD)/fuzzer: $(call objects,$(wildcard fuzz/*.c tests/stress/ops/*.c) \
 		$(filter-out %/main.c %/options.c,$(wildcard tests/stress/*.c))) $(LIB)
-	$(CC) $(ALL_LDFLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(LIB) $(STRESS_LIBS) $(LIB_LIBS) -o $@
+	$(CC) $(ALL_LDFLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(LIB) $(STRESS_LIBS) $(LIB_LIBS) \
+		-Wl,--wrap=__sanitizer_cov_trace_pc_guard,--wrap=__sanitizer_cov_trace_pc_guard_init -o $@

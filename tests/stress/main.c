@@ -40,15 +40,15 @@ static unsigned vary_threads(rng *random) {
     return rng_range(random, 1, most < MAX_THREADS ? most : MAX_THREADS);
 }
 
-static uint64_t run_round(const options *given, uint64_t seed, const scenario *scenario,
+static uint64_t run_round(const options *given, uint64_t seed, const scenario *chosen,
                           current_round *current) {
     rng random = {scramble(seed)};
     unsigned varied = vary_threads(&random);
-    *current = (current_round){.seed = seed, .scenario = scenario};
+    *current = (current_round){.seed = seed, .scenario = chosen};
     current->threads = given->threads ? (unsigned)given->threads : varied;
     pause_schedule pauses = pause_pick(&random);
     round_begin(&pauses, rng_one_in(&random, 2));
-    scenario->run(current->threads, &random);
+    chosen->run(current->threads, &random);
     return round_end();
 }
 

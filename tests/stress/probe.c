@@ -280,12 +280,16 @@ static help help_in_wait(void) {
     return oracle_running() ? HELP_RELATED : HELP_ANY;
 }
 
-int probe_wait(probe *task) {
-    thread_state before = oracle_begin_wait(task, help_in_wait());
+static int wait_helping(probe *task, help allowed) {
+    thread_state before = oracle_begin_wait(task, allowed);
     int status = lp_wait(task->task);
     oracle_end_wait(before);
     check_handle(task, status);
     return status;
+}
+
+int probe_wait(probe *task) {
+    return wait_helping(task, help_in_wait());
 }
 
 bool probe_wait_for(probe *task, uint64_t timeout_ns) {
@@ -309,7 +313,7 @@ bool probe_poll(probe *task) {
         return false;
     /* First, because the wait could supply an ordering that lp_task_state lacks. */
     oracle_finished(task);
-    check_handle(task, lp_wait(task->task));
+    wait_helping(task, HELP_NONE);
     return true;
 }
 

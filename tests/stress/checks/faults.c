@@ -4,6 +4,7 @@
 #include "stress/scenario.h"
 
 #include <signal.h>
+#include <time.h>
 
 #define FAULT(name)                                                                                \
     static void commit_##name(test_pool *pool);                                                    \
@@ -167,6 +168,19 @@ FAULT(asleep) {
 FAULT(spinning) {
     (void)pool;
     spin_ns(UINT64_MAX / 2);
+}
+
+/* No fault: the process gets no CPU for longer than the patience, and must pass. */
+FAULT(starved) {
+    timer_t timer;
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
+    struct itimerspec period = {{1, 500000000}, {1, 500000000}};
+    EXPECT(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
+    EXPECT(timer_settime(timer, 0, &period, NULL), 0);
+    raise(SIGSTOP);
+    sleep_ns(200000000); /* the watchdog gets a look before there is progress */
+    probe_wait(probe_submit(&(task_plan){.pool = pool}));
+    timer_delete(timer);
 }
 
 FAULT(crash) {

@@ -53,6 +53,7 @@ static void must_not_clean(void *unused, int status) {
 
 static void run_misuse(const step *self) {
     lp_pool *pool = ((test_pool *)self->object)->pool;
+    thread_state before = oracle_begin_wait(NULL, HELP_NONE);
     lp_task_options options = {.after_count = 1, .cleanup = must_not_clean};
     EXPECT(lp_submit(pool, must_not_run, NULL, &options, NULL), LP_ERR_INVALID);
     EXPECT(lp_submit_manual(pool, NULL, NULL, NULL, NULL), LP_ERR_INVALID);
@@ -70,6 +71,7 @@ static void run_misuse(const step *self) {
         EXPECT(lp_pool_wait(running->plan.pool->pool), LP_ERR_DEADLOCK);
     if (running && running->plan.group)
         EXPECT(lp_group_wait(running->plan.group->group), LP_ERR_DEADLOCK);
+    oracle_end_wait(before);
 }
 
 void op_misuse(parser *from, step *out) {
