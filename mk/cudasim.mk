@@ -93,4 +93,26 @@ $(BUILD)/%.kernels.so: $(BUILD)/obj/%.c.o $(CUDASIM)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) -shared $(filter %.o,$^) $(CUDASIM_LIBS) -lm -o $@
 
+# ---- The simulator's own suite ----
+
+CUDASIM_SUITE := $(BUILD)/tests/cudasim/selftest
+CUDASIM_PLAIN := $(BUILD)/tests/cudasim/plain_program
+CUDASIM_PLUGIN := $(BUILD)/tests/cudasim/kernels.kernels.so
+ifdef HAVE_CUDA
+TEST_PROGRAMS += $(CUDASIM_SUITE)
+endif
+
+$(call objects,tests/cudasim/selftest/process.c): FILE_FLAGS += \
+	-DPLAIN_PROGRAM='"$(abspath $(CUDASIM_PLAIN))"' -DON_CUDANULL='"$(ON_CUDANULL)"' \
+	-DON_CUDASIM='"$(call on_cudasim,$(CUDASIM_PLUGIN))"'
+
+$(CUDASIM_SUITE): $(call objects,$(wildcard tests/cudasim/selftest/*.c) tests/support/main.c) \
+		$(TEST_KERNELS) $(CUDASIM) | $(CUDASIM_PLAIN) $(CUDASIM_PLUGIN) $(CUDANULL)
+	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(CUDASIM_LIBS) $(CHECK_LIBS) -ldl -o $@
+
+$(CUDASIM_PLAIN): $(call objects,tests/cudasim/plain_program.c) \
+		$(call cuda_images,tests/cudasim/kernels.cu) $(CUDASIM)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $^ -o $@
+
 endif

@@ -1,4 +1,5 @@
-/* Controls the simulated libcuda.so.1 from a test. Any thread may call these, also a host function.
+/* Controls the simulated libcuda.so.1 from a test. Any thread may call these; a host function
+ * may call those that do not wait.
  *
  * Devices are numbered as in cudasim_config, before visible_devices renumbers them. Driver calls
  * are named without their version suffix: "cuMemAlloc". Results are CUresult values.
@@ -120,7 +121,7 @@ void cudasim_hold(int device);    /* it starts nothing more */
 void cudasim_release(int device); /* ends the hold */
 bool cudasim_step(void); /* starts one operation in spite of holds; false if none could start */
 void cudasim_open_gate(int gate); /* for good; see cudasim_await_gate in kernel.h */
-/* Returns once all that is left is held, gated or hung. Not for host functions. */
+/* Returns once no callback runs, and all that is left is held, gated or hung. */
 void cudasim_settle(void);
 
 /* ---- Faults. A NULL call means any but the error names. `nth` counts from now, from 1. ---- */
@@ -132,7 +133,7 @@ void cudasim_fail(const char *call, unsigned nth, unsigned times, int result);
 void cudasim_fault(const char *call, unsigned nth, int result);
 void cudasim_fault_now(int device, int result);
 void cudasim_clear_injections(void);
-/* While on, an unsafe call from a thread that is not in relaxed mode is a violation, and gives 900.
+/* While on, an unsafe call from a thread in global mode is a violation, and gives 900.
  */
 void cudasim_capture_globally(bool on);
 /* From now on every call gives 4, as during exit. */
@@ -156,6 +157,7 @@ typedef struct cudasim_stats {
     uint64_t stream_waits, cross_device_waits;    /* enqueued */
     uint64_t blocked, total_blocked;              /* calls waiting for it: now, and ever */
     uint64_t injected;                            /* injections that fired; only CUDASIM_ALL */
+    const char *injected_call;                    /* the last call that one hit; likewise */
     int fault;                                    /* the sticky result, or 0 */
 } cudasim_stats;
 
