@@ -19,18 +19,39 @@ typedef struct lp__ownership {
 } lp__ownership;
 
 /* lp_submit_manual, except that lp_pool_destroy lets the task start and waits for it, and that only
- * lp__complete_owned ends it. If the submission is refused, `drop` is not called. */
+ * lp__complete_owned ends it; without `start`, not even a cancel or a failed parent does. A cancel
+ * still shows in its status. If the submission is refused, `drop` is not called. */
 int lp__submit_owned(lp_pool *pool, lp_start_fn *start, void *arg, const lp_task_options *options,
                      const lp__ownership *ownership, lp_task **out);
 
 /* lp_complete_with for such a task. */
 int lp__complete_owned(lp_task *task, int status, int code, const char *message);
 
+/* The same for a failure that the layer has reported itself, so that it is never logged. */
+int lp__complete_reported(lp_task *task, int status, int code, const char *message);
+
+/* Has `start` called once more as pool work, perhaps while the last call is still returning. At
+ * most once for each call, and only before the task is completed. Runs no callback. */
+void lp__restart_owned(lp_task *task);
+
 /* The task's `data` if it was submitted with this tag, else NULL. */
 void *lp__owner_data(lp_task *task, const void *tag);
 
 /* Whether the task or its group has been cancelled. */
 bool lp__cancel_requested(lp_task *task);
+
+/* Changes after each cancel of a group or of an owned task, so that a layer knows when to look. */
+unsigned lp__cancel_count(void);
+
+/* ---- Waiting ----
+ *
+ * Each returns 0 or LP_ERR_DEADLOCK. Neither counts as observing a failure. */
+
+/* lp_wait, giving the task's status through `*status`. */
+int lp__wait_quietly(lp_task *task, int *status);
+
+/* Waits with related work only, even outside any task. */
+int lp__wait_related(lp_task *task);
 
 /* ---- Failures that carry an object, such as a C++ exception ---- */
 
@@ -54,7 +75,10 @@ unsigned lp__default_threads(void);
  * it also waits until the surplus workers have left. */
 int lp__pool_set_workers(lp_pool *pool, unsigned workers);
 
-/* 1 to the number of workers on a worker thread of any pool, and 0 on other threads. */
+/* The pool's workers, counting up to the last surplus one that has not left yet. */
+unsigned lp__pool_workers(lp_pool *pool);
+
+/* 1 to lp__pool_workers on a worker, unless it is helping in another pool; 0 on other threads. */
 unsigned lp__worker_number(void);
 
 /* Runs any of the pool's work, even inside a task, until `done(arg)`. Nobody has to signal that: it

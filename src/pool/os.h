@@ -26,6 +26,9 @@ void lp__free(void *memory);
 /* Starts a joinable thread that blocks asynchronous signals other than the profilers'. */
 bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *arg);
 
+/* For a new worker: names it, and unblocks the other signals even if its creator blocked them. */
+void lp__thread_begin(const char *name);
+
 /* Names the calling thread for debuggers; only 15 bytes count. */
 void lp__thread_name(const char *name);
 void lp__thread_yield(void);

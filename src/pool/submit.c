@@ -1,0 +1,300 @@
+/* Turns a request into a task: checks it, lays out its record, and links it to its parents.
+ * Everything that can fail comes before the first step that another thread can see. */
+#include "pool/memory.h"
+#include "pool/ready.h"
+#include "pool/task.h"
+
+#include <string.h>
+
+/* So that each public call gets a copy without the branches that its kind of task cannot take. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+typedef struct request {
+    lp__task_kind kind;
+    lp_fn *plain;
+    lp_range_fn *range;
+    lp_start_fn *start;
+    void *arg;
+    size_t count;
+    const lp_task_options *options; /* checked, and not NULL */
+    const lp__ownership *ownership;
+    lp__loop *spare; /* set for lp_for only */
+} request;
+
+typedef struct layout {
+    size_t arg_offset, name_offset, name_size, size;
+    uint8_t flags;
+} layout;
+
+static const lp_task_options defaults;
+
+int lp__task_options_read(const lp_task_options **given, size_t size, lp_task_options *scratch) {
+    if (*given && size != sizeof *scratch) {
+        int error = lp__read_sized(scratch, sizeof *scratch, *given, size);
+        if (error)
+            return error;
+        *given = scratch;
+    }
+    const lp_task_options *options = *given;
+    if (!options)
+        return 0;
+    if (options->after_count > LP_MAX_PARENTS || options->arg_size > LP_MAX_ARG_SIZE ||
+        (options->name && strnlen(options->name, LP_MAX_NAME + 1) > LP_MAX_NAME))
+        return LP_ERR_LIMIT;
+    if ((options->after_count && !options->after) || (unsigned)options->priority >= LP_LANES)
+        return LP_ERR_INVALID;
+    return options->group && options->group->epoch != lp__epoch ? LP_ERR_FORKED : 0;
+}
+
+/* ---- The record ---- */
+
+SPECIALISED lp_task *ordering_parent(const request *wanted) {
+    return wanted->ownership ? wanted->ownership->ordered_after : NULL;
+}
+
+SPECIALISED bool has_foreign_parent(const request *wanted, const lp_pool *pool) {
+    const lp_task_options *options = wanted->options;
+    for (size_t i = 0; i < options->after_count; i++)
+        if (options->after[i] && options->after[i]->pool != pool)
+            return true;
+    return ordering_parent(wanted) && ordering_parent(wanted)->pool != pool;
+}
+
+SPECIALISED bool needs_lp_complete_only(const request *wanted) {
+    return wanted->kind == LP_TASK_MANUAL && !wanted->start;
+}
+
+SPECIALISED layout plan(const request *wanted, bool foreign) {
+    const lp_task_options *options = wanted->options;
+    layout result = {.size = lp__head_size(wanted->kind)};
+    if (foreign || (needs_lp_complete_only(wanted) && !wanted->ownership))
+        result.flags |= LP_IS_LISTED;
+    if (options->timed)
+        result.flags |= LP_IS_TIMED;
+    if (result.flags || options->cleanup || options->group || options->name) {
+        result.flags |= LP_HAS_EXTRAS;
+        result.size += sizeof(lp__extras);
+    }
+    result.size += (options->after_count + (ordering_parent(wanted) != NULL)) * sizeof(lp__edge);
+    if (options->arg_size) {
+        /* A type's alignment divides its size. malloc's is the least, for flexible arrays. */
+        size_t bits = options->arg_size | LP_CACHE_LINE, alignment = bits & -bits;
+        if (alignment < alignof(max_align_t))
+            alignment = alignof(max_align_t);
+        result.arg_offset = (result.size + alignment - 1) & -alignment;
+        result.size = result.arg_offset + options->arg_size;
+    }
+    if (options->name) {
+        result.name_offset = result.size;
+        result.name_size = strlen(options->name) + 1;
+        result.size += result.name_size;
+    }
+    if (result.size > LP_MAX_RECORD)
+        result.flags |= LP_IS_LARGE;
+    return result;
+}
+
+SPECIALISED lp_task *allocate(const layout *planned) {
+    if (!(planned->flags & LP_IS_LARGE))
+        return lp__record_new(planned->size);
+    lp_task *task = lp__alloc(planned->size);
+    LP_COUNT_LIVE(task != NULL);
+    return task;
+}
+
+/* All but the node and the edges. */
+SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const layout *planned) {
+    const lp_task_options *options = wanted->options;
+    char *bytes = (char *)task;
+    lp__entry_init(&task->entry, LP_ENTRY_TASK, options->priority);
+    task->pool = pool;
+    task->arg = options->arg_size
+                    ? memcpy(bytes + planned->arg_offset, wanted->arg, options->arg_size)
+                    : wanted->arg;
+    lp__runner_clear(&task->runner);
+    task->cause.detail = NULL;
+    lp__store(&task->status, 0, LP_RELAXED);
+    task->edge_count = 0;
+    task->epoch = (uint16_t)lp__epoch;
+    task->kind = (uint8_t)wanted->kind;
+    task->flags = planned->flags | (ordering_parent(wanted) ? LP_IS_ORDERED : 0);
+    task->inherited = false;
+    lp__store(&task->cancelled, false, LP_RELAXED);
+    lp__store(&task->observed, false, LP_RELAXED);
+
+    if (planned->flags & LP_HAS_EXTRAS) {
+        lp__extras *extras = lp__extras_of(task);
+        extras->cleanup = options->cleanup;
+        extras->group = options->group;
+        extras->name = options->name
+                           ? memcpy(bytes + planned->name_offset, options->name, planned->name_size)
+                           : NULL;
+    }
+    if (wanted->kind == LP_TASK_PLAIN) {
+        task->run.plain = wanted->plain;
+    } else if (wanted->kind == LP_TASK_LOOP) {
+        task->run.range = wanted->range;
+        lp__loop_init(lp__loop_of(task), wanted->count, options->grain);
+    } else {
+        task->run.start = wanted->start;
+        lp__manual_init(lp__manual_of(task), wanted->ownership);
+    }
+    if (wanted->spare) {
+        lp__loop_of(task)->caller = lp__self.frame;
+        lp__loop_of(task)->stays_on_caller =
+            planned->flags & LP_IS_ON_STACK || lp__load(&pool->threads, LP_RELAXED) == 1;
+    }
+}
+
+/* ---- The graph ---- */
+
+/* True if the parent will satisfy the task. A finished one keeps its edge, for its status. */
+static bool add_edge(lp_task *task, lp__edge *edge, lp_task *parent) {
+    edge->child = &task->node;
+    edge->parent = &parent->node;
+    lp__node_retain(&parent->node);
+    return !lp__task_is_inherited(parent) && lp__node_link(&parent->node, edge);
+}
+
+/* Returns how many parents are unfinished. */
+SPECIALISED uint32_t link_to_parents(lp_task *task, const request *wanted) {
+    const lp_task_options *options = wanted->options;
+    lp__edge *edges = lp__edges_of(task);
+    uint32_t count = 0, linked = 0;
+    if (ordering_parent(wanted))
+        linked += add_edge(task, &edges[count++], ordering_parent(wanted));
+    for (size_t i = 0; i < options->after_count; i++) {
+        lp_task *parent = options->after[i];
+        if (parent && !(lp__node_is_finished(&parent->node) && lp__task_status(parent) == 0))
+            linked += add_edge(task, &edges[count++], parent);
+    }
+    task->edge_count = count;
+    return linked;
+}
+
+/* Either a cancel or a destroy finds the task in a roster, or we see here that it has begun. */
+static void enlist(lp_task *task, bool foreign) {
+    lp__extras *extras = lp__extras_of(task);
+    if (foreign) /* seq_cst: a waiter reads it after watching the roster that we then add to. */
+        lp__store(&task->pool->has_foreign_edge, true, LP_SEQ_CST);
+    if (extras->group)
+        lp__group_add(extras->group, task);
+    if (!(task->flags & LP_IS_LISTED))
+        return;
+    lp__roster_add(&task->pool->roster, &extras->in_pool, task);
+    /* seq_cst: against lp_pool_destroy's store. */
+    if (lp__task_is_cancelled(task) || lp__load(&task->pool->state, LP_SEQ_CST) != LP_POOL_OPEN)
+        lp__manual_abandon(task);
+}
+
+/* True if the task is ready, and the caller has the queue's reference. `*out` is set after reading
+ * `after`, into which it may point, and before the task can run, since that may read it. */
+SPECIALISED bool connect(lp_task *task, const request *wanted, bool foreign, lp_task **out) {
+    bool listed = task->flags & LP_IS_LISTED || wanted->options->group;
+    uint32_t parents = (uint32_t)wanted->options->after_count + (ordering_parent(wanted) != NULL);
+    uint32_t references = 1u + (out != NULL) + (wanted->kind == LP_TASK_MANUAL);
+    uint32_t pending = parents || listed ? parents + 1 : 0;
+    lp__node_init(&task->node, references, pending);
+    uint32_t linked = parents ? link_to_parents(task, wanted) : 0;
+    if (out)
+        *out = task;
+    if (listed)
+        enlist(task, foreign);
+    return !pending || lp__node_satisfy(&task->node, pending - linked);
+}
+
+/* ---- Submitting ---- */
+
+SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
+    if (wanted->options->arg_size && !wanted->arg)
+        return LP_ERR_INVALID;
+    lp__seat *seat = lp__working_seat(lp__pool_or_default(pool));
+    int error = seat ? 0 : lp__admit_from_outside(&pool);
+    if (error)
+        return error;
+    if (seat)
+        pool = seat->pool;
+
+    bool foreign = has_foreign_parent(wanted, pool);
+    layout planned = plan(wanted, foreign);
+    lp_task *task = allocate(&planned);
+    if (!task && wanted->spare && planned.size == sizeof *wanted->spare) {
+        task = &wanted->spare->task;
+        planned.flags |= LP_IS_ON_STACK;
+    }
+    if (!task) {
+        if (!seat)
+            lp__finished_outside(pool);
+        return LP_ERR_MEMORY;
+    }
+    if (seat) /* a sum of the counts sees this through the finish of this task, or of ours */
+        lp__store(&seat->submitted, lp__load(&seat->submitted, LP_RELAXED) + 1, LP_RELAXED);
+    fill(task, pool, wanted, &planned);
+    if (!connect(task, wanted, foreign, out))
+        return 0;
+    if (wanted->spare)
+        lp__task_release(task);
+    else if (needs_lp_complete_only(wanted))
+        lp__manual_pass(task);
+    else
+        lp__ready_push(pool, seat, &task->entry, 0);
+    return 0;
+}
+
+/* Checks the caller's options, and clears `*out` if the submission is refused. */
+SPECIALISED int check_and_submit(lp_pool *pool, request wanted, size_t size, lp_task **out) {
+    lp_task_options scratch;
+    int error = wanted.options ? lp__task_options_read(&wanted.options, size, &scratch) : 0;
+    if (!wanted.options)
+        wanted.options = &defaults;
+    if (!error && wanted.kind == LP_TASK_LOOP)
+        error = lp__loop_check(wanted.count, wanted.options->grain);
+    if (!error && needs_lp_complete_only(&wanted) && !out)
+        error = LP_ERR_INVALID;
+    if (!error)
+        error = submit(pool, &wanted, out);
+    if (error && out)
+        *out = NULL;
+    return error;
+}
+
+int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
+                    size_t size, lp_task **out) {
+    request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .options = options};
+    return check_and_submit(pool, wanted, size, out);
+}
+
+static int submit_loop(lp_pool *pool, request wanted, size_t size, lp_task **out) {
+    wanted.kind = LP_TASK_LOOP;
+    return check_and_submit(pool, wanted, size, out);
+}
+
+int lp_submit_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                        const lp_task_options *options, size_t size, lp_task **out) {
+    request wanted = {.range = run, .arg = arg, .count = count, .options = options};
+    return submit_loop(pool, wanted, size, out);
+}
+
+int lp__submit_in_place(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                        const lp_task_options *options, lp__loop *spare, lp_task **out) {
+    request wanted = {.range = run, .arg = arg, .count = count, .options = options};
+    wanted.spare = spare;
+    return submit_loop(pool, wanted, sizeof *options, out);
+}
+
+static int submit_manual(lp_pool *pool, request wanted, size_t size, lp_task **out) {
+    wanted.kind = LP_TASK_MANUAL;
+    return check_and_submit(pool, wanted, size, out);
+}
+
+int lp_submit_manual_sized(lp_pool *pool, lp_start_fn *start, void *arg,
+                           const lp_task_options *options, size_t size, lp_task **out) {
+    request wanted = {.start = start, .arg = arg, .options = options};
+    return submit_manual(pool, wanted, size, out);
+}
+
+int lp__submit_owned(lp_pool *pool, lp_start_fn *start, void *arg, const lp_task_options *options,
+                     const lp__ownership *ownership, lp_task **out) {
+    request wanted = {.start = start, .arg = arg, .options = options, .ownership = ownership};
+    return submit_manual(pool, wanted, sizeof *options, out);
+}

@@ -1,0 +1,163 @@
+/* Running a claimed task, finishing it, and freeing it. */
+#include "pool/task.h"
+
+#include "pool/memory.h"
+#include "pool/ready.h"
+
+_Static_assert(sizeof(lp_task) + sizeof(lp__edge) <= 128, "a task with a parent fits in two lines");
+
+void lp__task_begin(lp_task *task) {
+    lp__edge *edges = lp__edges_of(task);
+    for (uint32_t i = 0; i < task->edge_count; i++) {
+        lp_task *parent = lp__task_of(edges[i].parent);
+        if (lp__task_status(parent) != 0 && !(i == 0 && task->flags & LP_IS_ORDERED))
+            lp__task_inherit_failure(task, parent);
+        lp__task_release(parent);
+    }
+    if (task->flags & LP_IS_TIMED)
+        lp__extras_of(task)->start_ns = lp__now_ns();
+}
+
+void lp__task_conclude(lp_task *task) {
+    if (lp__task_is_cancelled(task))
+        lp__task_fail(task, LP_ERR_CANCELLED, 0, NULL);
+    if (task->flags & LP_IS_TIMED)
+        lp__extras_of(task)->end_ns = lp__now_ns();
+}
+
+static void run_cleanup(lp__seat *seat, lp_task *task, lp_cleanup_fn *cleanup) {
+    lp__frame frame;
+    lp__frame_enter(&frame, seat, task, NULL);
+    frame.is_cleanup = true;
+    lp__runner_set(&task->runner, seat->number, &seat->deque);
+    cleanup(task->arg, lp__load(&task->status, LP_RELAXED));
+    lp__runner_clear(&task->runner);
+    lp__frame_leave(&frame);
+}
+
+/* Queues the children that get ready, but for the oldest that this seat can run next. */
+static lp__entry *satisfy_children(lp__seat *seat, lp__edge *edges) {
+    lp__entry *kept = NULL;
+    for (lp__node *ready; (ready = lp__node_next_ready(&edges));) {
+        lp_task *child = lp__task_of(ready);
+        if (lp__task_has_no_start(child)) {
+            lp__manual_pass(child);
+        } else if (!seat || child->pool != seat->pool) {
+            lp__ready_push_shared(child->pool, &child->entry);
+        } else {
+            if (kept)
+                lp__ready_push(seat->pool, seat, kept, LP_UNRELATED);
+            kept = &child->entry;
+        }
+    }
+    return kept;
+}
+
+lp__entry *lp__task_finish(lp__seat *seat, lp_task *task) {
+    lp__extras *extras = lp__extras_of(task);
+    lp_group *group = extras ? extras->group : NULL;
+    if (extras && extras->cleanup)
+        run_cleanup(seat, task, extras->cleanup);
+    if (group && lp__load(&task->status, LP_RELAXED) != 0)
+        lp__group_note_failure(group, task);
+
+    lp__entry *next = satisfy_children(seat, lp__node_finish(&task->node));
+    if (group)
+        lp__roster_finished(&group->members);
+    if (task->flags & LP_IS_LISTED)
+        lp__roster_finished(&task->pool->roster);
+    if (seat)
+        seat->unreported++;
+    return next;
+}
+
+lp__entry *lp__task_run(lp__seat *seat, lp_task *task, const lp__interrupt *interrupt) {
+    lp__task_begin(task);
+    if (task->kind == LP_TASK_LOOP)
+        return lp__loop_start(seat, lp__loop_of(task), interrupt);
+    if (task->kind == LP_TASK_MANUAL)
+        return lp__manual_start(seat, lp__manual_of(task));
+
+    if (task->run.plain && !lp__task_is_stopped(task)) {
+        lp__frame frame;
+        lp__frame_enter(&frame, seat, task, NULL);
+        lp__runner_set(&task->runner, seat->number, &seat->deque);
+        int status = task->run.plain(task->arg);
+        lp__runner_clear(&task->runner);
+        lp__frame_leave(&frame);
+        if (status)
+            lp__task_fail(task, status, 0, NULL);
+    }
+    lp__task_conclude(task);
+    return lp__task_finish(seat, task);
+}
+
+/* ---- Entries ---- */
+
+lp_task *lp__entry_task(lp__entry *entry) {
+    switch (entry->kind) {
+    case LP_ENTRY_TICKET:
+        return &LP_CONTAINER(entry, lp__piece, ticket)->loop->task;
+    case LP_ENTRY_SEQUEL:
+        return &LP_CONTAINER(entry, lp__manual, sequel)->task;
+    default:
+        return LP_CONTAINER(entry, lp_task, entry);
+    }
+}
+
+bool lp__entry_is_stale(lp__entry *entry) {
+    lp__node *node = &lp__entry_task(entry)->node;
+    return entry->kind == LP_ENTRY_TASK ? lp__node_pending(node) == LP_CLAIMED
+                                        : lp__node_is_finished(node);
+}
+
+lp__entry *lp__entry_run(lp__seat *seat, lp__entry *entry, const lp__interrupt *interrupt) {
+    if (entry->kind == LP_ENTRY_JOIN) {
+        lp__join_run_stolen(seat, entry);
+        return NULL;
+    }
+    lp_task *task = lp__entry_task(entry);
+    lp__entry *next = NULL;
+    if (entry->kind == LP_ENTRY_TASK) {
+        if (lp__node_claim(&task->node))
+            next = lp__task_run(seat, task, interrupt);
+    } else if (entry->kind == LP_ENTRY_TICKET) {
+        lp__piece *piece = LP_CONTAINER(entry, lp__piece, ticket);
+        lp__share_ticket_taken(&piece->share);
+        next = lp__loop_work(seat, piece, interrupt);
+    } else {
+        next = lp__manual_run_sequel(seat, lp__manual_of(task), true);
+    }
+    lp__task_release(task);
+    return next;
+}
+
+/* ---- Handles ---- */
+
+void lp__task_free(lp_task *task) {
+    if (lp__load(&task->status, LP_RELAXED) != 0)
+        lp__failure_free(task);
+    if (task->kind == LP_TASK_LOOP)
+        lp__loop_free_pieces(lp__loop_of(task));
+    if (task->kind == LP_TASK_MANUAL && lp__manual_of(task)->drop)
+        lp__manual_of(task)->drop(lp__manual_of(task)->data);
+    lp_group *group = lp__group_of(task);
+    if (group)
+        lp__group_drop(group);
+    if (task->flags & LP_IS_LARGE) {
+        LP_COUNT_LIVE(-1);
+        lp__free(task);
+    } else if (!(task->flags & LP_IS_ON_STACK)) {
+        lp__record_free(task);
+    }
+}
+
+void lp_retain(lp_task *task) {
+    if (task)
+        lp__node_retain(&task->node);
+}
+
+void lp_release(lp_task *task) {
+    if (task)
+        lp__task_release(task);
+}

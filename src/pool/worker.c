@@ -1,0 +1,228 @@
+/* A worker's life: run entries, search, sleep, and leave when the pool shrinks. */
+#include "pool/memory.h"
+#include "pool/ready.h"
+#include "pool/task.h"
+#include "pool/topology.h"
+
+#include <stdio.h>
+
+/* A search lasts up to about what a sleep and a wake-up cost. Each one that fails halves the next.
+ */
+#define LONGEST_SEARCH_NS 50000
+#define SHORTEST_SEARCH_NS 3000
+
+typedef struct worker {
+    lp__seat *seat;
+    uint64_t search_ns;
+} worker;
+
+static bool is_surplus(void *arg) {
+    lp__seat *seat = arg;
+    /* seq_cst: after announcing sleep, against lp__workers_set's store and look at the sleepers. */
+    return seat->number >= lp__load(&seat->pool->workers, LP_SEQ_CST);
+}
+
+static void wake_worker(lp_pool *pool, unsigned number) {
+    if (!lp__idle_wake(&pool->idle, number))
+        lp__ready_notify(pool);
+}
+
+static void note_place(lp__seat *seat) {
+    lp__store(&seat->place, lp__cpu_place(lp__current_cpu()), LP_RELAXED);
+}
+
+/* ---- Idling ---- */
+
+static lp__entry *search(worker *self) {
+    lp_pool *pool = self->seat->pool;
+    uint64_t deadline = lp__rough_ns() + self->search_ns;
+    while (!is_surplus(self->seat)) {
+        lp__entry *entry = lp__ready_find(self->seat, NULL);
+        if (entry)
+            return entry;
+        /* Searchers that fill every CPU would only keep the work from being made. */
+        if (lp__rough_ns() >= deadline || lp__idle_searchers(&pool->idle) >= pool->cpus)
+            break;
+        lp__cpu_relax();
+    }
+    return NULL;
+}
+
+static void sleep_until_woken(worker *self) {
+    lp__seat *seat = self->seat;
+    lp__memory_flush();
+    uint64_t start = lp__rough_ns();
+    lp__idle_announce(&seat->pool->idle, seat->number);
+    if (lp__ready_has_work(seat->pool) || is_surplus(seat))
+        wake_worker(seat->pool, seat->number);
+    lp__idle_park(&seat->pool->idle, seat->number);
+    note_place(seat);
+
+    if (lp__rough_ns() - start < 2 * LONGEST_SEARCH_NS)
+        self->search_ns = LONGEST_SEARCH_NS;
+    else if (self->search_ns / 2 >= SHORTEST_SEARCH_NS)
+        self->search_ns /= 2;
+}
+
+static void pass_on_work(lp_pool *pool) {
+    bool anyone_asleep = lp__idle_first_asleep(&pool->idle) >= 0 || lp__is_watched(&pool->helpers);
+    if (anyone_asleep && lp__ready_has_work(pool))
+        lp__ready_notify(pool);
+}
+
+/* NULL if the worker has become surplus. */
+static lp__entry *await_work(worker *self) {
+    lp_pool *pool = self->seat->pool;
+    lp__entry *entry;
+    lp__idle_start_search(&pool->idle);
+    while (!(entry = search(self)) && !is_surplus(self->seat))
+        sleep_until_woken(self);
+    if (lp__idle_stop_search(&pool->idle))
+        pass_on_work(pool);
+    return entry;
+}
+
+/* ---- Working ---- */
+
+static void work_until_surplus(worker *self) {
+    lp__seat *seat = self->seat;
+    const lp__interrupt interrupt = {is_surplus, seat, true};
+    lp__entry *next = NULL;
+    while (!is_surplus(seat)) {
+        lp__entry *entry = lp__ready_find(seat, next);
+        if (!entry) {
+            lp__seat_report(seat);
+            entry = await_work(self);
+        }
+        next = entry ? lp__entry_run(seat, entry, &interrupt) : NULL;
+    }
+    if (next)
+        lp__ready_push(seat->pool, seat, next, LP_UNRELATED);
+    lp__ready_hand_over(seat);
+    lp__slot_release(seat);
+    lp__seat_report(seat);
+}
+
+/* Under the control lock. seq_cst: against scans of the seats, which must count one before anything
+ * is put on it, and before the look at the pool's watchers. */
+static void set_span(lp_pool *pool, unsigned span) {
+    lp__store(&pool->worker_span, span, LP_SEQ_CST);
+}
+
+static void shrink_span(lp_pool *pool) {
+    unsigned span = lp__load(&pool->worker_span, LP_RELAXED);
+    while (span > 0 && !lp__seat_at(pool, span - 1)->has_thread)
+        span--;
+    set_span(pool, span);
+}
+
+/* False if the pool has grown again meanwhile. */
+static bool leave(lp__seat *seat) {
+    lp_pool *pool = seat->pool;
+    LP_PAUSE("worker.leave");
+    lp__control_lock();
+    bool leaving = is_surplus(seat);
+    if (leaving && !pool->stopping) {
+        pthread_detach(seat->thread);
+        seat->has_thread = false;
+        shrink_span(pool);
+    }
+    lp__control_unlock();
+    lp__ring(&pool->watchers);
+    return leaving;
+}
+
+/* The first CPU is left to the caller. */
+static void pin(unsigned number) {
+    int cpu = lp__pinned_cpu(number + 1);
+    if (cpu < 0 || cpu >= LP_MAX_CPUS)
+        return;
+    lp__cpu_set only = {{0}};
+    only.words[cpu / 64] = (uint64_t)1 << cpu % 64;
+    lp__thread_bind(&only);
+}
+
+static void *run_worker(void *arg) {
+    worker self = {arg, SHORTEST_SEARCH_NS};
+    lp__seat *seat = self.seat;
+    char name[32];
+    (void)snprintf(name, sizeof name, "lp-worker-%u", seat->number + 1);
+    lp__thread_begin(name);
+    if (seat->pool->pin)
+        pin(seat->number);
+    lp__set_flush(seat->pool->flush_to_zero);
+    note_place(seat);
+    lp__own_heap();
+    lp__self.seat = seat;
+    do
+        work_until_surplus(&self);
+    while (!leave(seat));
+    lp__self.seat = NULL; /* thread destructors may still call us */
+    return NULL;
+}
+
+unsigned lp__worker_number(void) {
+    const lp__seat *seat = lp__self.seat;
+    return seat && seat->number < LP_FIRST_GUEST ? seat->number + 1 : 0;
+}
+
+unsigned lp__pool_workers(lp_pool *pool) {
+    unsigned workers = lp__load(&pool->workers, LP_RELAXED);
+    unsigned span = lp__load(&pool->worker_span, LP_RELAXED);
+    return workers > span ? workers : span;
+}
+
+/* ---- Starting and stopping ---- */
+
+static int start_worker(lp_pool *pool, unsigned number) {
+    lp__seat *seat = lp__seat_ensure(pool, number);
+    if (!seat)
+        return LP_ERR_MEMORY;
+    if (seat->has_thread)
+        return 0; /* it was surplus, and has not left yet */
+    lp__idle_add_worker(&pool->idle, number);
+    /* seq_cst: against lp__seat_next, which must count the seat before it counts a task. */
+    if (number >= lp__load(&pool->worker_seats, LP_RELAXED))
+        lp__store(&pool->worker_seats, number + 1, LP_SEQ_CST);
+    if (number >= lp__load(&pool->worker_span, LP_RELAXED))
+        set_span(pool, number + 1);
+    seat->has_thread = lp__thread_start(&seat->thread, pool->stack_size, run_worker, seat);
+    if (!seat->has_thread)
+        shrink_span(pool);
+    return seat->has_thread ? 0 : LP_ERR_THREAD;
+}
+
+/* seq_cst, for each store of `workers`: against is_surplus. */
+int lp__workers_set(lp_pool *pool, unsigned count) {
+    unsigned before = lp__load(&pool->workers, LP_RELAXED);
+    int error = 0;
+    lp__store(&pool->workers, count, LP_SEQ_CST);
+    for (unsigned number = before; number < count && !error; number++)
+        if ((error = start_worker(pool, number)))
+            lp__store(&pool->workers, count = number, LP_SEQ_CST);
+
+    unsigned span = lp__load(&pool->worker_span, LP_RELAXED);
+    for (unsigned number = count; number < span; number++)
+        wake_worker(pool, number);
+    if (count)
+        lp__janitor_allow();
+    return error;
+}
+
+void lp__workers_dismiss(lp_pool *pool) {
+    pool->stopping = true;
+    lp__workers_set(pool, 0);
+}
+
+/* Once the workers are dismissed, only this call changes `has_thread` and the span. */
+void lp__workers_join(lp_pool *pool) {
+    unsigned span = lp__load(&pool->worker_span, LP_RELAXED);
+    for (unsigned number = 0; number < span; number++) {
+        lp__seat *seat = lp__seat_at(pool, number);
+        if (seat->has_thread)
+            pthread_join(seat->thread, NULL);
+        seat->has_thread = false;
+    }
+    set_span(pool, 0);
+    lp__ring(&pool->watchers);
+}

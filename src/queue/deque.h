@@ -1,0 +1,127 @@
+/* A Chase-Lev deque of fixed size. Its owner pushes and pops at the bottom; thieves take the top.
+ *
+ * An item is a nonzero word that the deque never looks into. Positions only grow at the top, so a
+ * CAS on `top` has no ABA. The owner and a thief can both want only the last item: each writes or
+ * reads `bottom` and `top` in opposite orders, so one of them notices, and the CAS decides. */
+#ifndef LP_QUEUE_DEQUE_H
+#define LP_QUEUE_DEQUE_H
+
+#include "queue/atomic.h"
+
+#ifndef LP_DEQUE_SIZE
+#define LP_DEQUE_SIZE 1024
+#endif
+
+typedef struct lp__deque {
+    alignas(LP_CACHE_LINE) LP_ATOMIC(int64_t) top;                    /* whoever takes that item */
+    alignas(LP_CACHE_LINE) LP_ATOMIC(int64_t) bottom;                 /* the owner */
+    alignas(LP_CACHE_LINE) LP_ATOMIC(uintptr_t) cells[LP_DEQUE_SIZE]; /* the owner */
+} lp__deque;
+
+/* What a thief saw at the top. Until it has won the item, that may be gone and its memory reused.
+ */
+typedef struct lp__offer {
+    int64_t position;
+    uintptr_t item;
+} lp__offer;
+
+static inline void lp__deque_init(lp__deque *deque) {
+    lp__store(&deque->top, 0, LP_RELAXED);
+    lp__store(&deque->bottom, 0, LP_RELAXED);
+}
+
+static inline LP_ATOMIC(uintptr_t) *lp__deque_cell(lp__deque *deque, int64_t position) {
+    return &deque->cells[(uint64_t)position % LP_DEQUE_SIZE];
+}
+
+/* ---- For the owner ---- */
+
+/* The position that the next push will fill. */
+static inline int64_t lp__deque_bottom(lp__deque *deque) {
+    return lp__load(&deque->bottom, LP_RELAXED);
+}
+
+/* Everything before this position is gone; thieves may already be further. */
+static inline int64_t lp__deque_top(lp__deque *deque) {
+    return lp__load(&deque->top, LP_RELAXED);
+}
+
+/* False if the deque is full. */
+static inline bool lp__deque_push(lp__deque *deque, uintptr_t item) {
+    int64_t bottom = lp__deque_bottom(deque);
+    /* acquire: from lp__deque_take, so that its thief has read a cell before we fill it again. */
+    if (bottom - lp__load(&deque->top, LP_ACQUIRE) >= LP_DEQUE_SIZE)
+        return false;
+    lp__store(lp__deque_cell(deque, bottom), item, LP_RELAXED);
+    LP_PAUSE("deque.push");
+    /* seq_cst: releases the item to lp__deque_peek, and precedes the look for sleepers (idle.h). */
+    lp__store(&deque->bottom, bottom + 1, LP_SEQ_CST);
+    return true;
+}
+
+/* The newest item, or 0. */
+static inline uintptr_t lp__deque_pop(lp__deque *deque) {
+    int64_t last = lp__deque_bottom(deque) - 1;
+    if (last < lp__deque_top(deque))
+        return 0;
+    /* seq_cst, both: against the two loads in lp__deque_peek. Either the thief sees the lower
+     * bottom, or we see a top that is at least the thief's. */
+    lp__store(&deque->bottom, last, LP_SEQ_CST);
+    LP_PAUSE("deque.pop");
+    int64_t top = lp__load(&deque->top, LP_SEQ_CST);
+    uintptr_t item = lp__load(lp__deque_cell(deque, last), LP_RELAXED);
+    if (top < last)
+        return item;
+    LP_PAUSE("deque.pop_last");
+    /* seq_cst: every write of `top` must be in the one order that the loads above rely on. */
+    if (top > last || !lp__cas(&deque->top, &top, last + 1, LP_SEQ_CST, LP_RELAXED))
+        item = 0;
+    lp__store(&deque->bottom, last + 1, LP_RELAXED); /* empty again: this publishes nothing */
+    return item;
+}
+
+/* The item at a position below the bottom, or 0 if it is known to be gone. A thief may still win
+ * it, so it must not be followed. */
+static inline uintptr_t lp__deque_look(lp__deque *deque, int64_t position) {
+    if (position < lp__deque_top(deque))
+        return 0;
+    return lp__load(lp__deque_cell(deque, position), LP_RELAXED);
+}
+
+/* Sets spare bits in an item that lp__deque_look gave. A thief may get it with or without them. */
+static inline void lp__deque_mark(lp__deque *deque, int64_t position, uintptr_t bits) {
+    LP_ATOMIC(uintptr_t) *cell = lp__deque_cell(deque, position);
+    lp__store(cell, lp__load(cell, LP_RELAXED) | bits, LP_RELAXED);
+}
+
+/* ---- For thieves ---- */
+
+/* False if the deque is empty. */
+static inline bool lp__deque_peek(lp__deque *deque, lp__offer *offer) {
+    /* seq_cst, both: against lp__deque_pop. The second also acquires from lp__deque_push. */
+    offer->position = lp__load(&deque->top, LP_SEQ_CST);
+    LP_PAUSE("deque.peek");
+    if (lp__load(&deque->bottom, LP_SEQ_CST) <= offer->position)
+        return false;
+    offer->item = lp__load(lp__deque_cell(deque, offer->position), LP_RELAXED);
+    return true;
+}
+
+/* True if the offered item is now the caller's. */
+static inline bool lp__deque_take(lp__deque *deque, const lp__offer *offer) {
+    int64_t top = offer->position;
+    LP_PAUSE("deque.take");
+    /* seq_cst: against the load in lp__deque_pop; also releases the cell to lp__deque_push. */
+    return lp__cas(&deque->top, &top, offer->position + 1, LP_SEQ_CST, LP_RELAXED);
+}
+
+/* The oldest item, or 0 if the deque was seen empty. */
+static inline uintptr_t lp__deque_steal(lp__deque *deque) {
+    lp__offer offer;
+    while (lp__deque_peek(deque, &offer))
+        if (lp__deque_take(deque, &offer))
+            return offer.item;
+    return 0;
+}
+
+#endif

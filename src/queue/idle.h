@@ -1,0 +1,149 @@
+/* How workers go to sleep without missing work.
+ *
+ * A worker is working, searching or asleep. A thread that adds work wakes a sleeper only if nobody
+ * is searching, so it usually writes nothing here. In return, each searcher looks at every queue
+ * once more after it has stopped counting as one:
+ *
+ *     adder                          searcher
+ *     push (seq_cst)                 lp__idle_announce, or lp__idle_stop_search
+ *     lp__idle_wake_one              look at every queue (seq_cst); if there is work, wake someone
+ *
+ * Either the adder sees no searcher and the sleeper's bit, or the searcher sees the work.
+ * Whoever clears a sleeper's bit has already counted that worker as searching. */
+#ifndef LP_QUEUE_IDLE_H
+#define LP_QUEUE_IDLE_H
+
+#include "queue/host.h"
+
+#ifndef LP_IDLE_WORKERS
+#define LP_IDLE_WORKERS 4096
+#endif
+#define LP_IDLE_WORDS ((LP_IDLE_WORKERS + 63) / 64)
+
+typedef struct lp__idle {
+    LP_ATOMIC(uint32_t) searching;               /* searchers, and wakers on their behalf */
+    LP_ATOMIC(uint32_t) words;                   /* of `asleep` in use; whoever adds a worker */
+    LP_ATOMIC(uint64_t) asleep[LP_IDLE_WORDS];   /* a worker sets its bit, and a waker clears it */
+    LP_ATOMIC(uint32_t) alarms[LP_IDLE_WORKERS]; /* futexes; wakers */
+} lp__idle;
+
+/* The alarms may hold anything. */
+static inline void lp__idle_init(lp__idle *idle) {
+    lp__store(&idle->searching, 0, LP_RELAXED);
+    lp__store(&idle->words, 1, LP_RELAXED);
+    for (unsigned word = 0; word < LP_IDLE_WORDS; word++)
+        lp__store(&idle->asleep[word], 0, LP_RELAXED);
+}
+
+/* Before that worker's thread starts; one caller at a time. */
+static inline void lp__idle_add_worker(lp__idle *idle, unsigned worker) {
+    /* seq_cst: against lp__idle_first_asleep, as part of the worker's announcement. */
+    if (worker / 64 >= lp__load(&idle->words, LP_RELAXED))
+        lp__store(&idle->words, worker / 64 + 1, LP_SEQ_CST);
+}
+
+/* The bits of the workers from 64 * word on. */
+static inline uint64_t lp__idle_sleepers(lp__idle *idle, unsigned word) {
+    /* seq_cst: against lp__idle_announce and lp__idle_rouse. */
+    return lp__load(&idle->asleep[word], LP_SEQ_CST);
+}
+
+static inline bool lp__idle_is_asleep(lp__idle *idle, unsigned worker) {
+    return (lp__idle_sleepers(idle, worker / 64) >> worker % 64 & 1) != 0;
+}
+
+/* Or -1. Always waking the lowest keeps a few workers warm and the rest asleep. */
+static inline int lp__idle_first_asleep(lp__idle *idle) {
+    /* seq_cst: against lp__idle_add_worker. */
+    unsigned words = lp__load(&idle->words, LP_SEQ_CST);
+    for (unsigned word = 0; word < words; word++) {
+        uint64_t sleepers = lp__idle_sleepers(idle, word);
+        if (sleepers)
+            return (int)word * 64 + __builtin_ctzll(sleepers);
+    }
+    return -1;
+}
+
+static inline uint32_t lp__idle_searchers(lp__idle *idle) {
+    /* seq_cst: against lp__idle_stop_search. */
+    return lp__load(&idle->searching, LP_SEQ_CST);
+}
+
+static inline void lp__idle_start_search(lp__idle *idle) {
+    /* seq_cst: against lp__idle_searchers, whose argument needs one order of all these writes. */
+    lp__fetch_add(&idle->searching, 1, LP_SEQ_CST);
+}
+
+/* True for the last searcher, which must pass on any work that adders left to the searchers. */
+static inline bool lp__idle_stop_search(lp__idle *idle) {
+    LP_PAUSE("idle.stop_search");
+    /* seq_cst: against lp__idle_searchers, and before the last look at the queues. */
+    return lp__fetch_sub(&idle->searching, 1, LP_SEQ_CST) == 1;
+}
+
+/* Turns a searcher into a sleeper. It then looks for work once more, and calls lp__idle_park. */
+static inline void lp__idle_announce(lp__idle *idle, unsigned worker) {
+    LP_PAUSE("idle.announce");
+    /* seq_cst: against lp__idle_sleepers. */
+    lp__fetch_or(&idle->asleep[worker / 64], (uint64_t)1 << worker % 64, LP_SEQ_CST);
+    lp__idle_stop_search(idle);
+}
+
+/* Returns once the worker has been woken, and so counts as searching again. */
+static inline void lp__idle_park(lp__idle *idle, unsigned worker) {
+    for (;;) {
+        /* acquire: from lp__idle_rouse. If we see its alarm, we see the bit cleared. */
+        uint32_t alarm = lp__load(&idle->alarms[worker], LP_ACQUIRE);
+        if (!lp__idle_is_asleep(idle, worker))
+            return;
+        LP_PAUSE("idle.park");
+        lp__futex_wait(&idle->alarms[worker], alarm, LP_FOREVER);
+    }
+}
+
+/* Hands a sleeper the search count that the caller has added. If the worker turns out to be awake,
+ * takes the count back and returns false. */
+static inline bool lp__idle_rouse(lp__idle *idle, unsigned worker) {
+    uint64_t bit = (uint64_t)1 << worker % 64;
+    LP_PAUSE("idle.rouse");
+    /* seq_cst: against lp__idle_sleepers, both in lp__idle_park and in thieves that skip sleepers.
+     */
+    if (!(lp__fetch_and(&idle->asleep[worker / 64], ~bit, LP_SEQ_CST) & bit)) {
+        lp__idle_stop_search(idle);
+        return false;
+    }
+    LP_PAUSE("idle.alarm");
+    /* release: to lp__idle_park. */
+    lp__fetch_add(&idle->alarms[worker], 1, LP_RELEASE);
+    lp__futex_wake_all(&idle->alarms[worker]);
+    return true;
+}
+
+/* Makes sure that a worker will look at the queues. False if all of them are working. */
+static inline bool lp__idle_wake_one(lp__idle *idle) {
+    LP_PAUSE("idle.wake_one");
+    /* After a failed rouse we go round again, because others may have relied on our count. */
+    while (lp__idle_searchers(idle) == 0) {
+        int worker = lp__idle_first_asleep(idle);
+        if (worker < 0)
+            return false;
+        uint32_t none = 0;
+        /* seq_cst, both: as lp__idle_start_search, and on failure as lp__idle_searchers. */
+        if (!lp__cas(&idle->searching, &none, 1, LP_SEQ_CST, LP_SEQ_CST))
+            break;
+        if (lp__idle_rouse(idle, (unsigned)worker))
+            break;
+    }
+    return true;
+}
+
+/* Wakes this worker if it is asleep; a worker may call it on itself. On false, others may have
+ * relied on our count, so the caller must go on as if it had added work. */
+static inline bool lp__idle_wake(lp__idle *idle, unsigned worker) {
+    if (!lp__idle_is_asleep(idle, worker))
+        return true;
+    lp__idle_start_search(idle);
+    return lp__idle_rouse(idle, worker);
+}
+
+#endif
