@@ -1,0 +1,135 @@
+/* libpool: writing files as tasks.
+ *
+ * A write is an lp_task, with parents and dependants. A few I/O threads, which the whole process
+ * shares, make the system calls. A regular file appears whole or not at all, and writes to one path
+ * take effect in the order of submission. docs/files.md has the details.
+ *
+ * The conventions at the top of pool.h hold here too. No callback runs on an I/O thread. */
+#ifndef LP_IO_H
+#define LP_IO_H
+
+#include <pool/pool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LP_MAX_PATH 4095                /* bytes in a path as you give it, without the NUL */
+#define LP_MAX_WRITE_SIZE 0x10000000000 /* bytes in one write: 1 TiB */
+#define LP_MAX_IO_THREADS 64            /* in the process, those that are stalled included */
+#define LP_MAX_FLUSH_FAILURES 16384     /* kept for lp_io_flush; later ones are only logged */
+
+/* ---- Writing ---- */
+
+typedef struct lp_write_options {
+    /* As in lp_task_options. If a parent fails, the file is left alone. */
+    lp_task *const *after;
+    size_t after_count;
+    size_t arg_size;
+    /* As in lp_task_options. When it runs, the library is done with your bytes. */
+    lp_cleanup_fn *cleanup;
+    lp_group *group;
+    const char *name;     /* default: the absolute path, or its last LP_MAX_NAME bytes */
+    lp_priority priority; /* of the encoder */
+    int durable;          /* sync the file and its folder before the task finishes */
+    int make_folders;     /* create the folders that are missing */
+    int no_block;         /* past the budget, return LP_ERR_WOULD_BLOCK instead of waiting */
+} lp_write_options;
+
+/* Each lp_write call submits one task that replaces the file at `path`, or writes into it if it is
+ * a FIFO or a device. The path is copied, and made absolute now. `*out` gets a handle for you to
+ * release, or NULL on an error. With `out` NULL the write is detached: lp_io_flush reports on it.
+ *
+ * They run no callback. Past the budget, lp_write_copy and lp_write_buffer wait for the I/O threads
+ * to make room, but never for a task.
+ *
+ * LP_ERR_INVALID if the path is empty or ends in "/", "." or "..". LP_ERR_THREAD if there is no I/O
+ * thread and none starts. LP_ERR_IO, with errno set, if the working directory is unknown.
+ * If a system call fails, the task does so with LP_ERR_IO; lp_task_failure gives the errno, and a
+ * message with the path. lp_cancel stops a write that has not replaced its file yet. */
+
+/* Writes a copy of the bytes, taken before the call returns. `cleanup` gets NULL. */
+static inline int lp_write_copy(lp_pool *pool, const char *path, const void *bytes, size_t size,
+                                const lp_write_options *options, lp_task **out);
+
+/* Writes the bytes from where they are. They are read only after the parents, which may fill them,
+ * and must stay unchanged from then until `cleanup`, which gets `arg`, or the end of the task. */
+static inline int lp_write_buffer(lp_pool *pool, const char *path, const void *bytes, size_t size,
+                                  void *arg, const lp_write_options *options, lp_task **out);
+
+/* Collects what an encoder produces. It lasts until the encoder returns. */
+typedef struct lp_output lp_output;
+
+/* A nonzero result fails the write with that status. lp_fail and lp_cancelled work inside. */
+typedef int lp_encode_fn(void *arg, lp_output *output);
+
+/* Writes what `encode` appends. It is called once, as pool work, after the parents and when the
+ * budget has room, or not at all if the write is skipped. This call never blocks. */
+static inline int lp_write_encoded(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
+                                   const lp_write_options *options, lp_task **out);
+
+/* Adds a copy of the bytes to an output. Any thread may call it, but one at a time. It never
+ * blocks. After an error, later calls return the same and the write fails, whatever the encoder
+ * returns; so an encoder that cannot pass errors on may ignore them. */
+LP_API int lp_output_append(lp_output *output, const void *bytes, size_t size);
+
+/* ---- All the writes of the process ---- */
+
+/* Its arguments last until it returns. */
+typedef void lp_flush_fn(void *arg, const char *path, const lp_failure *failure);
+
+/* Waits, as lp_wait does, for every write of any pool that was submitted before, whether or not
+ * some fail. Each detached write that failed, or was skipped or cancelled, is reported by one
+ * flush: it calls `report` (or NULL) on the caller, in the order of submission.
+ * Returns the status of the first of those. Otherwise 0, or LP_ERR_DEADLOCK if it had to leave out
+ * a write that cannot finish before the caller does. */
+LP_API int lp_io_flush(lp_flush_fn *report, void *arg);
+
+typedef struct lp_io_options {
+    /* Producers are held back while unwritten bytes amount to this. Default: 256 MiB. */
+    size_t budget;
+    /* How long a normal exit waits while no write makes progress. Default: 10 s. */
+    uint64_t exit_timeout_ns;
+    /* Writes in progress at once, not counting stalled ones. Default: 4. */
+    size_t threads;
+} lp_io_options;
+
+/* Sets all the options, also for the writes that are already submitted. Starts no thread. */
+static inline int lp_io_configure(const lp_io_options *options);
+
+/* ---- Exports behind the inline calls ---- */
+
+LP_API int lp_write_copy_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
+                               const lp_write_options *options, size_t options_size, lp_task **out);
+LP_API int lp_write_buffer_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
+                                 void *arg, const lp_write_options *options, size_t options_size,
+                                 lp_task **out);
+LP_API int lp_write_encoded_sized(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
+                                  const lp_write_options *options, size_t options_size,
+                                  lp_task **out);
+LP_API int lp_io_configure_sized(const lp_io_options *options, size_t size);
+
+static inline int lp_write_copy(lp_pool *pool, const char *path, const void *bytes, size_t size,
+                                const lp_write_options *options, lp_task **out) {
+    return lp_write_copy_sized(pool, path, bytes, size, options, sizeof *options, out);
+}
+
+static inline int lp_write_buffer(lp_pool *pool, const char *path, const void *bytes, size_t size,
+                                  void *arg, const lp_write_options *options, lp_task **out) {
+    return lp_write_buffer_sized(pool, path, bytes, size, arg, options, sizeof *options, out);
+}
+
+static inline int lp_write_encoded(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
+                                   const lp_write_options *options, lp_task **out) {
+    return lp_write_encoded_sized(pool, path, encode, arg, options, sizeof *options, out);
+}
+
+static inline int lp_io_configure(const lp_io_options *options) {
+    return lp_io_configure_sized(options, sizeof *options);
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

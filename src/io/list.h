@@ -1,0 +1,29 @@
+/* A doubly linked list whose links lie inside its items. A zeroed list is empty. */
+#ifndef LP_IO_LIST_H
+#define LP_IO_LIST_H
+
+#include <stddef.h>
+
+typedef struct lp__link {
+    struct lp__link *previous, *next;
+} lp__link;
+
+typedef struct lp__list {
+    lp__link *first, *last;
+    size_t length;
+} lp__list;
+
+static inline void lp__list_append(lp__list *list, lp__link *link) {
+    *link = (lp__link){.previous = list->last};
+    *(list->last ? &list->last->next : &list->first) = link;
+    list->last = link;
+    list->length++;
+}
+
+static inline void lp__list_remove(lp__list *list, lp__link *link) {
+    *(link->previous ? &link->previous->next : &list->first) = link->next;
+    *(link->next ? &link->next->previous : &list->last) = link->previous;
+    list->length--;
+}
+
+#endif

@@ -1,0 +1,221 @@
+/* The lp_write calls: checking a request, and turning it into a write with its tasks. */
+#include "io/write.h"
+#include "pool/extend.h"
+#include "pool/os.h"
+
+#include <errno.h>
+#include <string.h>
+
+static const char write_tag;
+
+typedef enum source { COPY, BUFFER, ENCODER } source;
+
+typedef struct request {
+    source source;
+    lp_pool *pool;
+    const char *path;
+    const void *bytes;
+    size_t size;
+    lp_encode_fn *encode;
+    void *arg;
+    lp_write_options options;
+} request;
+
+static int check(const request *r) {
+    const lp_write_options *options = &r->options;
+    if (!r->path || (!r->bytes && r->size) || (r->source == ENCODER && !r->encode) ||
+        (!options->after && options->after_count) || (!r->arg && options->arg_size) ||
+        (options->priority != LP_PRIORITY_NORMAL && options->priority != LP_PRIORITY_HIGH))
+        return LP_ERR_INVALID;
+    if (strnlen(r->path, LP_MAX_PATH + 1) > LP_MAX_PATH || r->size > LP_MAX_WRITE_SIZE ||
+        options->after_count > LP_MAX_PARENTS || options->arg_size > LP_MAX_ARG_SIZE ||
+        (options->name && strnlen(options->name, LP_MAX_NAME + 1) > LP_MAX_NAME))
+        return LP_ERR_LIMIT;
+    return lp__path_names_file(r->path) ? 0 : LP_ERR_INVALID;
+}
+
+/* ---- The record ---- */
+
+void lp__release_all(lp_task **tasks, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        lp_release(tasks[i]);
+    lp__free(tasks);
+}
+
+void lp__write_free(lp__write *write) {
+    lp_release(write->task);
+    lp__release_all(write->parents, write->parent_count);
+    lp__output_free(&write->copy, false);
+    lp__free(write->arg_copy);
+    lp__free(write->path);
+    lp__free(write);
+}
+
+static int create(const request *r, lp__write **out) {
+    char *path = lp__path_absolute(r->path);
+    if (!path)
+        return errno == ENOMEM ? LP_ERR_MEMORY : LP_ERR_IO;
+    lp__write *write = lp__alloc(sizeof *write);
+    if (!write) {
+        lp__free(path);
+        return LP_ERR_MEMORY;
+    }
+    *write = (lp__write){.path = path,
+                         .encode = r->encode,
+                         .cleanup = r->options.cleanup,
+                         .arg = r->arg,
+                         .durable = r->options.durable != 0,
+                         .make_folders = r->options.make_folders != 0,
+                         .buffer = {.bytes = r->bytes, .size = r->size},
+                         .stream = -1};
+    *out = write;
+    return 0;
+}
+
+static int copy_arg(lp__write *write, size_t size) {
+    if (!size)
+        return 0;
+    write->arg_copy = lp__alloc(size);
+    if (!write->arg_copy)
+        return LP_ERR_MEMORY;
+    write->arg = memcpy(write->arg_copy, write->arg, size);
+    return 0;
+}
+
+bool lp__all_succeeded(lp_task *const *tasks, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        int status = 0;
+        if (lp_task_state(tasks[i]) != LP_STATE_FINISHED || lp__wait_quietly(tasks[i], &status) ||
+            status)
+            return false;
+    }
+    return true;
+}
+
+/* Keeps the parents of given bytes, unless there is nothing left to wait for. */
+static int keep_parents(lp__write *write, lp_task *const *parents, size_t count) {
+    if (lp__all_succeeded(parents, count))
+        return 0;
+    write->parents = lp__alloc(count * sizeof *parents);
+    if (!write->parents)
+        return LP_ERR_MEMORY;
+    for (; write->parent_count < count; write->parent_count++) {
+        write->parents[write->parent_count] = parents[write->parent_count];
+        lp_retain(parents[write->parent_count]);
+    }
+    return 0;
+}
+
+/* The copy is made only after the budget has room for it. */
+static int take_bytes(lp__write *write, const request *r) {
+    lp__io_lock();
+    int error = lp__budget_admit(write, r->options.no_block != 0);
+    lp__io_unlock();
+    if (!error && r->source == COPY) {
+        write->buffer = (lp__piece){0};
+        error = lp_output_append(&write->copy, r->bytes, r->size);
+    }
+    return error ? error : keep_parents(write, r->options.after, r->options.after_count);
+}
+
+/* ---- The tasks ---- */
+
+static const char *name_from_path(const char *path) {
+    size_t length = strlen(path);
+    return length > LP_MAX_NAME ? path + length - LP_MAX_NAME : path;
+}
+
+/* It has high priority because its only work, the cleanup, gives memory back. */
+static int submit_task(lp__write *write, const request *r, lp_task *gate) {
+    lp_task_options options = {.after = &gate,
+                               .after_count = gate ? 1 : 0,
+                               .cleanup = lp__write_finish,
+                               .group = r->options.group,
+                               .name = r->options.name,
+                               .priority = LP_PRIORITY_HIGH};
+    lp__ownership ownership = {.tag = &write_tag,
+                               .ordered_after = write->earlier ? write->earlier->task : NULL};
+    return lp__submit_owned(r->pool, NULL, write, &options, &ownership, &write->task);
+}
+
+/* Under the lock, so that the tasks and the chain agree on the order. */
+static int enter(lp__write *write, const request *r, lp_task **gate, lp_task **out) {
+    int error = lp__threads_require();
+    if (!error)
+        error = lp__order_prepare(write);
+    if (!error && (write->encode || write->parents))
+        error = lp__gate_submit(r->pool, write, &r->options, gate);
+    if (!error)
+        error = submit_task(write, r, *gate);
+    if (error)
+        return error;
+    write->detached = !out;
+    if (out)
+        lp_retain(*out = write->task);
+    lp__write_enter(write);
+    if (!*gate)
+        lp__write_ready(write);
+    return 0;
+}
+
+static int submit_write(lp__write *write, request *r, lp_task **out) {
+    if (!r->options.name)
+        r->options.name = name_from_path(write->path);
+    int error = copy_arg(write, r->options.arg_size);
+    if (!error && r->source != ENCODER)
+        error = take_bytes(write, r);
+    if (!error)
+        error = lp__pool_resolve(&r->pool);
+
+    LP_PAUSE("io.admitted");
+    lp_task *gate = NULL;
+    lp__io_lock();
+    if (!error)
+        error = enter(write, r, &gate, out);
+    if (error)
+        lp__budget_lift(write);
+    lp__budget_share();
+    lp__io_unlock();
+
+    /* If only the gate was accepted, it frees the write and runs nothing else. */
+    if (error && gate)
+        lp_cancel(gate);
+    else if (error)
+        lp__write_free(write);
+    lp_release(gate);
+    return error;
+}
+
+static int submit(request r, const lp_write_options *options, size_t options_size, lp_task **out) {
+    if (out)
+        *out = NULL;
+    lp__write *write = NULL;
+    int error = lp__read_sized(&r.options, sizeof r.options, options, options_size);
+    if (!error)
+        error = check(&r);
+    if (!error)
+        error = lp__io_prepare();
+    if (!error)
+        error = create(&r, &write);
+    return error ? error : submit_write(write, &r, out);
+}
+
+int lp_write_copy_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
+                        const lp_write_options *options, size_t options_size, lp_task **out) {
+    request r = {.source = COPY, .pool = pool, .path = path, .bytes = bytes, .size = size};
+    return submit(r, options, options_size, out);
+}
+
+int lp_write_buffer_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
+                          void *arg, const lp_write_options *options, size_t options_size,
+                          lp_task **out) {
+    request r = {
+        .source = BUFFER, .pool = pool, .path = path, .bytes = bytes, .size = size, .arg = arg};
+    return submit(r, options, options_size, out);
+}
+
+int lp_write_encoded_sized(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
+                           const lp_write_options *options, size_t options_size, lp_task **out) {
+    request r = {.source = ENCODER, .pool = pool, .path = path, .encode = encode, .arg = arg};
+    return submit(r, options, options_size, out);
+}
