@@ -207,7 +207,7 @@ static void choose_visible_devices(void) {
 
 static int in_range(const char *name, int value, int fallback, int limit) {
     if (value < 0 || value > limit)
-        violation(CUDA_SUCCESS, "usage", "%s must be at most %d, and is %d", name, limit, value);
+        flag("usage", "%s must be at most %d, and is %d", name, limit, value);
     return value > 0 && value <= limit ? value : fallback;
 }
 

@@ -91,9 +91,9 @@ CUresult find_context(CUcontext context, struct device **out) {
             continue;
         if ((*out)->stats.retains)
             return CUDA_SUCCESS;
-        return violation(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context", "the context is not retained");
+        return REFUSE(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context", "the context is not retained");
     }
-    return violation(CUDA_ERROR_INVALID_CONTEXT, "context", "%p is no context", (void *)context);
+    return REFUSE(CUDA_ERROR_INVALID_CONTEXT, "context", "%p is no context", (void *)context);
 }
 
 static bool is_open(const void *device) {
@@ -121,7 +121,7 @@ static bool has_no_work(const void *device) {
 
 static CUresult close_context(struct device *device) {
     if (device->stats.pending && !device->stats.fault)
-        violation(CUDA_SUCCESS, "in-use", "the last release drops unfinished work");
+        flag("in-use", "the last release drops unfinished work");
     device->closing = true;
     wake_engine();
     CUresult result = block_until(device, has_no_work, device);
@@ -145,7 +145,7 @@ static CUresult close_context(struct device *device) {
 CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
     ENTER_DEVICE(cuDevicePrimaryCtxRelease, ordinal);
     if (!device->stats.retains)
-        return violation(CUDA_ERROR_INVALID_CONTEXT, "context", "more releases than retains");
+        return REFUSE(CUDA_ERROR_INVALID_CONTEXT, "context", "more releases than retains");
     return --device->stats.retains ? CUDA_SUCCESS : close_context(device);
 }
 
@@ -191,8 +191,7 @@ struct device *current_device(void) {
 CUresult require_current(const struct device *owner) {
     if (owner == current_device())
         return CUDA_SUCCESS;
-    return violation(CUDA_ERROR_INVALID_HANDLE, "context", "device %d is not current",
-                     owner->number);
+    return REFUSE(CUDA_ERROR_INVALID_HANDLE, "context", "device %d is not current", owner->number);
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
@@ -200,7 +199,7 @@ CUresult cuCtxPushCurrent(CUcontext context) {
     ENTER(cuCtxPushCurrent, NEEDS_INIT);
     TRY(find_context(context, &device));
     if (self.depth == MAX_CONTEXT_DEPTH)
-        return violation(CUDA_ERROR_OUT_OF_MEMORY, "context", "pushes are not being popped");
+        return REFUSE(CUDA_ERROR_OUT_OF_MEMORY, "context", "pushes are not being popped");
     self.stack[self.depth].device = device;
     self.stack[self.depth++].pushed = true;
     sim.pushes++;
@@ -215,7 +214,7 @@ static void pop(void) {
 CUresult cuCtxPopCurrent(CUcontext *context) {
     ENTER(cuCtxPopCurrent, NEEDS_INIT);
     if (!self.depth)
-        return violation(CUDA_ERROR_INVALID_CONTEXT, "context", "more pops than pushes");
+        return REFUSE(CUDA_ERROR_INVALID_CONTEXT, "context", "more pops than pushes");
     if (context)
         *context = (CUcontext)current_device();
     pop();

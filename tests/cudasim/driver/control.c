@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EACH_DEVICE(device)                                                                        \
-    for (struct device *device = sim.devices; (device) < sim.devices + sim.config.devices;         \
-         (device)++)
+static struct device *end_of_devices(void) {
+    return sim.devices + sim.config.devices;
+}
 
 static bool selects(int number, const struct device *device) {
     return number == CUDASIM_ALL || number == device->number;
@@ -15,13 +15,13 @@ static bool selects(int number, const struct device *device) {
 static void lock_for_device(int number) {
     lock();
     if (number < CUDASIM_ALL || number >= sim.config.devices)
-        violation(CUDA_SUCCESS, "usage", "there is no device %d", number);
+        flag("usage", "there is no device %d", number);
 }
 
 void cudasim_reset(const cudasim_config *config) {
     lock();
     drop_all_work();
-    EACH_DEVICE(device) {
+    for (struct device *device = sim.devices; device < end_of_devices(); device++) {
         destroy_objects(device);
     }
     free_dead_regions();
@@ -46,7 +46,7 @@ static void resume_and_unlock(void) {
 
 static void set_hold(int number, bool held) {
     lock_for_device(number);
-    EACH_DEVICE(device) {
+    for (struct device *device = sim.devices; device < end_of_devices(); device++) {
         if (selects(number, device))
             device->held = held;
     }
@@ -73,7 +73,7 @@ void cudasim_open_gate(int gate) {
     if (gate >= 0 && gate < CUDASIM_MAX_GATES)
         sim.open_gates |= (uint64_t)1 << gate;
     else
-        violation(CUDA_SUCCESS, "usage", "there is no gate %d", gate);
+        flag("usage", "there is no gate %d", gate);
     resume_and_unlock();
 }
 
@@ -91,7 +91,7 @@ void inject(const char *name, unsigned nth, unsigned times, int result, bool sti
     if (!find_call(name, &call))
         return;
     if (nth == 0 || result <= 0 || sim.injection_count == CUDASIM_MAX_INJECTIONS) {
-        violation(CUDA_SUCCESS, "usage", "an injection is malformed, or one too many");
+        flag("usage", "an injection is malformed, or one too many");
         return;
     }
     sim.injections[sim.injection_count++] = (struct injection){
@@ -118,7 +118,7 @@ void cudasim_fault(const char *call, unsigned nth, int result) {
 void cudasim_fault_now(int number, int result) {
     lock_for_device(number);
     await_no_execution();
-    EACH_DEVICE(device) {
+    for (struct device *device = sim.devices; device < end_of_devices(); device++) {
         if (selects(number, device))
             raise_fault(device, (CUresult)result);
     }
@@ -185,7 +185,7 @@ static void add_stats(cudasim_stats *sum, const cudasim_stats *part) {
 cudasim_stats cudasim_get_stats(int number) {
     lock_for_device(number);
     cudasim_stats stats = sim.total;
-    EACH_DEVICE(device) {
+    for (struct device *device = sim.devices; device < end_of_devices(); device++) {
         if (number == CUDASIM_ALL)
             add_stats(&stats, &device->stats);
         else if (number == device->number)
@@ -206,7 +206,7 @@ void list_leaks(struct text *text) {
     *text = sim.leaks;
     if (sim.pushes)
         append(text, "leak: %ld pushed contexts were not popped\n", sim.pushes);
-    EACH_DEVICE(device) {
+    for (struct device *device = sim.devices; device < end_of_devices(); device++) {
         if (device->stats.retains)
             append(text, "leak: device %d is still retained\n", device->number);
         list_objects(device, text);

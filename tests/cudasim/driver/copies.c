@@ -23,8 +23,8 @@ static struct device *owner_of(const struct end *end) {
 static CUresult find_device_end(CUdeviceptr address, size_t size, struct end *out) {
     struct region *region = region_on_device(address);
     if (!region || !span_holds(&region->on_device, address, size))
-        return violation(CUDA_ERROR_INVALID_VALUE, "memory",
-                         "%zu bytes at %#llx are not in one allocation", size, address);
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory",
+                      "%zu bytes at %#llx are not in one allocation", size, address);
     *out = end_in(region, address - region->on_device.begin);
     return check_health(region->object.kind == DEVICE_MEMORY ? region->object.device : self.device);
 }
@@ -32,8 +32,8 @@ static CUresult find_device_end(CUdeviceptr address, size_t size, struct end *ou
 static CUresult find_host_end(const struct stream *stream, uintptr_t address, size_t size,
                               struct end *out) {
     if (!address || is_device_address(address))
-        return violation(CUDA_ERROR_INVALID_VALUE, "memory", "%#lx is no host address",
-                         (unsigned long)address);
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "%#lx is no host address",
+                      (unsigned long)address);
     struct region *region = region_on_host(address, size);
     *out = (struct end){.place.bytes = (char *)address, .pageable = true};
     if (!region)
@@ -42,7 +42,7 @@ static CUresult find_host_end(const struct stream *stream, uintptr_t address, si
         *out = end_in(region, address - region->on_host.begin);
         out->pageable = !region->portable && region->object.device != stream->object.device;
     } else if (region->object.kind == PINNED_MEMORY) {
-        return violation(CUDA_ERROR_INVALID_VALUE, "memory", "it overruns a pinned allocation");
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "it overruns a pinned allocation");
     } else {
         REQUIRE(!sim.config.partly_pinned_fails);
     }
@@ -53,9 +53,9 @@ static CUresult check_ends(const struct stream *stream, const struct end *to,
                            const struct end *from) {
     const struct device *device = stream->object.device;
     if ((owner_of(to) || owner_of(from)) && owner_of(to) != device && owner_of(from) != device)
-        return violation(CUDA_ERROR_INVALID_VALUE, "memory", "the stream is of another device");
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "the stream is of another device");
     if (to->region && to->region->read_only)
-        return violation(CUDA_ERROR_INVALID_VALUE, "memory", "it was registered as read-only");
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "it was registered as read-only");
     return CUDA_SUCCESS;
 }
 
@@ -83,7 +83,7 @@ static CUresult find_end(const struct stream *stream, struct address address, si
         return find_host_end(stream, address.value, size, out);
     TRY(find_device_end(address.value, size, out));
     if (address.context && address.context != (CUcontext)out->region->object.device)
-        return violation(CUDA_ERROR_INVALID_VALUE, "context", "the memory is of another context");
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "context", "the memory is of another context");
     return CUDA_SUCCESS;
 }
 
@@ -98,7 +98,7 @@ static CUresult copy(CUstream handle, struct address target, struct address sour
     TRY(check_ends(stream, &to, &from));
     uintptr_t a = (uintptr_t)to.place.bytes, b = (uintptr_t)from.place.bytes;
     if ((a < b ? b - a : a - b) < size)
-        return violation(CUDA_ERROR_INVALID_VALUE, "memory", "the two ranges overlap");
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "the two ranges overlap");
 
     cudasim_stats *stats = &stream->object.device->stats;
     struct op *op = enqueue_write(stream, OP_COPY, &to, size);

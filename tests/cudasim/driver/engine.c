@@ -345,6 +345,8 @@ void drop_all_work(void) {
         await_change();
     for (int i = 0; i < sim.config.devices; i++)
         for (int queue = 0; queue < sim.config.queues; queue++)
-            while (sim.devices[i].queues[queue].first)
-                retire(sim.devices[i].queues[queue].first);
+            for (struct op *op = sim.devices[i].queues[queue].first, *next; op; op = next) {
+                next = op->next;
+                retire(op);
+            }
 }

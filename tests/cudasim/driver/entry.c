@@ -92,7 +92,7 @@ void append(struct text *text, const char *format, ...) {
     text->length += length < room ? length : room - 1;
 }
 
-CUresult violation(CUresult result, const char *rule, const char *format, ...) {
+void flag(const char *rule, const char *format, ...) {
     char detail[512];
     va_list arguments;
     va_start(arguments, format);
@@ -102,7 +102,6 @@ CUresult violation(CUresult result, const char *rule, const char *format, ...) {
     append(&sim.violations, "%s: %s: %s\n", rule, self.call ? self.call : "cudasim", detail);
     if (!sim.under_test && sim.violations.length > before)
         fprintf(stderr, "cudasim: %s", sim.violations.bytes + before);
-    return result;
 }
 
 CUresult check_health(struct device *device) {
@@ -126,7 +125,7 @@ CUresult block_until(struct device *device, bool (*done)(const void *arg), const
         } else if (now() < deadline) {
             sleep_on(&changed, deadline);
         } else if (progress == sim.progress && is_settled()) {
-            result = violation(CUDA_ERROR_UNKNOWN, "deadlock", "blocked, and nothing can run");
+            result = REFUSE(CUDA_ERROR_UNKNOWN, "deadlock", "blocked, and nothing can run");
         } else {
             deadline = now() + patience;
             progress = sim.progress;
@@ -140,15 +139,15 @@ static CUresult check_process(enum call call, unsigned needs) {
     if (sim.config.profile == CUDASIM_STUB)
         return CUDA_ERROR_STUB_LIBRARY;
     if (sim.forked)
-        return violation(CUDA_ERROR_NOT_INITIALIZED, "fork", "called in a forked child");
+        return REFUSE(CUDA_ERROR_NOT_INITIALIZED, "fork", "called in a forked child");
     if (self.in_callback)
-        return violation(CUDA_ERROR_NOT_PERMITTED, "callback", "called from a callback");
+        return REFUSE(CUDA_ERROR_NOT_PERMITTED, "callback", "called from a callback");
     if (call_version(call) > sim.config.driver_version)
-        return violation(CUDA_ERROR_NOT_SUPPORTED, "abi", "this driver is too old to have it");
+        return REFUSE(CUDA_ERROR_NOT_SUPPORTED, "abi", "this driver is too old to have it");
     if (sim.exiting && (needs || call == CALL_cuInit))
         return CUDA_ERROR_DEINITIALIZED;
     if ((needs & NEEDS_INIT) && !sim.initialized)
-        return violation(CUDA_ERROR_NOT_INITIALIZED, "init", "cuInit has not succeeded");
+        return REFUSE(CUDA_ERROR_NOT_INITIALIZED, "init", "cuInit has not succeeded");
     return CUDA_SUCCESS;
 }
 
@@ -181,16 +180,16 @@ static bool has(unsigned needs, enum needs need) {
 static CUresult check_thread(unsigned needs) {
     if (has(needs, UNSAFE_IN_CAPTURE) && sim.capturing &&
         self.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
-        return violation(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "capture",
-                         "it breaks another thread's capture");
+        return REFUSE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "capture",
+                      "it breaks another thread's capture");
     if (!has(needs, NEEDS_CONTEXT) &&
         !(has(needs, MAY_NEED_CONTEXT) && sim.config.events_need_context))
         return CUDA_SUCCESS;
     struct device *device = current_device();
     if (!device)
-        return violation(CUDA_ERROR_INVALID_CONTEXT, "context", "no context is current");
+        return REFUSE(CUDA_ERROR_INVALID_CONTEXT, "context", "no context is current");
     if (!device->stats.retains)
-        return violation(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context", "its context was released");
+        return REFUSE(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context", "its context was released");
     return has(needs, USES_CONTEXT) ? check_health(device) : CUDA_SUCCESS;
 }
 

@@ -105,7 +105,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     TRY(copy_params(values, signature, params, extra));
     const cudasim_binding *binding = find_binding(signature->name);
     if (!binding)
-        return violation(CUDA_ERROR_NOT_FOUND, "launch", "%s has no CUDASIM_BIND", signature->name);
+        return REFUSE(CUDA_ERROR_NOT_FOUND, "launch", "%s has no CUDASIM_BIND", signature->name);
 
     struct launch *launch = allocate(sizeof *launch + signature->bytes);
     launch->binding = binding;
@@ -132,8 +132,8 @@ void run_kernel(struct op *op) {
     op->launch->binding->run();
     lock();
     if (running.params_read != op->launch->signature.count)
-        violation(CUDA_SUCCESS, "launch", "the image has %u parameters, and the binding %u",
-                  op->launch->signature.count, running.params_read);
+        flag("launch", "the image has %u parameters, and the binding %u",
+             op->launch->signature.count, running.params_read);
     op->gates = running.gates;
     op->fault = running.fault;
     uint64_t duration = (running.nanoseconds + (uint64_t)sim.config.kernel_us * 1000) * 100 /
@@ -173,9 +173,9 @@ void cudasim_param(void *value, size_t size) {
     }
     memset(value, 0, size);
     lock();
-    cudasim_trap((int)violation(CUDA_ERROR_LAUNCH_FAILED, "launch",
-                                "parameter %u has %zu bytes in the image, and %zu in the binding",
-                                running.params_read, expected, size));
+    cudasim_trap((int)REFUSE(CUDA_ERROR_LAUNCH_FAILED, "launch",
+                             "parameter %u has %zu bytes in the image, and %zu in the binding",
+                             running.params_read, expected, size));
     unlock();
 }
 
@@ -207,8 +207,8 @@ void *cudasim_translate(const void *pointer, size_t size, enum cudasim_access ac
     const char *why = objection(region, address, size, access);
     char *bytes = NULL;
     if (why) {
-        cudasim_trap((int)violation(CUDA_ERROR_ILLEGAL_ADDRESS, "memory", "%zu bytes at %p %s",
-                                    size, pointer, why));
+        cudasim_trap((int)REFUSE(CUDA_ERROR_ILLEGAL_ADDRESS, "memory", "%zu bytes at %p %s", size,
+                                 pointer, why));
     } else {
         size_t offset = address - region->on_device.begin;
         check_access(region, running.op, offset, size, (int)access);

@@ -26,7 +26,7 @@
 static CUresult trap(const char *name, const char *rule, const char *why) {
     __attribute__((cleanup(leave))) CUresult entered = enter(CALL_TRAP, 0);
     self.call = name;
-    return entered ? entered : violation(CUDA_ERROR_NOT_SUPPORTED, rule, "%s", why);
+    return entered ? entered : REFUSE(CUDA_ERROR_NOT_SUPPORTED, rule, "%s", why);
 }
 
 /* The assembler's name gets past cuda.h's macros and prototypes. */
@@ -59,7 +59,7 @@ bool find_call(const char *name, enum call *out) {
             *out = call;
     if (!name || *out != CALL_ANY)
         return true;
-    violation(CUDA_SUCCESS, "usage", "the simulator has no call named %s", name);
+    flag("usage", "the simulator has no call named %s", name);
     return false;
 }
 
@@ -86,7 +86,7 @@ CUresult cuGetProcAddress_v2(const char *name, void **out, int version, cuuint64
     ENTER(cuGetProcAddress, 0);
     REQUIRE(name && out && version <= sim.config.driver_version);
     if (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
-        return violation(CUDA_ERROR_INVALID_VALUE, "abi", "it asks for per-thread streams");
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "abi", "it asks for per-thread streams");
     struct entry_point best = {0};
     CUdriverProcAddressQueryResult lack = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     for (const struct entry_point *at = entry_points; at < entry_points + COUNT_OF(entry_points);
@@ -117,9 +117,10 @@ CUresult cuDriverGetVersion(int *version) {
 
 /* ---- Error names ---- */
 
-#define ERROR(name) [CUDA_ERROR_##name] = "CUDA_ERROR_" #name
+#define NAMED(result) [result] = #result
+#define ERROR(name) NAMED(CUDA_ERROR_##name)
 static const char *const error_names[] = {
-    [CUDA_SUCCESS] = "CUDA_SUCCESS",
+    NAMED(CUDA_SUCCESS),
     ERROR(INVALID_VALUE),
     ERROR(OUT_OF_MEMORY),
     ERROR(NOT_INITIALIZED),

@@ -123,9 +123,9 @@ void destroy_region(struct region *region) {
 static CUresult release(struct region *region, enum kind kind, uintptr_t address, bool waits) {
     if (!region || region->object.kind != kind ||
         address != (kind == DEVICE_MEMORY ? region->on_device : region->on_host).begin)
-        return violation(kind == REGISTERED_MEMORY ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED
-                                                   : CUDA_ERROR_INVALID_VALUE,
-                         "memory", "no such memory begins at %#lx", (unsigned long)address);
+        return REFUSE(kind == REGISTERED_MEMORY ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED
+                                                : CUDA_ERROR_INVALID_VALUE,
+                      "memory", "no such memory begins at %#lx", (unsigned long)address);
     TRY(check_health(region->object.device));
     struct clock seen = sim.observed;
     const void *handle = (void *)region->object.handle;
@@ -299,8 +299,8 @@ static CUresult describe(void *out, CUpointer_attribute attribute, uintptr_t add
         *(size_t *)out = span->size;
         break;
     default:
-        return violation(CUDA_ERROR_INVALID_VALUE, "usage", "attribute %d is not simulated",
-                         (int)attribute);
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "usage", "attribute %d is not simulated",
+                      (int)attribute);
     }
     return CUDA_SUCCESS;
 }

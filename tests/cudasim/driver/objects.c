@@ -54,8 +54,8 @@ void *peek_object(uintptr_t handle) {
 CUresult find_object(const void *handle, enum kind kind, void *out) {
     struct object *object = peek_object((uintptr_t)handle);
     if (!object || object->kind != kind)
-        return violation(CUDA_ERROR_INVALID_HANDLE, "handle", "%p is not %s, or no longer", handle,
-                         kind_names[kind]);
+        return REFUSE(CUDA_ERROR_INVALID_HANDLE, "handle", "%p is not %s, or no longer", handle,
+                      kind_names[kind]);
     memcpy(out, &object, sizeof object);
     return check_health(object->device);
 }

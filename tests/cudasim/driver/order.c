@@ -30,8 +30,8 @@ void note_use(struct clock *uses, struct point point) {
 void check_unused(const struct clock *uses, const struct clock *seen, const char *what) {
     for (unsigned slot = 0; slot < sim.slots; slot++) {
         if (uses->at[slot] > seen->at[slot] && !is_dead(slot)) {
-            violation(CUDA_SUCCESS, "in-use", "%s has a use on device %d that was not seen to end",
-                      what, sim.streams[slot]->object.device->number);
+            flag("in-use", "%s has a use on device %d that was not seen to end", what,
+                 sim.streams[slot]->object.device->number);
             return;
         }
     }
@@ -92,10 +92,9 @@ void check_access(struct region *region, const struct op *op, size_t offset, siz
         const struct access *old = &region->accesses[i];
         bool ordered = precedes(old->point, &op->clock) || is_dead(old->point.slot);
         if (!ordered && !flagged && conflict(old, &new)) {
-            violation(CUDA_SUCCESS, "race",
-                      "its %s of bytes %zu to %zu at %#lx is not ordered with a %s by %s",
-                      verbs[mode], new.begin, new.end, (unsigned long)region->on_device.begin,
-                      verbs[old->mode], old->by);
+            flag("race", "its %s of bytes %zu to %zu at %#lx is not ordered with a %s by %s",
+                 verbs[mode], new.begin, new.end, (unsigned long)region->on_device.begin,
+                 verbs[old->mode], old->by);
             flagged = true;
         }
         if (!ordered || !covers(&new, old))

@@ -259,9 +259,9 @@ uint64_t now(void);
 uint64_t next_random(uint64_t *state);
 void *allocate(size_t size); /* zeroed; for the simulator's own records */
 __attribute__((format(printf, 2, 3))) void append(struct text *text, const char *format, ...);
-/* Records a violation by the call in progress, and returns `result`. */
-__attribute__((format(printf, 3, 4))) CUresult violation(CUresult result, const char *rule,
-                                                         const char *format, ...);
+/* Records a violation by the call in progress. */
+__attribute__((format(printf, 2, 3))) void flag(const char *rule, const char *format, ...);
+#define REFUSE(result, ...) (flag(__VA_ARGS__), (result))
 
 /* ---- loader.c, config.c, control.c ---- */
 

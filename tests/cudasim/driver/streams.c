@@ -34,7 +34,7 @@ static CUresult create_stream(CUstream *out, unsigned flags, int priority) {
     struct device *device = self.device;
     REQUIRE(out && flags <= CU_STREAM_NON_BLOCKING);
     if (flags != CU_STREAM_NON_BLOCKING)
-        return violation(CUDA_ERROR_INVALID_VALUE, "stream", "it would be ordered with stream 0");
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "stream", "it would be ordered with stream 0");
     struct stream *stream = take_slot();
     if (!stream)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -70,7 +70,7 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 
 CUresult find_stream(CUstream handle, struct stream **out) {
     if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
-        return violation(CUDA_ERROR_INVALID_HANDLE, "stream", "it uses a default stream");
+        return REFUSE(CUDA_ERROR_INVALID_HANDLE, "stream", "it uses a default stream");
     return find_object(handle, STREAM, out);
 }
 
@@ -215,7 +215,7 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
     TRY(find_stream_with_room(stream_handle, &stream));
     TRY(find_object(handle, EVENT, &event));
     if (event->object.device != stream->object.device)
-        return violation(CUDA_ERROR_INVALID_HANDLE, "event", "the stream is of another context");
+        return REFUSE(CUDA_ERROR_INVALID_HANDLE, "event", "the stream is of another context");
     struct op *op = enqueue(stream, OP_RECORD);
     op->event = event->object.handle;
     event->point = op->point;
@@ -224,7 +224,8 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
 }
 
 static CUresult pass_unrecorded(void) {
-    return violation(CUDA_SUCCESS, "event", "it was never recorded, so it counts as complete");
+    flag("event", "it was never recorded, so it counts as complete");
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent handle) {
@@ -269,8 +270,8 @@ CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start_handle, CUeven
     TRY(find_object(start_handle, EVENT, &start));
     TRY(find_object(end_handle, EVENT, &end));
     if (!is_timed(start) || !is_timed(end) || start->object.device != end->object.device)
-        return violation(CUDA_ERROR_INVALID_HANDLE, "event",
-                         "they are untimed, unrecorded or on two devices");
+        return REFUSE(CUDA_ERROR_INVALID_HANDLE, "event",
+                      "they are untimed, unrecorded or on two devices");
     TRY(query_point(start->point, &start->clock));
     TRY(query_point(end->point, &end->clock));
     *milliseconds = (float)(int64_t)(end->time - start->time) / 1e6F;

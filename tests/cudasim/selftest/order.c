@@ -261,6 +261,43 @@ START_TEST(destroyed_streams_finish_and_their_slots_are_reused) {
 }
 END_TEST
 
+/* Each thread has its own stream and its own word of the shared buffers. */
+static void *count_up(void *arg) {
+    uintptr_t index = (uintptr_t)arg;
+    CUstream stream;
+    CUdeviceptr word = gpu[index % 2].memory + 4 * index;
+    uint32_t one = 1;
+    use((int)(index % 2));
+    OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    OK(iota(stream, word, 1, 0));
+    for (uint32_t round = 1; round <= 20; round++) {
+        CUdeviceptr scratch;
+        OK(cuMemAlloc(&scratch, 4));
+        OK(launch(stream, "affine", (void *[]){&scratch, &word, &one, &one, &one}));
+        OK(cuLaunchHostFunc(stream, do_nothing, NULL));
+        OK(cuMemcpyDtoDAsync(word, scratch, 4, stream));
+        OK(cuMemcpyDtoHAsync(&pinned[index], word, 4, stream));
+        OK(cuStreamSynchronize(stream));
+        ck_assert_uint_eq(pinned[index], round);
+        OK(cuMemFree(scratch));
+    }
+    OK(cuStreamDestroy(stream));
+    return NULL;
+}
+
+START_TEST(many_threads_may_call_at_once) {
+    pthread_t threads[6];
+    char settings[32];
+    snprintf(settings, sizeof settings, "shuffle=%d", _i);
+    start(settings);
+    for (int i = 0; i < COUNT_OF(threads); i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, count_up, (void *)(uintptr_t)i), 0);
+    for (int i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    finish();
+}
+END_TEST
+
 /* Counted in context switches and CPU time, which a loaded machine does not inflate. */
 START_TEST(an_idle_simulator_sleeps) {
     struct rusage before, after;
@@ -290,5 +327,6 @@ void add_order_tests(TCase *tests) {
     tcase_add_loop_test(tests, only_real_ordering_prevents_a_race, 0, 5);
     tcase_add_test(tests, only_conflicting_accesses_race);
     tcase_add_test(tests, destroyed_streams_finish_and_their_slots_are_reused);
+    tcase_add_loop_test(tests, many_threads_may_call_at_once, 0, 6);
     tcase_add_test(tests, an_idle_simulator_sleeps);
 }
