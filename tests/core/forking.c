@@ -87,7 +87,8 @@ static int look_at_the_inheritance(void *arg) {
     EXPECT_OK(lp_group_cancel(pending_group));
     lp_group_release(pending_group);
     EXPECT_EQ(lp_wait(failed), FAILURE);
-    DETACH(pool, succeed, arg, AFTER(succeeded), .group = idle_group);
+    EXPECT_OK(lp_wait(SUBMIT(pool, succeed, arg, AFTER(succeeded), .group = new_group())));
+    EXPECT_EQ(lp_submit(pool, never_run, NULL, OPTIONS(.group = idle_group), NULL), LP_ERR_FORKED);
     EXPECT_OK(lp_group_wait(idle_group));
     EXPECT_OK(lp_pool_destroy(pool));
     EXPECT_EQ(calls, 1);

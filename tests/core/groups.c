@@ -153,3 +153,14 @@ POOL_TEST(members_go_on_after_the_group_is_released) {
     EXPECT_OK(lp_pool_wait(pool));
     EXPECT_EQ(calls, 100);
 }
+
+POOL_TEST(a_group_goes_on_in_another_pool_after_its_first_is_destroyed) {
+    lp_pool *next = new_shaped_pool(NO_WORKERS);
+    group = new_group();
+    DETACH(pool, count_call, &calls, .group = group);
+    destroy_pool(pool);
+    for (int i = 0; i < 100; i++)
+        DETACH(next, count_call, &calls, .group = group);
+    EXPECT_OK(lp_group_wait(group));
+    EXPECT_EQ(calls, 101);
+}

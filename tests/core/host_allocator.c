@@ -29,7 +29,7 @@ static int expect_aligned(void *arg) {
 }
 
 SHAPE_TEST(jemalloc_is_used_exactly_if_the_host_has_it, NO_WORKERS) {
-    static char big[100 * 64];
+    static char big[1 << 20];
     EXPECT_EQ(mallctl != NULL, !SANITIZED);
     uint64_t allocated = jemalloc_count("thread.allocated");
     uint64_t freed = jemalloc_count("thread.deallocated");

@@ -116,6 +116,79 @@ POOL_TEST(a_layer_sees_a_cancel_of_the_task_or_its_group) {
     }
 }
 
+POOL_TEST(without_start_neither_a_cancel_nor_a_failed_parent_ends_an_owned_task) {
+    lp_task *cancelled = keep(submit_owned(NULL, NULL, NULL));
+    lp_task *orphan =
+        keep(submit_owned(NULL, NULL, OPTIONS(AFTER(SUBMIT(pool, fail_plainly, NULL)))));
+    lp_cancel(cancelled);
+    EXPECT_EQ(lp_wait_for(cancelled, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_for(orphan, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_OK(lp__complete_owned(cancelled, 0, 0, NULL) || lp__complete_owned(orphan, 0, 0, NULL));
+    EXPECT_EQ(lp_wait(cancelled), LP_ERR_CANCELLED);
+    EXPECT_EQ(lp_wait(orphan), FAILURE);
+}
+
+SHAPE_TEST(the_cancel_count_changes_for_groups_and_owned_tasks, NO_WORKERS) {
+    lp_task *task = keep(submit_owned(never_start, NULL, NULL));
+    unsigned before = lp__cancel_count();
+    lp_cancel(task);
+    EXPECT(lp__cancel_count() != before);
+    before = lp__cancel_count();
+    EXPECT_OK(lp_group_cancel(new_group()));
+    EXPECT(lp__cancel_count() != before);
+}
+
+enum { STARTS = SCALED(5000) };
+
+static int restart_until_done(void *arg, lp_task *task) {
+    if (++*(counter *)arg == STARTS)
+        return lp__complete_owned(task, 0, 0, NULL);
+    lp__restart_owned(task);
+    return 0;
+}
+
+POOL_TEST(a_restart_calls_start_once_more_even_for_a_lone_waiter) {
+    EXPECT_OK(wait_and_release(submit_owned(restart_until_done, NULL, NULL)));
+    EXPECT_EQ(calls, STARTS);
+    calls = 0;
+    occupy_workers(pool, variant);
+    lp_task *task = keep(submit_owned(restart_until_done, NULL, NULL));
+    EXPECT_OK(lp__wait_related(SUBMIT(pool, succeed, NULL, AFTER(task))));
+    EXPECT_EQ(calls, STARTS);
+}
+
+/* ---- Waits and failures that leave the log alone ---- */
+
+POOL_TEST(a_reported_failure_is_never_logged) {
+    lp_task *task = submit_owned(NULL, NULL, NULL);
+    DETACH(pool, never_run, NULL, AFTER(task));
+    EXPECT_OK(lp__complete_reported(task, LP_ERR_GPU, 700, "sticky"));
+    lp_release(task);
+    destroy_pool(pool);
+    EXPECT_EQ(log_lines_with(""), 0);
+}
+
+POOL_TEST(quiet_waits_and_ordering_edges_do_not_observe_a_failure) {
+    int status = 0;
+    lp_task *task = submit_task(pool, fail_plainly, NULL, OPTIONS(.name = "unseen"));
+    EXPECT_OK(lp__wait_related(task));
+    EXPECT_OK(lp__wait_quietly(task, &status));
+    EXPECT_EQ(status, FAILURE);
+    EXPECT_OK(wait_and_release(submit_owned(complete_owned, task, NULL)));
+    lp_release(task);
+    destroy_pool(pool);
+    EXPECT_EQ(log_lines_with("unseen"), 1);
+}
+
+POOL_TEST(a_related_wait_runs_nothing_else_outside_a_task) {
+    occupy_workers(pool, variant);
+    lp_task *unrelated = SUBMIT(pool, succeed, NULL, .priority = LP_PRIORITY_HIGH);
+    lp_task *parent = SUBMIT(pool, count_call, &calls);
+    EXPECT_OK(lp__wait_related(SUBMIT(pool, count_call, &calls, AFTER(parent))));
+    EXPECT_EQ(calls, 2);
+    EXPECT_EQ(lp_task_state(unrelated), LP_STATE_READY);
+}
+
 /* ---- Failures that carry an object ---- */
 
 static int throw_twice(void *arg) {
@@ -174,6 +247,7 @@ POOL_TEST(the_worker_count_is_exact_and_workers_are_numbered_from_one) {
     static const unsigned counts[] = {3, 1, 0, 5, 0, 2};
     for (size_t i = 0; i < LENGTH(counts); i++) {
         EXPECT_OK(lp__pool_set_workers(pool, counts[i]));
+        EXPECT_EQ(lp__pool_workers(pool), counts[i]);
         struct meeting all = {.parties = counts[i] + 1};
         numbers_seen = 0;
         lp_task *loop = SUBMIT_FOR(pool, all.parties, note_worker_number, &all, .grain = 1);
@@ -183,6 +257,19 @@ POOL_TEST(the_worker_count_is_exact_and_workers_are_numbered_from_one) {
         EXPECT_OK(lp_wait(loop));
         EXPECT_EQ(numbers_seen, (1L << all.parties) - 1);
     }
+}
+
+static int return_worker_number(void *arg) {
+    return arg ? run_as_task(arg, return_worker_number, NULL) : (int)lp__worker_number();
+}
+
+SHAPE_TEST(a_worker_has_no_number_in_another_pool, ONE_THREAD) {
+    lp_task *home = SUBMIT(pool, return_worker_number, NULL);
+    lp_task *away = SUBMIT(pool, return_worker_number, new_shaped_pool(NO_WORKERS));
+    await_finished(home);
+    await_finished(away);
+    EXPECT_EQ(lp_wait(home), 1);
+    EXPECT_EQ(lp_wait(away), 0);
 }
 
 static struct gate gate;
@@ -198,6 +285,7 @@ WORKER_TEST(removing_workers_waits_for_them_except_inside_the_pool) {
     pthread_t remover = start_thread(remove_all_workers, &calls);
     allow_for_mistakes();
     EXPECT_EQ(calls, 0);
+    EXPECT_GE(lp__pool_workers(pool), 1);
     gate.open = 1;
     EXPECT_OK(join_thread(remover));
     EXPECT_EQ(lp_task_state(busy), LP_STATE_FINISHED);

@@ -174,6 +174,34 @@ SHAPES_TEST(with_one_thread_loops_and_joins_stay_on_the_caller, NO_WORKERS, ONE_
     EXPECT_OK(run_as_task(pool, loop_and_join_here, NULL));
 }
 
+static lp_group *watched;
+static counter quit;
+
+static int watch_the_group(void *arg) {
+    while (!quit)
+        EXPECT_OK(lp_group_wait(watched));
+    return succeed(arg);
+}
+
+static int insist_on_caller_quickly(void *arg, size_t begin, size_t end) {
+    EXPECT(is_caller);
+    return count_units(arg, begin, end);
+}
+
+static int watch_from_a_join(void *arg) {
+    return lp_join(pool, watch_the_group, arg, succeed, NULL);
+}
+
+SHAPE_TEST(with_one_thread_a_waiter_for_its_group_does_not_take_a_loop, ONE_THREAD) {
+    is_caller = true;
+    watched = new_group();
+    pthread_t watcher = start_thread(watch_from_a_join, NULL);
+    for (int i = 0; i < SCALED(200000); i++)
+        EXPECT_OK(lp_for(pool, 1, insist_on_caller_quickly, &leaves, OPTIONS(.group = watched)));
+    quit = 1;
+    EXPECT_OK(join_thread(watcher));
+}
+
 PARALLEL_TEST(loops_and_joins_need_no_free_worker) {
     occupy_workers(pool, variant);
     loop_and_join_here(NULL);

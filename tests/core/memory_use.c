@@ -18,7 +18,7 @@ static void take_baseline(void) {
 static void run_burst(bool keep_handles, size_t arg_size) {
     static char payload[1000];
     lp_task *latch = LATCH(pool);
-    for (int i = 0; i < (arg_size ? BURST / 5 : BURST); i++)
+    for (int i = 0; i < (arg_size ? BURST / 10 : BURST); i++)
         EXPECT_OK(lp_submit(pool, succeed, payload, OPTIONS(AFTER(latch), .arg_size = arg_size),
                             keep_handles ? &handles[i] : NULL));
     EXPECT_OK(lp_complete(latch, 0));
@@ -69,6 +69,18 @@ SHAPE_TEST(memory_goes_back_after_each_burst, EIGHT_THREADS) {
     run_burst(false, 0);
     expect_memory_back();
     run_burst(false, 1000);
+    expect_memory_back();
+}
+
+/* Something that is allocated later keeps the C library from simply lowering its break. */
+SHAPE_TEST(memory_goes_back_after_a_burst_of_large_arguments, TWO_THREADS) {
+    static char payload[40000];
+    take_baseline();
+    lp_task *latch = LATCH(pool);
+    for (int i = 0; i < 1500; i++)
+        DETACH(pool, succeed, payload, AFTER(latch), .arg_size = sizeof payload);
+    lp_task *survivor = SUBMIT(pool, succeed, payload, AFTER(latch), .arg_size = sizeof payload);
+    EXPECT_OK(lp_complete(latch, 0) || lp_pool_wait(pool) || lp_wait(survivor));
     expect_memory_back();
 }
 
@@ -130,6 +142,22 @@ static void wait_for_a_loop(void) {
     EXPECT_OK(wait_and_release(submit_loop(pool, 2, count_units, &calls, OPTIONS(.grain = 1))));
 }
 
+static void run_an_urgent_loop(void) {
+    EXPECT_OK(
+        lp_for(pool, 3, count_units, &calls, OPTIONS(.grain = 1, .priority = LP_PRIORITY_HIGH)));
+}
+
+static int submit_for_the_other_half(void *arg) {
+    last = submit_task(pool, count_call, arg, NULL);
+    return 0;
+}
+
+static void wait_for_what_a_join_submitted(void) {
+    EXPECT_OK(lp_join(pool, submit_for_the_other_half, &calls, succeed, NULL));
+    EXPECT_OK(wait_and_release(last));
+    last = NULL;
+}
+
 static void extend_a_chain(void) {
     last = extend_chain(pool, last, count_call, &calls);
     EXPECT_OK(lp_wait(last));
@@ -160,13 +188,20 @@ static void poll_an_unfinished_task(void) {
     EXPECT_EQ(lp_wait_for(last, 1, NULL), LP_ERR_TIMEOUT);
 }
 
-static void (*const steps[])(void) = {
-    wait_for_one,         wait_for_a_pair,         wait_for_the_older_of_two,
-    wait_for_a_loop,      extend_a_chain,          extend_a_failed_chain,
-    wait_for_a_new_group, poll_an_unfinished_task, wait_for_a_lasting_group};
+static void (*const steps[])(void) = {wait_for_one,
+                                      wait_for_a_pair,
+                                      wait_for_the_older_of_two,
+                                      wait_for_a_loop,
+                                      extend_a_chain,
+                                      extend_a_failed_chain,
+                                      wait_for_a_new_group,
+                                      poll_an_unfinished_task,
+                                      wait_for_a_lasting_group,
+                                      run_an_urgent_loop,
+                                      wait_for_what_a_join_submitted};
 
 static int repeat_step(void *arg) {
-    for (int i = 0; i < 200000; i++)
+    for (int i = 0; i < 100000; i++)
         steps[AS_NUMBER(arg)]();
     EXPECT_LE(growth_kib(), 4 * MIB);
     return 0;

@@ -41,9 +41,9 @@ POOL_TEST(bad_task_options_are_refused) {
     EXPECT_TEXT(failure.name, long_name + 1);
 }
 
-POOL_TEST(a_priority_from_a_later_version_is_refused) {
-    expect_refused(NULL, (lp_task_options){.priority = (lp_priority)2}, LP_ERR_UNSUPPORTED);
-    expect_refused(NULL, (lp_task_options){.priority = (lp_priority)-1}, LP_ERR_UNSUPPORTED);
+POOL_TEST(an_unknown_priority_is_refused) {
+    expect_refused(NULL, (lp_task_options){.priority = (lp_priority)2}, LP_ERR_INVALID);
+    expect_refused(NULL, (lp_task_options){.priority = (lp_priority)-1}, LP_ERR_INVALID);
 }
 
 POOL_TEST(too_many_blocks_are_refused) {

@@ -6,7 +6,8 @@ import threading
 import warnings
 from pathlib import Path
 
-RangeFn = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+Size = ctypes.c_size_t
+RangeFn = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, Size, Size)
 FAILURE = 42
 
 
@@ -18,8 +19,7 @@ def check_loop(plugin):
         return 0
 
     def run_loop(body):
-        size = ctypes.c_size_t
-        return plugin.lp_for_sized(None, size(5000), RangeFn(body), None, None, size(0))
+        return plugin.lp_for_sized(None, Size(5000), RangeFn(body), None, None, Size(0))
 
     assert run_loop(collect) == 0
     assert sorted(units) == list(range(5000))
