@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define SUCCESS status_bit(0)
+#define SUCCESS ((uint64_t)1) /* status_bit(0) */
 #define CANCELLED status_bit(LP_ERR_CANCELLED)
 
 /* ---- Statuses ----
@@ -46,7 +46,9 @@ static uint64_t possible_outcomes(probe *task) {
     }
     bool ran = peek(&task->started) != 0;
     REQUIRE(may_start || !ran, "status", "task %zu ran, but should have been skipped", id_of(task));
-    uint64_t own = may_start ? own_outcomes(task) : 0;
+    /* A gate can be failed before its parents have finished, and the first failure wins. */
+    bool fails_early = task->plan.kind == PROBE_GATE && task->plan.status;
+    uint64_t own = may_start || fails_early ? own_outcomes(task) : 0;
     if (may_start && task->plan.may_fail)
         own |= status_bit(task->plan.may_fail);
     bool failure_stands = ran && own && !(own & SUCCESS);
@@ -151,20 +153,26 @@ static void release_handles(probe *task) {
         probe_release(task);
 }
 
-void audit(void) {
-    /* A probe's id is above its parents' and its group's. */
-    for (size_t id = 0; id < record_count(); id++) {
+size_t audit(void) {
+    _Atomic(probe_link *) groups = NULL;
+    size_t tasks = 0;
+    for (size_t id = 0, count = record_count(); id < count; id++) {
         probe *task = record_at(id);
-        if (task->plan.kind == PROBE_GROUP)
+        if (!task->self)
             continue;
+        if (task->plan.kind == PROBE_GROUP) {
+            link_push(&groups, task);
+            continue;
+        }
         release_handles(task);
         audit_task(task);
         watchdog_feed();
+        tasks++;
     }
-    for (size_t id = 0; id < record_count(); id++)
-        if (record_at(id)->plan.kind == PROBE_GROUP)
-            audit_group(record_at(id));
+    for (probe_link *link = peek(&groups); link; link = link->next)
+        audit_group(link->to);
     audit_helping();
     size_t live = lp__test_live_records();
     REQUIRE(live == 0, "leak", "the library still holds %zu records", live);
+    return tasks;
 }

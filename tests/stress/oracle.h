@@ -11,7 +11,7 @@
 /* ---- The round's records (records.c) ---- */
 
 probe *record_new(const task_plan *plan);
-size_t record_count(void);
+size_t record_count(void); /* the bound of the ids; an unused one has no `self` */
 probe *record_at(size_t id);
 size_t id_of(const probe *task);
 
@@ -64,7 +64,8 @@ uint64_t status_bit(int status);
 /* A wait for `awaited` ran `ran`, and the audit has to find out whether they are related. */
 void audit_later(probe *awaited, probe *ran);
 
-/* Call it after destroying the pools and joining the threads. It releases what is still held. */
-void audit(void);
+/* Call it after destroying the pools and joining the threads. It releases what is still held,
+ * and returns the number of tasks. */
+size_t audit(void);
 
 #endif

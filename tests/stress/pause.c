@@ -43,6 +43,7 @@ static atomic_uint thrift;
 static atomic_bool noise, signals;
 
 static _Thread_local rng dice;
+static _Thread_local int visits_to_disturbance;
 
 /* ---- From a literal to its point ---- */
 
@@ -54,12 +55,17 @@ static point *search(const char *name) {
 }
 
 /* A hash table by address. The first thread to come fills an entry, which then never changes. */
+static struct entry {
+    _Atomic(const char *) name;
+    _Atomic(point *) point;
+} table[1 << 12];
+
+static size_t place_of(const char *name) {
+    return (uintptr_t)name * 0x9e3779b97f4a7c15u >> (64 - 12);
+}
+
 static point *find(const char *name) {
-    static struct {
-        _Atomic(const char *) name;
-        _Atomic(point *) point;
-    } table[4096];
-    for (size_t i = scramble((uintptr_t)name);; i++) {
+    for (size_t i = place_of(name);; i++) {
         size_t at = i % COUNT_OF(table);
         const char *held = peek(&table[at].name);
         if (held == name) {
@@ -88,12 +94,20 @@ static bool afford(point *at, uint64_t cost_ns) {
     return true;
 }
 
+/* On a busy machine a yield can last a whole time slice, so it also pays afterwards. */
+static void yield(point *at) {
+    uint64_t start = now_ns();
+    sched_yield();
+    uint64_t took = now_ns() - start;
+    bump(&at->paid_until, (took < CREDIT_NS ? took : CREDIT_NS) * peek(&thrift));
+}
+
 static void hold(point *at, pause_style style) {
     if (style == PAUSE_MIXED)
         style = (pause_style)rng_range(&dice, PAUSE_SPIN, PAUSE_SLEEP);
     uint64_t length = style == PAUSE_SPIN ? rng_spread(&dice, 30000) : rng_spread(&dice, 1000000);
     uint64_t cost = style == PAUSE_SPIN    ? length + 200
-                    : style == PAUSE_YIELD ? 30000
+                    : style == PAUSE_YIELD ? 5000
                                            : length + 60000;
     if (!afford(at, cost))
         return;
@@ -101,7 +115,7 @@ static void hold(point *at, pause_style style) {
     if (style == PAUSE_SPIN)
         spin_ns(length);
     else if (style == PAUSE_YIELD)
-        sched_yield();
+        yield(at);
     else
         sleep_ns(length + 1);
 }
@@ -144,24 +158,30 @@ static void disturb(void) {
         arm_signal();
 }
 
-static void visit(const char *name) {
+static __attribute__((noinline)) void consider(const char *name) {
     static atomic_uint threads;
+    int saved = errno;
     point *at = find(name);
     if (!peek(&at->reached))
         poke(&at->reached, true);
     if (!dice.state)
         dice.state = scramble(peek(&seed) + bump(&threads, 1));
-    uint64_t roll = rng_next(&dice);
     unsigned setting = peek(&at->setting);
-    bool hit = setting && roll % (1u << (setting & 15)) == 0;
-    if (!hit && roll >> 56)
-        return;
-    int saved = errno;
-    if (hit)
+    if (setting && rng_next(&dice) % (1u << (setting & 15)) == 0)
         hold(at, (pause_style)(setting >> 4 & 3));
-    else
+    if (visits_to_disturbance <= 0) {
+        visits_to_disturbance = (int)rng_range(&dice, 1, 512);
         disturb();
+    }
     errno = saved;
+}
+
+/* The hook. Nearly every visit is to a known, cold point, and ends here. */
+static void visit(const char *name) {
+    struct entry *entry = &table[place_of(name)];
+    point *at = peek(&entry->name) == name ? peek(&entry->point) : NULL;
+    if (--visits_to_disturbance <= 0 || !at || peek(&at->setting))
+        consider(name);
 }
 
 /* ---- Schedules ---- */
@@ -181,7 +201,7 @@ pause_schedule pause_pick(rng *random) {
         schedule.hot[i].rarity = rng_spread(random, 7);
         schedule.hot[i].style = (pause_style)rng_range(random, PAUSE_SPIN, PAUSE_MIXED);
     }
-    schedule.thrift = 2u << rng_range(random, 0, 3);
+    schedule.thrift = (schedule.hot_count + 2) << rng_range(random, 1, 4);
     schedule.noise = rng_one_in(random, 2);
     schedule.signals = rng_one_in(random, 2);
     return schedule;

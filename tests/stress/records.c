@@ -7,18 +7,51 @@
 #include <string.h>
 
 #define MAX_CELLS 4096
+#define PROBE_STRETCH 32
+#define HEAP_STRETCH 2048
 #define DUMP_LIMIT 60
 
 static probe probes[MAX_PROBES];
 static _Alignas(16) char heap[64u << 20];
 static _Alignas(64) atomic_size_t probes_used;
 static _Alignas(64) atomic_size_t heap_used;
+static _Alignas(64) atomic_uint round_number = 1;
+
+/* Each thread reserves a stretch at a time. Threads that met at the counters for every task would
+ * spend more time there than in the library. */
+typedef struct stretch {
+    size_t next, end;
+    unsigned round;
+} stretch;
+
+static size_t reserve(stretch *own, atomic_size_t *used, size_t amount, size_t at_a_time) {
+    if (amount > at_a_time / 4)
+        return bump(used, amount);
+    if (own->round != peek(&round_number) || own->next + amount > own->end) {
+        size_t start = bump(used, at_a_time);
+        *own = (stretch){start, start + at_a_time, peek(&round_number)};
+    }
+    own->next += amount;
+    return own->next - amount;
+}
 
 void *round_alloc(size_t size) {
+    static _Thread_local stretch own;
     size = (size + 7) & ~(size_t)7;
-    size_t offset = bump(&heap_used, size);
-    REQUIRE(offset + size <= sizeof heap, "harness", "the round needs too much memory");
+    size_t offset = reserve(&own, &heap_used, size, HEAP_STRETCH);
+    REQUIRE(offset + size + HEAP_STRETCH <= sizeof heap, "harness", "the round is out of memory");
     return heap + offset;
+}
+
+/* The audit goes by id, so a task's must be above its parents'. */
+static size_t new_id(const task_plan *plan) {
+    static _Thread_local stretch own;
+    size_t id = reserve(&own, &probes_used, 1, PROBE_STRETCH);
+    for (unsigned i = 0; i < plan->after_count; i++)
+        if (plan->after[i] && id_of(plan->after[i]) > id)
+            id = bump(&probes_used, 1);
+    REQUIRE(id + PROBE_STRETCH <= MAX_PROBES, "harness", "the round has too many tasks");
+    return id;
 }
 
 static size_t units_of(const task_plan *plan) {
@@ -37,9 +70,7 @@ static size_t units_of(const task_plan *plan) {
 }
 
 probe *record_new(const task_plan *plan) {
-    size_t id = bump(&probes_used, 1);
-    REQUIRE(id < MAX_PROBES, "harness", "the round has too many tasks");
-    probe *task = &probes[id];
+    probe *task = &probes[new_id(plan)];
     task->self = task;
     task->plan = *plan;
     task->submitter = oracle_running();
@@ -68,6 +99,7 @@ size_t id_of(const probe *task) {
 void records_reset(void) {
     memset(probes, 0, swap(&probes_used, 0) * sizeof *probes);
     memset(heap, 0, swap(&heap_used, 0));
+    bump(&round_number, 1);
 }
 
 void link_push(_Atomic(probe_link *) *list, probe *to) {
@@ -87,7 +119,8 @@ static const char *const kind_names[] = {"call", "loop", "barrier", "manual",
 static const char *const state_names[] = {"waiting", "ready", "running", "finished"};
 
 UNORDERED_READS static bool looks_finished(probe *task) {
-    if (task->plan.kind == PROBE_GROUP || peek(&task->sealed) || peek(&task->cleaned))
+    if (!task->self || task->plan.kind == PROBE_GROUP || peek(&task->sealed) ||
+        peek(&task->cleaned))
         return true;
     if (peek(&task->handles) > 0)
         return lp_task_state(task->task) == LP_STATE_FINISHED;
@@ -121,6 +154,6 @@ void oracle_dump(FILE *out) {
     for (size_t id = 0; id < record_count(); id++)
         if (!looks_finished(&probes[id]) && unfinished++ < DUMP_LIMIT)
             dump_one(out, &probes[id]);
-    fprintf(out, "  %zu in all, of %zu\n", unfinished, record_count());
+    fprintf(out, "  %zu in all\n", unfinished);
     round_describe(out);
 }

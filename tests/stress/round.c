@@ -189,10 +189,7 @@ size_t round_end(void) {
     poke(&trimmer.stopping, true);
     if (trimmer.started)
         pthread_join(trimmer.thread, NULL);
-    audit();
-    size_t tasks = 0;
-    for (size_t id = 0; id < record_count(); id++)
-        tasks += record_at(id)->plan.kind != PROBE_GROUP;
+    size_t tasks = audit();
     records_reset();
     poke(&pool_count, 0);
     return tasks;

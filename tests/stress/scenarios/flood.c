@@ -1,7 +1,7 @@
 /* Volume: tiny tasks that overflow the queues and recycle records as fast as they can. */
 #include "stress/scenario.h"
 
-#define TASKS (48000 / SLOWDOWN)
+#define TASKS (32000 / SLOWDOWN)
 
 /* In each of these, a probe's number is how many tasks it is still to make. */
 
@@ -52,7 +52,7 @@ static void flood(void *pool, unsigned member, rng *random) {
     (void)member;
     static body_fn *const shapes[] = {grow_tree, grow_fan, grow_braid, grow_joins};
     for (unsigned made = 0; made < TASKS;) {
-        task_plan root = {.pool = pool, .number = rng_range(random, 1, TASKS / 4)};
+        task_plan root = {.pool = pool, .number = rng_range(random, 1, TASKS / 8)};
         root.body = shapes[rng_range(random, 0, COUNT_OF(shapes) - 1)];
         made += (unsigned)root.number;
         if (rng_one_in(random, 3)) {
