@@ -1,0 +1,52 @@
+#include "nanothread/exceptions.h"
+
+#include "pool/extend.h"
+
+#include <new>
+#include <stdexcept>
+
+namespace dropin {
+namespace {
+
+void drop_exception(void *kept) {
+    delete static_cast<std::exception_ptr *>(kept);
+}
+
+} // namespace
+
+std::exception_ptr caught() noexcept {
+    const std::exception_ptr thrown = std::current_exception();
+    return thrown ? thrown : std::make_exception_ptr(std::bad_exception());
+}
+
+const char *describe(const std::exception_ptr &thrown) noexcept {
+    try {
+        std::rethrow_exception(thrown);
+    } catch (const std::exception &error) {
+        return error.what();
+    } catch (...) {
+        return "an exception that is no std::exception";
+    }
+}
+
+int fail_with(const std::exception_ptr &thrown) noexcept {
+    const char *message = describe(thrown);
+    if (auto *kept = new (std::nothrow) std::exception_ptr(thrown))
+        return lp__fail_carrying(threw, message, kept, drop_exception);
+    return lp_fail(threw, 0, message);
+}
+
+void report(lp_task *task, int status) {
+    if (status == threw) {
+        if (const void *kept = lp__failure_data(task))
+            std::rethrow_exception(*static_cast<const std::exception_ptr *>(kept));
+        throw std::bad_alloc(); // there was no memory to keep the exception in
+    }
+    // Only a task can wait for itself, so this fails that task at worst.
+    if (status == LP_ERR_DEADLOCK)
+        throw std::logic_error(lp_strerror(status));
+    // Here nothing threw, so the client may be one that cannot catch.
+    lp__log("nanothread: an awaited task did not run: %s", lp_strerror(status));
+}
+
+} // namespace dropin

@@ -1,0 +1,221 @@
+#include "nanothread/pools.h"
+
+#include "nanothread/exceptions.h"
+#include "pool/extend.h"
+#include "pool/os.h"
+
+#include <atomic>
+
+namespace dropin {
+namespace {
+
+// The shared pool is never freed. Destroying it stops its workers and its next use restarts them,
+// so no thread can be left with a dangling pointer to it.
+struct Shared {
+    // The pool while it is in service. Written under Transition; its release store pairs with the
+    // acquire load in serving().
+    std::atomic<lp_pool *> serving{nullptr};
+    // The pool, in service or not. Read and written only under Transition.
+    lp_pool *pool = nullptr;
+    // The automatic number of workers, once somebody has asked. Clients size arrays by the answer,
+    // so it holds until the pool is destroyed. Any thread writes it; it guards no other data.
+    std::atomic<uint32_t> automatic{LP_AUTOMATIC_SIZE};
+    // Whether the client asked for no workers. Whoever sets the size writes it; it guards no data.
+    std::atomic<bool> wants_none{false};
+    // 0, or the mark of the process in which a thread holds Transition.
+    std::atomic<uint64_t> holder{0};
+} shared;
+
+// Held to start or stop the shared pool. Unlike a mutex, it is free in a child that was forked
+// while another thread held it, since it bears the mark of the parent.
+class Transition {
+  public:
+    Transition() {
+        const uint64_t mark = uint64_t{lp__fork_epoch()} + 1;
+        // Acquire pairs with the release in the previous holder's destructor.
+        while (shared.holder.exchange(mark, std::memory_order_acquire) == mark)
+            lp__thread_yield();
+    }
+    ~Transition() {
+        shared.holder.store(0, std::memory_order_release);
+    }
+    Transition(const Transition &) = delete;
+    Transition &operator=(const Transition &) = delete;
+};
+
+lp_pool *serving() {
+    return shared.serving.load(std::memory_order_acquire);
+}
+
+uint32_t exact_workers(uint32_t workers) {
+    if (workers == LP_AUTOMATIC_SIZE)
+        return lp__default_threads() - 1;
+    if (workers < LP_MAX_THREADS)
+        return workers;
+    lp__log("nanothread: a pool has at most %d threads", LP_MAX_THREADS);
+    return LP_MAX_THREADS - 1;
+}
+
+uint32_t automatic_shared_workers() {
+    uint32_t known = shared.automatic.load(std::memory_order_relaxed);
+    if (known != LP_AUTOMATIC_SIZE)
+        return known;
+    const uint32_t found = exact_workers(LP_AUTOMATIC_SIZE);
+    return shared.automatic.compare_exchange_strong(known, found, std::memory_order_relaxed)
+               ? found
+               : known;
+}
+
+// On an error, the pool goes on with the workers that it has.
+void resize(lp_pool *pool, uint32_t workers) {
+    if (const int status = lp__pool_set_workers(pool, workers))
+        lp__log("nanothread: a pool has %u of %u workers: %s", lp__pool_workers(pool), workers,
+                lp_strerror(status));
+}
+
+lp_pool *create_empty(bool flush_to_zero) {
+    lp_pool_options options{};
+    options.no_workers = 1;
+    options.flush_to_zero = flush_to_zero;
+    options.slots = LP_MAX_SLOTS;
+    lp_pool *pool = nullptr;
+    return lp_pool_create(&options, &pool) == 0 ? pool : nullptr;
+}
+
+// Puts the shared pool in service, unless another thread has. NULL if memory has run out.
+lp_pool *start_shared(uint32_t workers) {
+    if (lp__process_prepare() != 0)
+        return nullptr;
+    const Transition transition;
+    if (lp_pool *pool = serving())
+        return pool;
+    if (!shared.pool)
+        shared.pool = create_empty(true);
+    if (shared.pool) {
+        resize(shared.pool, workers);
+        shared.serving.store(shared.pool, std::memory_order_release);
+    }
+    return shared.pool;
+}
+
+// A queue may still refer to a task that a waiter has run, and so keep its exception alive. In a
+// pool without workers, a wait gets to the newest task only after all that came before it.
+void flush_queues(lp_pool *pool) {
+    lp_fn *const nothing = [](void *) { return 0; };
+    lp_task *last = nullptr;
+    if (lp_submit(pool, nothing, nullptr, nullptr, &last) == 0)
+        lp_wait(last);
+    lp_release(last);
+}
+
+// The pool stays in service until its workers have left, so that its tasks never need Transition.
+void retire(lp_pool *pool) {
+    const Transition transition;
+    if (serving()) {
+        resize(pool, 0);
+        shared.serving.store(nullptr, std::memory_order_release);
+    }
+}
+
+int stop_shared() {
+    if (lp_pool *pool = serving()) {
+        if (const int status = lp_pool_wait(pool))
+            return status;
+        retire(pool);
+        flush_queues(pool);
+    }
+    shared.automatic.store(LP_AUTOMATIC_SIZE, std::memory_order_relaxed);
+    shared.wants_none.store(false, std::memory_order_relaxed);
+    return 0;
+}
+
+// A client's stopping criterion, kept from throwing through the scheduler.
+struct Criterion {
+    bool (*done)(void *);
+    void *arg;
+    std::exception_ptr thrown;
+
+    static bool poll(void *self) noexcept {
+        auto &criterion = *static_cast<Criterion *>(self);
+        bool met = true;
+        if (!criterion.thrown)
+            criterion.thrown = capture([&] { met = criterion.done(criterion.arg); });
+        return met;
+    }
+};
+
+} // namespace
+
+lp_pool *create_pool(uint32_t workers, bool flush_to_zero) {
+    lp_pool *pool = create_empty(flush_to_zero);
+    if (pool)
+        resize(pool, exact_workers(workers));
+    else
+        lp__log("nanothread: no memory for a new pool; the shared pool takes its place");
+    return pool;
+}
+
+uint32_t count_workers(lp_pool *pool) {
+    if (!pool)
+        pool = serving();
+    return pool ? lp__pool_workers(pool) : automatic_shared_workers();
+}
+
+void set_workers(lp_pool *pool, uint32_t workers) {
+    const uint32_t exact = exact_workers(workers);
+    if (!pool) {
+        shared.wants_none.store(workers == 0, std::memory_order_relaxed);
+        pool = serving();
+    }
+    if (!pool)
+        pool = start_shared(exact);
+    if (pool)
+        resize(pool, exact); // even after start_shared, in case another thread got there first
+    else
+        lp__log("nanothread: no memory for the shared pool; its size is unchanged");
+}
+
+lp_pool *resolve(lp_pool *pool) {
+    if (!pool)
+        pool = serving();
+    return pool ? pool : start_shared(automatic_shared_workers());
+}
+
+bool lacks_workers(lp_pool *pool) {
+    return pool == serving() && lp__pool_workers(pool) == 0 &&
+           !shared.wants_none.load(std::memory_order_relaxed);
+}
+
+} // namespace dropin
+
+uint32_t core_count() {
+    return lp__default_threads();
+}
+
+uint32_t performance_core_count() {
+    return lp__default_threads();
+}
+
+uint32_t pool_thread_id() {
+    return lp__worker_number();
+}
+
+void pool_destroy(lp_pool *pool) {
+    if (const int status = pool ? lp_pool_destroy(pool) : dropin::stop_shared())
+        lp__log("nanothread: pool_destroy has no effect: %s", lp_strerror(status));
+}
+
+void pool_work_until(lp_pool *pool, bool (*done)(void *), void *arg) {
+    if (!done)
+        return lp__log("nanothread: pool_work_until needs a stopping criterion");
+    dropin::Criterion criterion{done, arg, nullptr};
+    // Returning early would tell the client that its condition holds, so an error means polling.
+    while (!dropin::Criterion::poll(&criterion)) {
+        lp_pool *target = dropin::resolve(pool);
+        if (target && lp__help_until(target, dropin::Criterion::poll, &criterion) == 0)
+            break;
+        lp__thread_yield();
+    }
+    if (criterion.thrown)
+        std::rethrow_exception(criterion.thrown);
+}

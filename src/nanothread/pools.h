@@ -1,0 +1,26 @@
+// Pools, counted in workers. LP_AUTOMATIC_SIZE stands for libpool's default. NULL is the shared
+// pool, which belongs to this library and is not libpool's default pool.
+#ifndef LP_NANOTHREAD_POOLS_H
+#define LP_NANOTHREAD_POOLS_H
+
+#include "nanothread/abi.h"
+
+namespace dropin {
+
+// If memory has run out, this logs it and returns NULL, so that the client uses the shared pool.
+lp_pool *create_pool(uint32_t workers, bool flush_to_zero);
+
+// No pool_thread_id() in the pool's work is higher. Does not start the shared pool.
+uint32_t count_workers(lp_pool *pool);
+
+void set_workers(lp_pool *pool, uint32_t workers);
+
+// Turns NULL into the shared pool, starting it if need be. NULL if memory has run out.
+lp_pool *resolve(lp_pool *pool);
+
+// Whether this is the shared pool, and it has no worker although the client did not ask for that.
+bool lacks_workers(lp_pool *pool);
+
+} // namespace dropin
+
+#endif

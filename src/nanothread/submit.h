@@ -1,0 +1,30 @@
+// Turns a nanothread submission into a libpool task.
+#ifndef LP_NANOTHREAD_SUBMIT_H
+#define LP_NANOTHREAD_SUBMIT_H
+
+#include "nanothread/abi.h"
+
+namespace dropin {
+
+struct Submission {
+    lp_pool *pool;
+    lp_task *const *parents;
+    uint32_t parent_count;
+    uint32_t units;
+    lp__unit_fn *run;
+    void *payload;
+    uint32_t payload_size;
+    lp__deleter_fn *deleter;
+    bool always_async;
+    bool profile;
+};
+
+// Returns NULL, or throws what a unit threw, if the work was done on the spot.
+lp_task *submit(const Submission &job);
+
+// Whether nobody else would run this task if its handle were released now.
+bool runs_on_release(lp_task *task);
+
+} // namespace dropin
+
+#endif

@@ -1,0 +1,18 @@
+// The times of profiled tasks.
+#ifndef LP_NANOTHREAD_TIMES_H
+#define LP_NANOTHREAD_TIMES_H
+
+#include "nanothread/abi.h"
+
+namespace dropin {
+
+// Makes a finished task that stands for work which the caller did between two readings of
+// lp__now_ns(). NULL, which also counts as finished, if memory has run out.
+lp_task *record_times(lp_pool *pool, uint64_t start_ns, uint64_t end_ns);
+
+// 0 unless the task was profiled and has finished.
+double duration_ms(lp_task *task);
+
+} // namespace dropin
+
+#endif

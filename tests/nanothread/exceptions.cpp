@@ -1,0 +1,153 @@
+// C++ exceptions, from units and other callbacks to waits.
+#include "nanothread/support/throwing.h"
+
+#include <cstdlib>
+#include <stdexcept>
+#include <thread>
+
+namespace {
+
+const Trouble *rethrown_by(lp_task *task) {
+    try {
+        task_wait(task);
+    } catch (const Trouble &trouble) {
+        return &trouble; // the task keeps it alive
+    }
+    return nullptr;
+}
+
+START_TEST(the_first_exception_skips_the_remaining_units) {
+    pool_set_size(nullptr, _i, 1);
+    int ran = 0;
+    lp_task *task = start_loop(nullptr, nullptr, 100000, throw_trouble, &ran);
+    ck_assert(rethrown_by(task));
+    ck_assert(ran >= 1 && ran <= _i && task_query(task));
+    task_release(task);
+    pool_destroy(nullptr);
+    ck_assert_int_eq(peek(&Trouble::alive), 0);
+}
+END_TEST
+
+START_TEST(every_wait_on_every_thread_rethrows_the_same_object) {
+    pool_set_size(nullptr, 3, 1);
+    lp_task *task = start_loop(nullptr, nullptr, 8, throw_trouble, nullptr);
+    const Trouble *theirs = nullptr;
+    std::thread other([&] { theirs = rethrown_by(task); });
+    const Trouble *ours = rethrown_by(task);
+    other.join();
+    ck_assert(ours && ours == theirs && ours == rethrown_by(task));
+    ck_assert(throws<Trouble>([&] { task_wait_and_release(task); }));
+    pool_destroy(nullptr);
+    ck_assert_int_eq(peek(&Trouble::alive), 0);
+}
+END_TEST
+
+START_TEST(descendants_are_skipped_even_if_added_later_and_their_payloads_deleted) {
+    pool_set_size(nullptr, _i, 1);
+    int calls = 0;
+    lp_task *last = start(nullptr, throw_trouble, nullptr);
+    for (uint32_t i = 0; i < 10000; i++) {
+        if (i == 5000)
+            ck_assert(rethrown_by(last));
+        lp_task *next =
+            task_submit_dep(nullptr, &last, 1, i % 3, count_unit, &calls, 0, count_deletion, 0, 0);
+        task_release(last);
+        last = next;
+    }
+    ck_assert(throws<Trouble>([&] { task_wait_and_release(last); }));
+    ck_assert_int_eq(calls, 10000);
+    pool_destroy(nullptr);
+    ck_assert_int_eq(peek(&Trouble::alive), 0);
+}
+END_TEST
+
+void nest(uint32_t /*index*/, void *arg) {
+    const int depth = *static_cast<int *>(arg) - 1;
+    if (depth == 0)
+        throw std::out_of_range("bottom");
+    int inner = depth;
+    task_wait_and_release(start_loop(nullptr, nullptr, 2, nest, &inner));
+}
+
+START_TEST(an_exception_climbs_through_nested_waits_and_leaves_the_pool_usable) {
+    pool_set_size(nullptr, _i, 1);
+    int depth = 6;
+    lp_task *task = start(nullptr, nest, &depth);
+    ck_assert(throws<std::out_of_range>([&] { task_wait_and_release(task); }));
+    ck_assert(!flushes_denormals());
+    assert_every_thread_joins(nullptr);
+    pool_destroy(nullptr);
+}
+END_TEST
+
+START_TEST(an_inline_task_throws_from_its_submission_and_its_payload_is_deleted) {
+    int calls = 0;
+    ck_assert(throws<Trouble>([&] {
+        task_submit_dep(nullptr, nullptr, 0, 1, throw_trouble, &calls, 0, count_deletion, 0, _i);
+    }));
+    ck_assert_int_eq(calls, 2);
+}
+END_TEST
+
+START_TEST(an_exception_that_nobody_can_wait_for_is_logged) {
+    setenv("LP_THREADS", _i ? "2" : "1", 1);
+    begin_log();
+    task_release(start(
+        nullptr, [](uint32_t, void *) { throw std::runtime_error("disk on fire"); }, nullptr));
+    pool_destroy(nullptr);
+    assert_logged("disk on fire");
+}
+END_TEST
+
+START_TEST(an_exception_from_a_deleter_is_logged) {
+    int ran = 0;
+    const auto deleter = [](void *) { throw std::runtime_error("cannot delete"); };
+    begin_log();
+    task_wait_and_release(
+        task_submit_dep(nullptr, nullptr, 0, 1, count_unit, &ran, 0, deleter, _i, 0));
+    assert_logged("cannot delete");
+    ck_assert_int_eq(ran, 1);
+}
+END_TEST
+
+START_TEST(an_exception_from_a_stopping_criterion_leaves_work_until) {
+    int polls = 0;
+    const auto criterion = [](void *count) {
+        if (add(static_cast<int *>(count), 1) == 3)
+            throw Trouble(0);
+        return false;
+    };
+    ck_assert(throws<Trouble>([&] { pool_work_until(nullptr, criterion, &polls); }));
+    ck_assert_int_eq(polls, 3);
+    assert_every_thread_joins(nullptr);
+}
+END_TEST
+
+START_TEST(a_task_that_waits_for_itself_fails) {
+    pool_set_size(nullptr, 1, 1);
+    lp_task *task = nullptr;
+    task = start(
+        nullptr, [](uint32_t, void *self) { task_wait(*static_cast<lp_task **>(self)); }, &task);
+    ck_assert(throws<std::logic_error>([&] { task_wait_and_release(task); }));
+}
+END_TEST
+
+} // namespace
+
+Suite *test_suite() {
+    Suite *suite = nullptr;
+    TCase *tests = new_suite("nanothread: exceptions", &suite);
+    tcase_add_loop_test(tests, the_first_exception_skips_the_remaining_units, 1, 5);
+    tcase_add_test(tests, every_wait_on_every_thread_rethrows_the_same_object);
+    tcase_add_loop_test(
+        tests, descendants_are_skipped_even_if_added_later_and_their_payloads_deleted, 1, 4);
+    tcase_add_loop_test(tests, an_exception_climbs_through_nested_waits_and_leaves_the_pool_usable,
+                        1, 4);
+    tcase_add_loop_test(tests, an_inline_task_throws_from_its_submission_and_its_payload_is_deleted,
+                        0, 2);
+    tcase_add_loop_test(tests, an_exception_that_nobody_can_wait_for_is_logged, 0, 2);
+    tcase_add_loop_test(tests, an_exception_from_a_deleter_is_logged, 0, 2);
+    tcase_add_test(tests, an_exception_from_a_stopping_criterion_leaves_work_until);
+    tcase_add_test(tests, a_task_that_waits_for_itself_fails);
+    return suite;
+}
