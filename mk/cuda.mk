@@ -1,0 +1,50 @@
+# The CUDA manager and its suites. Each file in tests/cuda/ is one program.
+include mk/cudasim.mk
+
+LIB_SOURCES += $(wildcard src/cuda/*.c)
+
+CUDA_TESTS := $(BUILD)/tests/cuda
+# It links no driver, so it runs on whichever libcuda.so.1 the loader finds.
+CUDA_CONFORMANCE := $(CUDA_TESTS)/conformance
+CUDA_SUITES := $(filter-out $(CUDA_CONFORMANCE),$(patsubst %.c,$(BUILD)/%,$(wildcard tests/cuda/*.c)))
+CUDA_RIG := $(call objects,tests/cuda/support/rig.c tests/cuda/support/pipeline.c)
+
+ifdef HAVE_CUDA
+TEST_PROGRAMS += $(CUDA_SUITES) $(CUDA_CONFORMANCE)_simulated
+endif
+
+$(BUILD)/obj/tests/cuda/%: FILE_FLAGS += $(CUDA_FLAGS)
+$(call objects,tests/cuda/starting.c): FILE_FLAGS += \
+	-DTOOLKIT_STUB='"$(firstword $(wildcard $(CUDA_ROOT)/lib*/stubs/libcuda.so))"'
+
+link_cuda_suite = $(CC) $(ALL_LDFLAGS) $(filter %.o %.a,$^) $(LIB_LIBS) $(CHECK_LIBS) $(LINK_FLAGS) -o $@
+
+$(CUDA_SUITES): LINK_FLAGS += $(CUDASIM_LIBS)
+$(CUDA_SUITES): $(BUILD)/%: $(BUILD)/obj/%.c.o $(call objects,tests/cuda/support/sim.c) $(CUDA_RIG) \
+		$(TEST_KERNELS) $(CHECK_MAIN) $(CHECK_SUPPORT) $(LIB) $(CUDASIM)
+	@mkdir -p $(@D)
+	$(link_cuda_suite)
+
+$(CUDA_TESTS)/starting: LINK_FLAGS += -Wl,--wrap=dlopen
+$(CUDA_TESTS)/steady_state: LINK_FLAGS += -Wl,--wrap=posix_memalign
+$(CUDA_TESTS)/ordinary_failures: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=pthread_create
+
+$(CUDA_CONFORMANCE): $(call objects,tests/cuda/conformance.c) $(CUDA_RIG) \
+		$(call cuda_images,tests/cudasim/kernels.cu) $(CHECK_MAIN) $(CHECK_SUPPORT) $(LIB)
+	@mkdir -p $(@D)
+	$(link_cuda_suite)
+
+# The same program, on a plain machine and on two with unlike devices and other driver habits.
+CUDA_MACHINES := devices=1 \
+	shuffle=1,devices=3,device1.watchdog=1,device2.no_register=1,device2.arch=89 \
+	shuffle=2,devices=8,device0.compute_mode=2
+$(CUDA_CONFORMANCE)_simulated: $(CUDA_CONFORMANCE) $(CUDASIM_PLUGIN) mk/cuda.mk
+	printf '%s\n' '#!/bin/sh' 'set -e' 'unset CUDA_VISIBLE_DEVICES' \
+		$(foreach machine,$(CUDA_MACHINES),'CUDASIM=$(machine),fail_on_leaks=1 \
+		$(call on_cudasim,$(CUDASIM_PLUGIN)) $(abspath $<)') > $@
+	chmod +x $@
+
+.PHONY: test-gpu
+test-gpu: $(if $(HAVE_CUDA),$(CUDA_CONFORMANCE)) ## Run the CUDA conformance suite on this machine's GPUs
+	@test -n '$^' || { echo 'test-gpu needs the CUDA 13 toolkit; `make setup` gets one.' >&2; exit 1; }
+	@scripts/run-suites $^

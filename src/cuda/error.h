@@ -1,0 +1,21 @@
+/* Each thread's last error. Whatever fails in src/cuda/ sets it and returns the status; a thread of
+ * the manager then moves it into the task that it was working for. */
+#ifndef LP_CUDA_ERROR_H
+#define LP_CUDA_ERROR_H
+
+typedef struct lp__cuda_error {
+    unsigned code; /* a CUresult, or 0 */
+    const char *text;
+} lp__cuda_error;
+
+/* Sets the thread's error, and returns `status`. */
+__attribute__((format(printf, 3, 4))) int lp__cuda_fail(int status, unsigned code,
+                                                        const char *format, ...);
+
+/* The same for a status that says it all. 0 passes through. */
+int lp__cuda_pass(int status);
+
+/* A copy of the thread's error, for lp__free. NULL if out of memory. */
+lp__cuda_error *lp__cuda_copy_error(void);
+
+#endif

@@ -1,0 +1,12 @@
+/* The driver takes an image without its length, so one that is cut off would be read past its end.
+ */
+#ifndef LP_CUDA_IMAGE_H
+#define LP_CUDA_IMAGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* False if it is a cubin or fatbin whose headers name bytes past `size`. */
+bool lp__image_is_whole(const void *image, size_t size);
+
+#endif

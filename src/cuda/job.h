@@ -1,0 +1,160 @@
+/* A job is the manager's side of a GPU task.
+ *
+ * The task is a manual one whose parents are the caller's, so the scheduler keeps its promises
+ * about order, failure and helping. The job decides only when the work is enqueued:
+ *
+ *   job.c      An unfinished parent of this manager goes into `parents`. If there are others, a
+ *              barrier waits for them, and its cleanup hands the job on. Then: the device's inbox.
+ *   order.c    The job waits on each of `parents` until that one is enqueued, then in the device's
+ *              ready queue until there is room. There it gets a lane, an event and its stream
+ * waits. feeder.c   It is enqueued, and its event is recorded. Now its children may follow.
+ *   poller.c   Its event has passed: it is retired, and its task is completed.
+ *
+ * The job is freed with its task's last handle. The manager holds one until it has completed the
+ * task, and so does each job that has it in `parents`. */
+#ifndef LP_CUDA_JOB_H
+#define LP_CUDA_JOB_H
+
+#include "cuda/driver.h"
+#include "cuda/error.h"
+#include "cuda/list.h"
+#include "queue/atomic.h"
+
+typedef struct lp__job lp__job;
+
+typedef struct lp__jobs {
+    lp__job *first, *last;
+} lp__jobs;
+
+typedef enum lp__job_kind {
+    LP_JOB_CALLBACK, /* with no function, a barrier */
+    LP_JOB_KERNEL,
+    LP_JOB_UPLOAD,
+    LP_JOB_DOWNLOAD,
+    LP_JOB_COPY
+} lp__job_kind;
+
+typedef enum lp__job_stage { LP_JOB_WAITING, LP_JOB_ENQUEUED, LP_JOB_RETIRED } lp__job_stage;
+
+/* How a copy reaches host memory. */
+typedef enum lp__route {
+    LP_ROUTE_DIRECT,   /* the memory is pinned, or the job has none */
+    LP_ROUTE_UNPINNED, /* the feeder has yet to choose one of the next two */
+    LP_ROUTE_STAGED,
+    LP_ROUTE_PAGEABLE
+} lp__route;
+
+typedef struct lp__launch {
+    lp_cuda_kernel *kernel;
+    void **values;   /* `count` pointers into the job */
+    uint16_t *sizes; /* of those values */
+    unsigned grid[3], block[3], shared, count;
+} lp__launch;
+
+typedef struct lp__transfer {
+    char *host;
+    lp_cuda_ptr device;
+    size_t size;
+    size_t enqueued; /* bytes; the feeder writes it */
+    size_t staged;   /* bytes; the driver's callback thread writes it, in stream order */
+    char *staging;
+    size_t piece;              /* the size of `staging` */
+    LP_ATOMIC(bool) abandoned; /* its task is over, so `host` must be left alone */
+} lp__transfer;
+
+typedef struct lp__device_copy {
+    lp_cuda_ptr to, from;
+    size_t size;
+    struct lp__gpu *source;
+} lp__device_copy;
+
+typedef struct lp__callback {
+    lp_cuda_fn *enqueue;
+    void *arg;
+} lp__callback;
+
+struct lp__job {
+    /* Fixed by the submitter. */
+    lp_cuda *cuda; /* may dangle once the task has finished */
+    struct lp__gpu *gpu;
+    lp_task *task;
+    lp__job **parents;
+    const char *name; /* or NULL */
+    lp_cleanup_fn *cleanup;
+    void *cleanup_arg;
+    unsigned parent_count;
+    uint8_t kind; /* lp__job_kind */
+    bool urgent;
+    bool large;              /* from lp__alloc, not a record */
+    bool gated;              /* a barrier waits for its other parents */
+    bool gate_failed;        /* written by that barrier's cleanup */
+    LP_ATOMIC(uint8_t) keys; /* of a gated job: whoever turns the last one hands it on */
+    union {
+        lp__launch launch;
+        lp__transfer transfer;
+        lp__device_copy copy;
+        lp__callback callback;
+    };
+
+    /* From the inbox on, under the manager's lock. */
+    lp__job *next;    /* in the inbox, or in one lp__jobs */
+    lp__jobs waiters; /* children that wait for its next stage */
+    lp__list flight;  /* while it has an event */
+    lp__list watch;   /* if it is gated or has a cleanup */
+    struct lp__lane *lane;
+    struct lp__event *event;
+    uint64_t serial;       /* its place in its lane */
+    lp__cuda_error *error; /* why it failed, if that is known and is not the fault */
+    int status;            /* its own; a parent's failure reaches the task through the scheduler */
+    unsigned parents_met;  /* so many of `parents` are far enough along */
+    uint8_t weight;        /* what it counts against max_in_flight */
+    uint8_t stage;         /* lp__job_stage */
+    uint8_t route;         /* lp__route */
+    bool doomed;           /* its task is sure to fail, so its children are skipped */
+    bool by_fault;
+};
+
+static inline void lp__jobs_append(lp__jobs *jobs, lp__job *job) {
+    job->next = NULL;
+    *(jobs->first ? &jobs->last->next : &jobs->first) = job;
+    jobs->last = job;
+}
+
+static inline void lp__jobs_prepend(lp__jobs *jobs, lp__job *job) {
+    job->next = jobs->first;
+    if (!jobs->first)
+        jobs->last = job;
+    jobs->first = job;
+}
+
+static inline lp__job *lp__jobs_take(lp__jobs *jobs) {
+    lp__job *job = jobs->first;
+    if (job)
+        jobs->first = job->next;
+    return job;
+}
+
+/* ---- job.c ---- */
+
+/* The bytes to add to a job for its own use, and where they are. They are aligned for any type of
+ * that size, up to 64 bytes. */
+typedef struct lp__payload {
+    size_t size;
+    void *bytes;
+} lp__payload;
+
+/* Makes a zeroed job for the caller to fill in. `options` are the ones it will be submitted with.
+ */
+int lp__job_create(struct lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *options,
+                   lp__payload *payload, lp__job **out);
+
+/* Makes its task and hands it to its device. If that is refused, the job is gone. */
+int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out);
+
+/* Completes the tasks of retired jobs. That may run the log callback, so hold no lock. */
+void lp__jobs_finish(lp__jobs *retired);
+
+/* Writes what a log line calls it, such as `kernel shade of task "frame 7"`. */
+void lp__job_describe(const lp__job *job, char *text, size_t size);
+
+#endif

@@ -1,0 +1,213 @@
+/* Creating and destroying a manager. */
+#include "cuda/manager.h"
+
+#include "cuda/memory.h"
+#include "cuda/module.h"
+#include "pool/extend.h"
+#include "pool/os/gpu.h"
+
+/* ---- Checks ---- */
+
+int lp__cuda_check(const lp_cuda *cuda) {
+    if (!cuda)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "the manager is NULL");
+    return cuda->fork_epoch == lp__fork_epoch() ? 0 : lp__cu_forked();
+}
+
+static int check_device(const lp_cuda *cuda, int device) {
+    int status = lp__cuda_check(cuda);
+    if (status == 0 && (device < 0 || device >= cuda->gpu_count))
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "there is no GPU %d; they count from 0 to %d",
+                             device, cuda->gpu_count - 1);
+    return status;
+}
+
+int lp__cuda_use(lp_cuda *cuda, int device, lp__gpu **out) {
+    int status = check_device(cuda, device);
+    if (status)
+        return status;
+    lp__gpu *gpu = *out = &cuda->gpus[device];
+    if (gpu->info.prohibited)
+        return lp__cuda_fail(LP_ERR_NO_GPU, 0, "the compute mode of GPU %d prohibits its use",
+                             device);
+    if (lp__load(&cuda->stopping, LP_RELAXED))
+        return lp__cuda_fail(LP_ERR_CLOSED, 0, "the manager is being destroyed");
+    /* Nothing is published: the threads and their callers meet through the inbox and the locks. */
+    return lp__load(&gpu->started, LP_RELAXED) ? 0 : lp__gpu_start_threads(gpu);
+}
+
+int lp_cuda_devices(lp_cuda *cuda) {
+    int status = lp__cuda_check(cuda);
+    return status ? status : cuda->gpu_count;
+}
+
+int lp_cuda_device_info_sized(lp_cuda *cuda, int device, lp_cuda_info *out, size_t size) {
+    int status = check_device(cuda, device);
+    if (status)
+        return status;
+    if (!out)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "`out` is NULL");
+    lp__write_sized(out, size, &cuda->gpus[device].info, sizeof *out);
+    return 0;
+}
+
+/* ---- Creating ---- */
+
+static void free_manager(lp_cuda *cuda) {
+    for (int i = 0; i < cuda->gpu_count; i++) {
+        lp__gpu *gpu = &cuda->gpus[i];
+        lp__free((void *)gpu->info.cpus);
+        lp__free(gpu->events);
+        lp__free(gpu->waits);
+        lp__free(gpu->peers);
+    }
+    pthread_mutex_destroy(&cuda->lock);
+    pthread_mutex_destroy(&cuda->resource_lock);
+    pthread_cond_destroy(&cuda->changed);
+    pthread_cond_destroy(&cuda->tidied);
+    lp__free(cuda->gpus);
+    lp__free(cuda);
+}
+
+static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
+    lp_cuda *cuda = lp__alloc_zeroed(sizeof *cuda);
+    if (!cuda)
+        return NULL;
+    cuda->pool = pool;
+    cuda->fork_epoch = lp__fork_epoch();
+    cuda->max_pinned = options->max_pinned ? options->max_pinned : lp__machine_memory() / 4;
+    cuda->peer_access = options->peer_access != 0;
+    pthread_mutex_init(&cuda->lock, NULL);
+    pthread_mutex_init(&cuda->resource_lock, NULL);
+    pthread_cond_init(&cuda->changed, NULL);
+    pthread_cond_init(&cuda->tidied, NULL);
+    lp__list_init(&cuda->flight);
+    lp__list_init(&cuda->watched);
+    lp__list_init(&cuda->modules);
+    return cuda;
+}
+
+static int list_devices(lp_cuda *cuda, const lp_cuda_options *options) {
+    int count = 0;
+    lp__cu_result result = cuda->driver.cuDeviceGetCount(&count);
+    if (result != 0 || count <= 0)
+        return lp__cuda_fail(LP_ERR_NO_GPU, result, "no GPU: the driver lists no device");
+    cuda->gpus = lp__alloc_zeroed((size_t)count * sizeof *cuda->gpus);
+    if (!cuda->gpus)
+        return lp__cuda_pass(LP_ERR_MEMORY);
+    cuda->gpu_count = count;
+    bool usable = false;
+    for (int i = 0; i < count; i++) {
+        lp__gpu *gpu = &cuda->gpus[i];
+        gpu->cuda = cuda;
+        gpu->index = i;
+        int status = lp__gpu_describe(gpu, options);
+        if (status)
+            return status;
+        usable |= !gpu->info.prohibited;
+    }
+    if (!usable)
+        return lp__cuda_fail(LP_ERR_NO_GPU, 0, "no GPU: the compute mode prohibits every device");
+    return 0;
+}
+
+int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t options_size,
+                         lp_cuda **out) {
+    if (!out)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "`out` is NULL");
+    *out = NULL;
+    lp_cuda_options options;
+    int status = lp__read_sized(&options, sizeof options, theirs, options_size);
+    if (status == 0)
+        status = lp__process_prepare();
+    if (status)
+        return lp__cuda_pass(status);
+    if (options.max_in_flight > LP_CUDA_MAX_IN_FLIGHT)
+        return lp__cuda_fail(LP_ERR_LIMIT, 0, "max_in_flight is %u, and may be %d at most",
+                             options.max_in_flight, LP_CUDA_MAX_IN_FLIGHT);
+    lp_cuda *cuda = new_manager(pool, &options);
+    if (!cuda)
+        return lp__cuda_pass(LP_ERR_MEMORY);
+    status = lp__cu_load(&cuda->driver);
+    if (status == 0)
+        status = list_devices(cuda, &options);
+    if (status)
+        free_manager(cuda);
+    else
+        *out = cuda;
+    return status;
+}
+
+/* ---- Destroying ---- */
+
+static bool on_own_thread(const lp_cuda *cuda) {
+    for (int i = 0; i < cuda->gpu_count; i++)
+        for (unsigned t = 0; t < cuda->gpus[i].threads; t++)
+            if (pthread_equal(cuda->gpus[i].thread[t], pthread_self()))
+                return true;
+    return false;
+}
+
+static bool any_job_left(lp_cuda *cuda) {
+    /* A feeder empties its inbox and counts the jobs without unlocking in between. */
+    for (int i = 0; i < cuda->gpu_count; i++)
+        if (lp__load(&cuda->gpus[i].inbox, LP_RELAXED))
+            return true;
+    return cuda->unretired > 0;
+}
+
+/* Waiting through the scheduler runs the pool work that the job needs, even with no workers. */
+static int await_watched(lp_cuda *cuda) {
+    lp_task *task = LP_LIST_OWNER(cuda->watched.next, lp__job, watch)->task;
+    lp_retain(task);
+    pthread_mutex_unlock(&cuda->lock);
+    int ignored;
+    int status = lp__wait_quietly(task, &ignored);
+    lp_release(task);
+    pthread_mutex_lock(&cuda->lock);
+    return status;
+}
+
+static int drain(lp_cuda *cuda) {
+    pthread_mutex_lock(&cuda->lock);
+    int status = on_own_thread(cuda) ? LP_ERR_DEADLOCK : 0;
+    while (status == 0) {
+        if (!lp__list_empty(&cuda->watched))
+            status = await_watched(cuda);
+        else if (any_job_left(cuda))
+            pthread_cond_wait(&cuda->changed, &cuda->lock);
+        else
+            break;
+    }
+    lp__store(&cuda->stopping, status == 0, LP_RELAXED);
+    pthread_mutex_unlock(&cuda->lock);
+    return lp__cuda_pass(status);
+}
+
+static void join_threads(lp__gpu *gpu) {
+    lp__cuda_wake(&gpu->feeder_asleep);
+    lp__cuda_wake(&gpu->poller_asleep);
+    for (unsigned t = 0; t < gpu->threads; t++)
+        pthread_join(gpu->thread[t], NULL);
+}
+
+int lp_cuda_destroy(lp_cuda *cuda) {
+    /* In a forked child the locks may be held, and the driver must not be called. */
+    if (!cuda || cuda->fork_epoch != lp__fork_epoch())
+        return 0;
+    int status = drain(cuda);
+    if (status)
+        return status;
+    for (int i = 0; i < cuda->gpu_count; i++)
+        join_threads(&cuda->gpus[i]);
+    lp__modules_release_all(cuda);
+    lp__blocks_free_all(cuda);
+    for (int i = 0; i < cuda->gpu_count; i++)
+        lp__gpu_close(&cuda->gpus[i]);
+    /* Only now, since peer access names other devices' contexts. */
+    for (int i = 0; i < cuda->gpu_count; i++)
+        if (lp__load(&cuda->gpus[i].context, LP_RELAXED))
+            LP_CU_INSIST(cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpus[i].handle));
+    free_manager(cuda);
+    return 0;
+}

@@ -1,0 +1,430 @@
+/* Loading can take seconds, so no lock is held meanwhile. Threads that race to load a module or to
+ * find a kernel each do so, and the first result stays: a release CAS publishes it to the acquire
+ * loads of the same slot. */
+#include "cuda/module.h"
+
+#include "cuda/image.h"
+#include "pool/extend.h"
+#include "pool/os.h"
+
+#include <string.h>
+
+enum { JIT_LOG_SIZE = 7168 }; /* with its heading, it fits a task's message */
+
+/* A module on one device: a handle, or the reason why there will never be one. */
+typedef struct lp__loaded {
+    lp__cu_module handle;
+    lp__cuda_error *error;
+    struct lp__loaded *next_dead;
+} loaded;
+
+/* A kernel on one device. */
+typedef struct binding {
+    lp__cu_function function;
+    unsigned shared_allowed; /* the feeder's own */
+    bool sizes_known;
+    unsigned count;
+    uint16_t sizes[];
+} binding;
+
+struct lp_cuda_kernel {
+    lp_cuda_module *module;
+    lp_cuda_kernel *older;
+    const char *name;
+    LP_ATOMIC(binding *) on[]; /* each device */
+};
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): `users` is written on every launch */
+struct lp_cuda_module {
+    lp_cuda *cuda;
+    char *image; /* with a NUL */
+    char *name;
+    lp__list link;          /* under the resource lock */
+    lp_cuda_kernel *newest; /* under the resource lock; the rest of the list never changes */
+    alignas(LP_CACHE_LINE) LP_ATOMIC(size_t) users;  /* the caller and the launches */
+    alignas(LP_CACHE_LINE) LP_ATOMIC(loaded *) on[]; /* each device */
+};
+
+const char *lp__kernel_name(const lp_cuda_kernel *kernel) {
+    return kernel->name;
+}
+
+const lp_cuda *lp__kernel_manager(const lp_cuda_kernel *kernel) {
+    return kernel->module->cuda;
+}
+
+/* ---- Letting go ---- */
+
+/* Unloading may stall the device, so it waits until that is idle or loads something else. */
+static void bury(lp__gpu *gpu, loaded *dead) {
+    pthread_mutex_lock(&gpu->cuda->resource_lock);
+    dead->next_dead = gpu->dead_modules;
+    gpu->dead_modules = dead;
+    lp__gpu_mark_untidy(gpu);
+    pthread_mutex_unlock(&gpu->cuda->resource_lock);
+}
+
+void lp__modules_tidy(lp__gpu *gpu) {
+    pthread_mutex_lock(&gpu->cuda->resource_lock);
+    loaded *dead = gpu->dead_modules;
+    gpu->dead_modules = NULL;
+    pthread_mutex_unlock(&gpu->cuda->resource_lock);
+    lp__gpu_visit visit = {0};
+    if (dead)
+        lp__gpu_enter_quietly(gpu, &visit);
+    for (loaded *next; dead; dead = next) {
+        next = dead->next_dead;
+        if (dead->handle && !lp__load(&gpu->cuda->abandoned, LP_RELAXED))
+            LP_CU_INSIST(gpu->cuda->driver.cuModuleUnload(dead->handle));
+        lp__free(dead->error);
+        lp__free(dead);
+    }
+    lp__gpu_leave(&visit);
+}
+
+static void free_kernel(lp_cuda_kernel *kernel) {
+    for (int i = 0; i < kernel->module->cuda->gpu_count; i++)
+        lp__free(lp__load(&kernel->on[i], LP_RELAXED));
+    lp__free(kernel);
+}
+
+static void free_module(lp_cuda_module *module) {
+    lp_cuda *cuda = module->cuda;
+    pthread_mutex_lock(&cuda->resource_lock);
+    lp__list_remove(&module->link);
+    pthread_mutex_unlock(&cuda->resource_lock);
+    for (lp_cuda_kernel *kernel = module->newest, *older; kernel; kernel = older) {
+        older = kernel->older;
+        free_kernel(kernel);
+    }
+    for (int i = 0; i < cuda->gpu_count; i++) {
+        loaded *dead = lp__load(&module->on[i], LP_RELAXED);
+        if (dead)
+            bury(&cuda->gpus[i], dead);
+    }
+    lp__free(module->image);
+    lp__free(module->name);
+    lp__free(module);
+}
+
+/* The ACQ_REL puts every use before the last release. */
+static void release(lp_cuda_module *module) {
+    if (lp__fetch_sub(&module->users, 1, LP_ACQ_REL) == 1)
+        free_module(module);
+}
+
+void lp__kernel_retain(lp_cuda_kernel *kernel) {
+    lp__fetch_add(&kernel->module->users, 1, LP_RELAXED);
+}
+
+void lp__kernel_release(lp_cuda_kernel *kernel) {
+    release(kernel->module);
+}
+
+void lp_cuda_module_release(lp_cuda_module *module) {
+    if (module && module->cuda->fork_epoch == lp__fork_epoch())
+        release(module);
+}
+
+void lp__modules_release_all(lp_cuda *cuda) {
+    while (!lp__list_empty(&cuda->modules))
+        free_module(LP_LIST_OWNER(cuda->modules.next, lp_cuda_module, link));
+    for (int i = 0; i < cuda->gpu_count; i++)
+        lp__modules_tidy(&cuda->gpus[i]);
+}
+
+/* ---- Creating ---- */
+
+static char *copy_with_nul(const void *bytes, size_t size) {
+    char *copy = size < SIZE_MAX / 2 ? lp__alloc(size + 1) : NULL;
+    if (copy) {
+        memcpy(copy, bytes, size);
+        copy[size] = '\0';
+    }
+    return copy;
+}
+
+static int new_module(lp_cuda *cuda, const void *image, size_t size, const char *name,
+                      lp_cuda_module **out) {
+    lp_cuda_module *module =
+        lp__alloc_zeroed(sizeof *module + (size_t)cuda->gpu_count * sizeof *module->on);
+    if (!module)
+        return lp__cuda_pass(LP_ERR_MEMORY);
+    module->cuda = cuda;
+    module->image = copy_with_nul(image, size);
+    module->name = copy_with_nul(name, strlen(name));
+    lp__store(&module->users, 1, LP_RELAXED);
+    pthread_mutex_lock(&cuda->resource_lock);
+    lp__list_append(&cuda->modules, &module->link);
+    pthread_mutex_unlock(&cuda->resource_lock);
+    if (!module->image || !module->name) {
+        free_module(module);
+        return lp__cuda_pass(LP_ERR_MEMORY);
+    }
+    *out = module;
+    return 0;
+}
+
+int lp_cuda_module_create_sized(lp_cuda *cuda, const void *image, size_t size,
+                                const lp_cuda_module_options *theirs, size_t options_size,
+                                lp_cuda_module **out) {
+    if (out)
+        *out = NULL;
+    lp_cuda_module_options options;
+    int status = lp__cuda_pass(lp__read_sized(&options, sizeof options, theirs, options_size));
+    if (status == 0)
+        status = lp__cuda_check(cuda);
+    if (status)
+        return status;
+    if (!image || size == 0 || !out)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "`image` or `out` is NULL, or `size` is 0");
+    const char *name = options.name ? options.name : "unnamed";
+    if (strnlen(name, LP_MAX_NAME + 1) > LP_MAX_NAME)
+        return lp__cuda_fail(LP_ERR_LIMIT, 0, "the module's name is longer than LP_MAX_NAME");
+    if (!lp__image_is_whole(image, size))
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "module \"%s\" is cut off after %zu bytes", name,
+                             size);
+    return new_module(cuda, image, size, name, out);
+}
+
+/* ---- Loading: inside a visit ---- */
+
+/* Puts the module's name before the thread's error, and the JIT log after it. */
+static int explain(const lp_cuda_module *module, const char *log) {
+    int code;
+    const char *reason = lp_cuda_error(&code);
+    return lp__cuda_fail(LP_ERR_GPU, (unsigned)code, "module \"%s\": %s%s%s", module->name, reason,
+                         *log ? "\n" : "", log);
+}
+
+/* A bad image is remembered in `out`, so that a thousand launches do not compile it again. */
+static int compile(const lp_cuda_module *module, lp__gpu *gpu, loaded *out) {
+    char log[JIT_LOG_SIZE] = "";
+    lp__cu_jit_option options[] = {LP_CU_JIT_ERROR_LOG_BUFFER,
+                                   LP_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *)(uintptr_t)(sizeof log - 1)};
+    lp__cu_module handle = NULL;
+    lp__cu_result result =
+        gpu->cuda->driver.cuModuleLoadDataEx(&handle, module->image, 2, options, values);
+    if (lp__gpu_result(gpu, result, "cuModuleLoadDataEx") == 0) {
+        out->handle = handle;
+        return 0;
+    }
+    int status = explain(module, log);
+    if (lp__cu_error_kind(result) == LP_CU_BAD_IMAGE)
+        out->error = lp__cuda_copy_error();
+    return out->error ? 0 : status;
+}
+
+static int load_once(lp_cuda_module *module, lp__gpu *gpu) {
+    if (lp__load(&module->on[gpu->index], LP_ACQUIRE))
+        return 0;
+    lp__modules_tidy(gpu);
+    loaded *made = lp__alloc_zeroed(sizeof *made);
+    int status = made ? compile(module, gpu, made) : lp__cuda_pass(LP_ERR_MEMORY);
+    loaded *none = NULL;
+    if (status)
+        lp__free(made);
+    else if (!lp__cas(&module->on[gpu->index], &none, made, LP_RELEASE, LP_RELAXED))
+        bury(gpu, made);
+    return status;
+}
+
+static int load(lp_cuda_module *module, lp__gpu *gpu) {
+    int status = load_once(module, gpu);
+    if (status)
+        return status;
+    const lp__cuda_error *error = lp__load(&module->on[gpu->index], LP_ACQUIRE)->error;
+    return error ? lp__cuda_fail(LP_ERR_GPU, error->code, "%s", error->text) : 0;
+}
+
+/* ---- Kernels: inside a visit, with the module loaded ---- */
+
+/* The driver marks the end of the parameters by refusing their index. */
+static int read_sizes(lp__gpu *gpu, lp__cu_function function, uint16_t *sizes, unsigned *count) {
+    for (*count = 0; *count <= LP_CUDA_MAX_ARGS; ++*count) {
+        size_t offset, size;
+        lp__cu_result result =
+            gpu->cuda->driver.cuFuncGetParamInfo(function, *count, &offset, &size);
+        if (result == LP_CU_ERROR_INVALID_VALUE)
+            break;
+        if (result != 0)
+            return lp__gpu_result(gpu, result, "cuFuncGetParamInfo");
+        sizes[*count] = (uint16_t)size;
+    }
+    return 0;
+}
+
+/* cuFuncLoad does now what a lazy driver would leave to the first launch. */
+static int find_function(const lp_cuda_kernel *kernel, lp__gpu *gpu, lp__cu_function *out) {
+    const lp__cu_driver *driver = &gpu->cuda->driver;
+    const loaded *module = lp__load(&kernel->module->on[gpu->index], LP_ACQUIRE);
+    lp__cu_result result = driver->cuModuleGetFunction(out, module->handle, kernel->name);
+    if (result == LP_CU_ERROR_NOT_FOUND)
+        return lp__cuda_fail(LP_ERR_GPU, result, "module \"%s\" has no kernel \"%s\"",
+                             kernel->module->name, kernel->name);
+    int status = lp__gpu_result(gpu, result, "cuModuleGetFunction");
+    return status == 0 && driver->cuFuncLoad ? LP_GPU_CALL(gpu, cuFuncLoad, *out) : status;
+}
+
+static int bind(lp_cuda_kernel *kernel, lp__gpu *gpu) {
+    if (lp__load(&kernel->on[gpu->index], LP_ACQUIRE))
+        return 0;
+    binding found = {.sizes_known = gpu->cuda->driver.cuFuncGetParamInfo != NULL};
+    uint16_t sizes[LP_CUDA_MAX_ARGS + 1];
+    int status = find_function(kernel, gpu, &found.function);
+    if (status == 0 && found.sizes_known)
+        status = read_sizes(gpu, found.function, sizes, &found.count);
+    if (status)
+        return status;
+    binding *made = lp__alloc(sizeof *made + found.count * sizeof *sizes);
+    if (!made)
+        return lp__cuda_pass(LP_ERR_MEMORY);
+    *made = found;
+    memcpy(made->sizes, sizes, found.count * sizeof *sizes);
+    binding *none = NULL;
+    if (!lp__cas(&kernel->on[gpu->index], &none, made, LP_RELEASE, LP_RELAXED))
+        lp__free(made);
+    return 0;
+}
+
+static lp_cuda_kernel *newest_kernel(lp_cuda_module *module) {
+    pthread_mutex_lock(&module->cuda->resource_lock);
+    lp_cuda_kernel *newest = module->newest;
+    pthread_mutex_unlock(&module->cuda->resource_lock);
+    return newest;
+}
+
+/* Binds every kernel that it can, and gives the last failure. */
+static int bind_all(lp_cuda_module *module, lp__gpu *gpu) {
+    int status = 0;
+    for (lp_cuda_kernel *kernel = newest_kernel(module); kernel; kernel = kernel->older) {
+        int failed = bind(kernel, gpu);
+        status = failed ? failed : status;
+    }
+    return status;
+}
+
+/* ---- Launching ---- */
+
+/* Finding a kernel may stall the device, so its siblings are found now too. Their failures are for
+ * their own launches to tell. */
+static int bind_for_launch(lp_cuda_kernel *kernel, lp__gpu *gpu) {
+    int status = load(kernel->module, gpu);
+    if (status == 0)
+        status = bind(kernel, gpu);
+    if (status == 0)
+        (void)bind_all(kernel->module, gpu);
+    return status;
+}
+
+static int check_args(const lp__launch *launch, const binding *bound) {
+    const char *name = launch->kernel->name;
+    if (launch->count != bound->count)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "kernel %s takes %u arguments, and was given %u",
+                             name, bound->count, launch->count);
+    for (unsigned i = 0; i < launch->count; i++)
+        if (launch->sizes[i] != bound->sizes[i])
+            return lp__cuda_fail(LP_ERR_INVALID, 0,
+                                 "kernel %s takes %u bytes in args[%u], and was given %u", name,
+                                 bound->sizes[i], i, launch->sizes[i]);
+    return 0;
+}
+
+/* Past 48 KiB, the kernel's own shared memory included, it has to be asked for. */
+static int allow_shared(lp__gpu *gpu, binding *bound, unsigned shared) {
+    int status = LP_GPU_CALL(gpu, cuFuncSetAttribute, bound->function,
+                             LP_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared);
+    if (status == 0)
+        bound->shared_allowed = shared;
+    return status;
+}
+
+int lp__launch_function(const lp__launch *launch, lp__gpu *gpu, lp__cu_function *out) {
+    LP_ATOMIC(binding *) *slot = &launch->kernel->on[gpu->index];
+    int status = lp__load(slot, LP_RELAXED) ? 0 : bind_for_launch(launch->kernel, gpu);
+    if (status)
+        return status;
+    binding *bound = lp__load(slot, LP_ACQUIRE);
+    *out = bound->function;
+    if (bound->sizes_known)
+        status = check_args(launch, bound);
+    if (status == 0 && launch->shared > bound->shared_allowed)
+        status = allow_shared(gpu, bound, launch->shared);
+    return status;
+}
+
+/* ---- The caller's calls ---- */
+
+int lp_cuda_module_load(lp_cuda_module *module, int device) {
+    if (!module)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "the module is NULL");
+    lp__gpu *gpu;
+    lp__gpu_visit visit;
+    int status = lp__cuda_use(module->cuda, device, &gpu);
+    if (status == 0)
+        status = lp__gpu_enter(gpu, &visit);
+    if (status)
+        return status;
+    status = load(module, gpu);
+    if (status == 0)
+        status = bind_all(module, gpu);
+    lp__gpu_leave(&visit);
+    return status;
+}
+
+static lp_cuda_kernel *find_kernel(lp_cuda_kernel *newest, const char *name) {
+    while (newest && strcmp(newest->name, name) != 0)
+        newest = newest->older;
+    return newest;
+}
+
+static int bind_where_loaded(lp_cuda_kernel *kernel) {
+    lp_cuda *cuda = kernel->module->cuda;
+    int status = 0;
+    for (int i = 0; i < cuda->gpu_count && status == 0; i++) {
+        const loaded *module = lp__load(&kernel->module->on[i], LP_ACQUIRE);
+        if (!module || !module->handle)
+            continue;
+        lp__gpu_visit visit;
+        status = lp__gpu_enter(&cuda->gpus[i], &visit);
+        if (status == 0)
+            status = bind(kernel, &cuda->gpus[i]);
+        lp__gpu_leave(&visit);
+    }
+    return status;
+}
+
+/* Two threads that race may add the same name, which does no harm. */
+static int add_kernel(lp_cuda_module *module, const char *name, lp_cuda_kernel **out) {
+    lp_cuda_kernel *kernel;
+    size_t head = sizeof *kernel + (size_t)module->cuda->gpu_count * sizeof *kernel->on;
+    size_t name_size = strlen(name) + 1;
+    kernel = lp__alloc_zeroed(head + name_size);
+    if (!kernel)
+        return lp__cuda_pass(LP_ERR_MEMORY);
+    kernel->module = module;
+    kernel->name = memcpy((char *)kernel + head, name, name_size);
+    int status = bind_where_loaded(kernel);
+    if (status) {
+        free_kernel(kernel);
+        return status;
+    }
+    pthread_mutex_lock(&module->cuda->resource_lock);
+    kernel->older = module->newest;
+    *out = module->newest = kernel;
+    pthread_mutex_unlock(&module->cuda->resource_lock);
+    return 0;
+}
+
+int lp_cuda_module_kernel(lp_cuda_module *module, const char *name, lp_cuda_kernel **out) {
+    if (out)
+        *out = NULL;
+    if (!module || !name || !*name || !out)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "`module`, `name` or `out` is missing");
+    int status = lp__cuda_check(module->cuda);
+    if (status)
+        return status;
+    *out = find_kernel(newest_kernel(module), name);
+    return *out ? 0 : add_kernel(module, name, out);
+}

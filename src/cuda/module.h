@@ -1,0 +1,23 @@
+/* Modules and their kernels. Call these without any lock, except for the two that only read. */
+#ifndef LP_CUDA_MODULE_H
+#define LP_CUDA_MODULE_H
+
+#include "cuda/manager.h"
+
+const char *lp__kernel_name(const lp_cuda_kernel *kernel);
+const lp_cuda *lp__kernel_manager(const lp_cuda_kernel *kernel);
+
+/* A launch keeps its kernel's module alive. */
+void lp__kernel_retain(lp_cuda_kernel *kernel);
+void lp__kernel_release(lp_cuda_kernel *kernel);
+
+/* On the device's feeder: gives the function, ready for this launch, loading it if need be. */
+int lp__launch_function(const lp__launch *launch, lp__gpu *gpu, lp__cu_function *out);
+
+/* Unloads the device's dead modules. */
+void lp__modules_tidy(lp__gpu *gpu);
+
+/* Unloads every module. For lp_cuda_destroy, once no other thread is left. */
+void lp__modules_release_all(lp_cuda *cuda);
+
+#endif

@@ -1,0 +1,266 @@
+/* The order of jobs: who waits for whom, on which stream, and what must no longer run. Everything
+ * here is under the manager's lock, and calls no driver. */
+#include "cuda/manager.h"
+
+#include "pool/extend.h"
+#include "pool/os.h"
+
+/* A staged transfer is enqueued in legs of at most this many pieces, so that a huge one neither
+ * fills the launch queue nor takes all the room. */
+enum { MAX_LEG = 16 };
+/* How many skipped jobs a feeder gathers before it unlocks to finish them. */
+enum { MAX_SKIPS = 64 };
+
+/* ---- Failure and cancellation ---- */
+
+void lp__job_fail(lp__job *job, int status, lp__cuda_error *error) {
+    if (job->doomed) {
+        lp__free(error);
+        return;
+    }
+    job->doomed = true;
+    job->status = status;
+    job->error = error;
+    job->by_fault = error && lp__cu_error_kind(error->code) == LP_CU_STICKY;
+}
+
+void lp__job_fail_by_fault(lp__job *job) {
+    if (job->doomed)
+        return;
+    lp__job_fail(job, LP_ERR_GPU, NULL);
+    job->by_fault = true;
+}
+
+static void find_doom(lp__job *job) {
+    for (unsigned i = 0; i < job->parent_count && !job->doomed; i++)
+        job->doomed = job->parents[i]->doomed;
+    if (!job->doomed && lp__cancel_requested(job->task))
+        lp__job_fail(job, LP_ERR_CANCELLED, NULL);
+}
+
+/* The rest of a chain hangs on its last job in flight, so a cancel of the first must reach that. */
+void lp__cuda_notice_cancels(lp_cuda *cuda) {
+    unsigned cancels = lp__cancel_count();
+    if (cancels == cuda->cancels_seen)
+        return;
+    cuda->cancels_seen = cancels;
+    for (lp__list *link = cuda->flight.next; link != &cuda->flight; link = link->next)
+        find_doom(LP_LIST_OWNER(link, lp__job, flight));
+}
+
+/* ---- Waiting for parents ---- */
+
+/* The driver may touch pageable memory during the call, out of stream order. So such a copy waits
+ * on the host until its parents are done. */
+static lp__job *awaited_parent(lp__job *job) {
+    unsigned needed = job->route == LP_ROUTE_PAGEABLE ? LP_JOB_RETIRED : LP_JOB_ENQUEUED;
+    for (; job->parents_met < job->parent_count && !job->doomed; job->parents_met++) {
+        lp__job *parent = job->parents[job->parents_met];
+        if (parent->stage < needed)
+            return parent;
+        job->doomed = parent->doomed;
+    }
+    return NULL;
+}
+
+void lp__job_admit(lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    lp__job *parent = awaited_parent(job);
+    if (parent) {
+        lp__jobs_append(&parent->waiters, job);
+        return;
+    }
+    if (job->doomed) /* it needs no room */
+        lp__jobs_prepend(&gpu->urgent, job);
+    else
+        lp__jobs_append(job->urgent ? &gpu->urgent : &gpu->ready, job);
+    lp__cuda_wake(&gpu->feeder_asleep);
+}
+
+void lp__gpu_take_inbox(lp__gpu *gpu) {
+    if (!lp__load(&gpu->inbox, LP_RELAXED))
+        return;
+    lp__jobs arrived = {0};
+    /* Acquires the jobs from push_to_inbox. */
+    for (lp__job *job = lp__exchange(&gpu->inbox, NULL, LP_ACQUIRE), *older; job; job = older) {
+        older = job->next;
+        lp__jobs_prepend(&arrived, job);
+        gpu->cuda->unretired++;
+    }
+    for (lp__job *job; (job = lp__jobs_take(&arrived));)
+        lp__job_admit(job);
+}
+
+static void advance(lp__job *job, lp__job_stage stage) {
+    job->stage = (uint8_t)stage;
+    lp__jobs waiters = job->waiters;
+    job->waiters.first = NULL;
+    for (lp__job *child; (child = lp__jobs_take(&waiters));)
+        lp__job_admit(child);
+}
+
+static void retire(lp__job *job, lp__jobs *retired) {
+    lp_cuda *cuda = job->cuda;
+    advance(job, LP_JOB_RETIRED);
+    if (job->gated && !job->cleanup)
+        lp__list_remove(&job->watch);
+    lp__jobs_append(retired, job);
+    if (--cuda->unretired == 0)
+        pthread_cond_broadcast(&cuda->changed);
+}
+
+static bool has_room(const lp__gpu *gpu) {
+    return gpu->in_flight < gpu->max_in_flight && gpu->free_events;
+}
+
+lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
+    lp__cuda_notice_cancels(gpu->cuda);
+    for (int skips = 0; skips < MAX_SKIPS; skips++) {
+        lp__jobs *queue = gpu->urgent.first ? &gpu->urgent : &gpu->ready;
+        lp__job *job = queue->first;
+        if (!job)
+            break;
+        find_doom(job);
+        if (gpu->cuda->fault_reported)
+            lp__job_fail_by_fault(job);
+        if (!job->doomed)
+            return lp__job_unprepared(job) || has_room(gpu) ? lp__jobs_take(queue) : NULL;
+        retire(lp__jobs_take(queue), retired);
+    }
+    return NULL;
+}
+
+/* ---- Choosing a stream ---- */
+
+static uint64_t lane_length(const lp__lane *lane) {
+    return lane->appended - lane->taken;
+}
+
+/* Best is right behind a parent, which needs no wait and adds no order. Next is an empty lane, then
+ * any parent's, then the shortest. */
+static lp__lane *compute_lane(const lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    lp__lane *of_parent = NULL;
+    for (unsigned i = 0; i < job->parent_count; i++) {
+        const lp__job *parent = job->parents[i];
+        if (parent->stage != LP_JOB_ENQUEUED || parent->gpu != gpu ||
+            parent->lane >= gpu->lanes + LP_COMPUTE_LANES)
+            continue;
+        of_parent = parent->lane;
+        if (of_parent->jobs.last == parent)
+            return of_parent;
+    }
+    lp__lane *shortest = gpu->lanes;
+    for (lp__lane *lane = gpu->lanes + 1; lane < gpu->lanes + LP_COMPUTE_LANES; lane++)
+        if (lane_length(lane) < lane_length(shortest))
+            shortest = lane;
+    return of_parent && lane_length(shortest) > 0 ? of_parent : shortest;
+}
+
+static lp__lane *choose_lane(const lp__job *job) {
+    lp__lane *lanes = job->gpu->lanes;
+    switch (job->kind) {
+    case LP_JOB_UPLOAD:
+        return &lanes[LP_GPU_LANE_UPLOAD];
+    case LP_JOB_DOWNLOAD:
+        return &lanes[LP_GPU_LANE_DOWNLOAD];
+    case LP_JOB_COPY:
+        return &lanes[LP_GPU_LANE_COPY];
+    default:
+        return job->urgent ? &lanes[LP_GPU_LANE_URGENT] : compute_lane(job);
+    }
+}
+
+/* Of several parents in one lane, only the last is waited for. */
+static void wait_for(lp__gpu *gpu, const lp__job *parent) {
+    lp__stream_wait *wait = gpu->waits;
+    lp__stream_wait *end = gpu->waits + gpu->wait_count;
+    while (wait < end && wait->lane != parent->lane)
+        wait++;
+    if (wait == end)
+        gpu->wait_count++;
+    else if (wait->serial >= parent->serial)
+        return;
+    *wait = (lp__stream_wait){parent->lane, parent->serial, parent->event};
+}
+
+/* ---- In flight ---- */
+
+static void release_event(lp__event *event) {
+    if (--event->users > 0)
+        return;
+    lp__gpu *gpu = event->gpu;
+    event->next_free = gpu->free_events;
+    gpu->free_events = event;
+    if (gpu->urgent.first || gpu->ready.first)
+        lp__cuda_wake(&gpu->feeder_asleep);
+}
+
+static uint8_t weigh(const lp__job *job) {
+    if (job->route != LP_ROUTE_STAGED)
+        return 1;
+    size_t pieces = lp__transfer_pieces(job);
+    size_t room = job->gpu->max_in_flight - job->gpu->in_flight;
+    size_t most = room < MAX_LEG ? room : MAX_LEG;
+    return (uint8_t)(pieces < most ? pieces : most);
+}
+
+void lp__job_take_off(lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    job->lane = choose_lane(job);
+    job->event = gpu->free_events;
+    gpu->free_events = job->event->next_free;
+    job->event->users = 1;
+    job->weight = weigh(job);
+    gpu->in_flight += job->weight;
+    lp__list_append(&gpu->cuda->flight, &job->flight);
+    for (unsigned i = 0; i < job->parent_count; i++)
+        if (job->parents[i]->stage == LP_JOB_ENQUEUED && job->parents[i]->lane != job->lane)
+            wait_for(gpu, job->parents[i]);
+    for (unsigned i = 0; i < gpu->wait_count; i++)
+        gpu->waits[i].event->users++;
+}
+
+static bool has_more_legs(const lp__job *job) {
+    return job->route == LP_ROUTE_STAGED && !job->doomed && lp__transfer_pieces(job) > 0;
+}
+
+static void land(lp__job *job, lp__jobs *retired) {
+    lp__gpu *gpu = job->gpu;
+    lp__list_remove(&job->flight);
+    gpu->in_flight -= job->weight;
+    if (job->stage == LP_JOB_WAITING && has_more_legs(job))
+        lp__job_admit(job);
+    else
+        retire(job, retired);
+    release_event(job->event);
+    /* Another feeder may hold on to the event, yet there is more room. */
+    if (gpu->urgent.first || gpu->ready.first)
+        lp__cuda_wake(&gpu->feeder_asleep);
+}
+
+void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
+    lp__gpu *gpu = job->gpu;
+    while (gpu->wait_count > 0)
+        release_event(gpu->waits[--gpu->wait_count].event);
+    if (!recorded) {
+        land(job, retired);
+        return;
+    }
+    lp__lane *lane = job->lane;
+    if (!lane->jobs.first && gpu->poller_dozing) {
+        gpu->poller_dozing = false;
+        lp__cuda_wake(&gpu->poller_asleep);
+    }
+    job->serial = lane->appended++;
+    lp__jobs_append(&lane->jobs, job);
+    if (!has_more_legs(job))
+        advance(job, LP_JOB_ENQUEUED);
+}
+
+void lp__lane_land(lp__lane *lane, lp__jobs *retired) {
+    lane->taken++;
+    lane->running_since = 0;
+    lane->overran = false;
+    land(lp__jobs_take(&lane->jobs), retired);
+}

@@ -1,0 +1,230 @@
+/* The calls that submit tasks: each checks its arguments and copies them into a job. */
+#include "cuda/manager.h"
+
+#include "cuda/memory.h"
+#include "cuda/module.h"
+#include "pool/extend.h"
+
+#include <string.h>
+
+/* What all the calls have in common. */
+typedef struct submission {
+    lp__gpu *gpu;
+    lp_cuda_task_options options;
+    lp_task **out;
+} submission;
+
+static int begin(submission *request, lp_cuda *cuda, int device,
+                 const lp_cuda_task_options *options, size_t options_size, lp_task **out) {
+    if (out)
+        *out = NULL;
+    request->out = out;
+    int status = lp__read_sized(&request->options, sizeof request->options, options, options_size);
+    return status ? lp__cuda_pass(status) : lp__cuda_use(cuda, device, &request->gpu);
+}
+
+static int check_no_arg(const submission *request) {
+    if (request->options.arg_size)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "arg_size is only for lp_cuda_submit");
+    return 0;
+}
+
+/* ---- Stream callbacks ---- */
+
+static int submit_callback(const submission *request, lp_cuda_fn *enqueue, void *arg) {
+    lp__payload copy = {request->options.arg_size, NULL};
+    if (copy.size > LP_MAX_ARG_SIZE)
+        return lp__cuda_fail(LP_ERR_LIMIT, 0, "arg_size is past LP_MAX_ARG_SIZE");
+    if (copy.size && !arg)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "`arg` is NULL, but arg_size is not 0");
+    lp__job *job;
+    int status = lp__job_create(request->gpu, LP_JOB_CALLBACK, &request->options, &copy, &job);
+    if (status)
+        return status;
+    job->callback = (lp__callback){enqueue, copy.size ? memcpy(copy.bytes, arg, copy.size) : arg};
+    if (!job->cleanup_arg)
+        job->cleanup_arg = job->callback.arg;
+    return lp__job_submit(job, &request->options, request->out);
+}
+
+int lp_cuda_submit_sized(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *arg,
+                         const lp_cuda_task_options *options, size_t options_size, lp_task **out) {
+    submission request;
+    int status = begin(&request, cuda, device, options, options_size, out);
+    return status ? status : submit_callback(&request, enqueue, arg);
+}
+
+/* ---- Kernels ---- */
+
+static int check_extent(const lp__gpu *gpu, const char *what, unsigned extent[3],
+                        const int limit[3]) {
+    if (extent[0] == 0)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "%s[0] is 0", what);
+    for (int i = 0; i < 3; i++) {
+        extent[i] += extent[i] == 0;
+        if (extent[i] > (unsigned)limit[i])
+            return lp__cuda_fail(LP_ERR_LIMIT, 0, "%s[%d] is %u, and GPU %d takes %d at most", what,
+                                 i, extent[i], gpu->index, limit[i]);
+    }
+    return 0;
+}
+
+static int check_shape(const lp__gpu *gpu, lp_cuda_launch_config *config) {
+    const lp__limits *limits = &gpu->limits;
+    int status = check_extent(gpu, "grid", config->grid, limits->grid);
+    if (status == 0)
+        status = check_extent(gpu, "block", config->block, limits->block);
+    if (status)
+        return status;
+    uint64_t threads = (uint64_t)config->block[0] * config->block[1] * config->block[2];
+    if (threads > (uint64_t)limits->threads)
+        return lp__cuda_fail(LP_ERR_LIMIT, 0,
+                             "a block has %llu threads, and GPU %d takes %d at most",
+                             (unsigned long long)threads, gpu->index, limits->threads);
+    if (config->shared > (size_t)limits->shared)
+        return lp__cuda_fail(LP_ERR_LIMIT, 0, "`shared` is %zu, and GPU %d takes %d at most",
+                             config->shared, gpu->index, limits->shared);
+    return 0;
+}
+
+static size_t padded(size_t size) {
+    return (size + sizeof(void *) - 1) & ~(sizeof(void *) - 1);
+}
+
+/* The payload holds a pointer to each value, their sizes, and the values. */
+static int measure_args(const lp_cuda_launch_config *config, size_t *payload) {
+    if (config->arg_count > LP_CUDA_MAX_ARGS)
+        return lp__cuda_fail(LP_ERR_LIMIT, 0, "arg_count is past LP_CUDA_MAX_ARGS");
+    if (config->arg_count && !config->args)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "`args` is NULL, but arg_count is not 0");
+    *payload = config->arg_count * sizeof(void *) + padded(config->arg_count * sizeof(uint16_t));
+    size_t room = LP_CUDA_MAX_ARG_BYTES;
+    for (size_t i = 0; i < config->arg_count; i++) {
+        const lp_cuda_arg *arg = &config->args[i];
+        if (!arg->value || arg->size == 0)
+            return lp__cuda_fail(LP_ERR_INVALID, 0, "args[%zu] has no value or no size", i);
+        if (arg->size > room)
+            return lp__cuda_fail(LP_ERR_LIMIT, 0, "the arguments are past LP_CUDA_MAX_ARG_BYTES");
+        room -= arg->size;
+        *payload += padded(arg->size);
+    }
+    return 0;
+}
+
+static void copy_launch(lp__launch *launch, const lp_cuda_launch_config *config, void *payload) {
+    launch->kernel = config->kernel;
+    memcpy(launch->grid, config->grid, sizeof launch->grid);
+    memcpy(launch->block, config->block, sizeof launch->block);
+    launch->shared = (unsigned)config->shared;
+    launch->count = (unsigned)config->arg_count;
+    launch->values = payload;
+    launch->sizes = (uint16_t *)(launch->values + launch->count);
+    char *value = (char *)launch->sizes + padded(launch->count * sizeof *launch->sizes);
+    for (unsigned i = 0; i < launch->count; i++) {
+        const lp_cuda_arg *arg = &config->args[i];
+        launch->values[i] = memcpy(value, arg->value, arg->size);
+        launch->sizes[i] = (uint16_t)arg->size;
+        value += padded(arg->size);
+    }
+}
+
+static int read_config(const lp__gpu *gpu, lp_cuda_launch_config *config,
+                       const lp_cuda_launch_config *theirs, size_t size) {
+    int status = lp__read_sized(config, sizeof *config, theirs, size);
+    if (status)
+        return lp__cuda_pass(status);
+    if (!config->kernel || lp__kernel_manager(config->kernel) != gpu->cuda)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "the launch has no kernel of this manager");
+    return check_shape(gpu, config);
+}
+
+int lp_cuda_launch_sized(lp_cuda *cuda, int device, const lp_cuda_launch_config *theirs,
+                         size_t config_size, const lp_cuda_task_options *options,
+                         size_t options_size, lp_task **out) {
+    submission request;
+    lp_cuda_launch_config config;
+    lp__payload args = {0};
+    lp__job *job;
+    int status = begin(&request, cuda, device, options, options_size, out);
+    if (status == 0)
+        status = check_no_arg(&request);
+    if (status == 0)
+        status = read_config(request.gpu, &config, theirs, config_size);
+    if (status == 0)
+        status = measure_args(&config, &args.size);
+    if (status == 0)
+        status = lp__job_create(request.gpu, LP_JOB_KERNEL, &request.options, &args, &job);
+    if (status)
+        return status;
+    copy_launch(&job->launch, &config, args.bytes);
+    lp__kernel_retain(config.kernel);
+    return lp__job_submit(job, &request.options, out);
+}
+
+/* ---- Copies ---- */
+
+static int submit_transfer(const submission *request, lp__job_kind kind, char *host,
+                           lp_cuda_ptr device, size_t size) {
+    int status = check_no_arg(request);
+    if (status || size == 0)
+        return status ? status : submit_callback(request, NULL, NULL);
+    bool pinned = false;
+    lp__job *job;
+    status = lp__blocks_check_device(request->gpu, device, size);
+    if (status == 0)
+        status = lp__blocks_check_host(request->gpu->cuda, host, size, &pinned);
+    if (status == 0)
+        status = lp__job_create(request->gpu, kind, &request->options, NULL, &job);
+    if (status)
+        return status;
+    job->transfer = (lp__transfer){.host = host, .device = device, .size = size};
+    job->route = pinned ? LP_ROUTE_DIRECT : LP_ROUTE_UNPINNED;
+    return lp__job_submit(job, &request->options, request->out);
+}
+
+int lp_cuda_upload_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from, size_t size,
+                         const lp_cuda_task_options *options, size_t options_size, lp_task **out) {
+    submission request;
+    int status = begin(&request, cuda, device, options, options_size, out);
+    return status ? status : submit_transfer(&request, LP_JOB_UPLOAD, (char *)from, to, size);
+}
+
+int lp_cuda_download_sized(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from, size_t size,
+                           const lp_cuda_task_options *options, size_t options_size,
+                           lp_task **out) {
+    submission request;
+    int status = begin(&request, cuda, device, options, options_size, out);
+    return status ? status : submit_transfer(&request, LP_JOB_DOWNLOAD, to, from, size);
+}
+
+static int submit_copy(const submission *request, const lp__device_copy *copy) {
+    int status = lp__blocks_check_device(request->gpu, copy->to, copy->size);
+    if (status == 0)
+        status = lp__blocks_check_device(copy->source, copy->from, copy->size);
+    if (status)
+        return status;
+    if (copy->source == request->gpu && copy->to < copy->from + copy->size &&
+        copy->from < copy->to + copy->size)
+        return lp__cuda_fail(LP_ERR_INVALID, 0, "the two ranges of the copy overlap");
+    lp__job *job;
+    status = lp__job_create(request->gpu, LP_JOB_COPY, &request->options, NULL, &job);
+    if (status)
+        return status;
+    job->copy = *copy;
+    return lp__job_submit(job, &request->options, request->out);
+}
+
+int lp_cuda_copy_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                       lp_cuda_ptr from, size_t size, const lp_cuda_task_options *options,
+                       size_t options_size, lp_task **out) {
+    submission request;
+    lp__device_copy copy = {.to = to, .from = from, .size = size};
+    int status = begin(&request, cuda, to_device, options, options_size, out);
+    if (status == 0)
+        status = check_no_arg(&request);
+    if (status == 0)
+        status = lp__cuda_use(cuda, from_device, &copy.source);
+    if (status)
+        return status;
+    return size ? submit_copy(&request, &copy) : submit_callback(&request, NULL, NULL);
+}

@@ -1,0 +1,263 @@
+/* What must hold on any driver. It uses only the public API and the driver's own, so the same
+ * program runs on the simulator and on real GPUs. Each test is a process of its own. */
+#include "cuda/support/rig.h"
+#include "support/process.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { WORDS = 4096, MAX_DEVICES = 16 };
+
+static int devices[MAX_DEVICES], device_count; /* those that can be used */
+static int gpu;                                /* the first of them */
+
+static void begin(lp_cuda_options options) {
+    open_manager(options);
+    for (int d = 0; d < lp_cuda_devices(cuda) && device_count < MAX_DEVICES; d++)
+        if (lp_cuda_module_load(module, d) == 0)
+            devices[device_count++] = d;
+    if (device_count == 0)
+        FAIL("no device can be used: %s", lp_cuda_error(NULL));
+    gpu = devices[0];
+}
+
+#define GPU_TEST_WITH(name, count, ...)                                                            \
+    static void name##_steps(void);                                                                \
+    VARIANT_TEST(name, count) {                                                                    \
+        begin((lp_cuda_options){__VA_ARGS__});                                                     \
+        name##_steps();                                                                            \
+        close_manager();                                                                           \
+    }                                                                                              \
+    static void name##_steps(void)
+#define GPU_TEST(name) GPU_TEST_WITH(name, 1, 0)
+
+/* The application's own way to the driver. cuda.h turns the name into the versioned symbol. */
+#define QUOTED(symbol) #symbol
+#define DRIVER(call) ((__typeof__(&(call)))driver_symbol(QUOTED(call)))
+
+static void *driver_symbol(const char *name) {
+    void *symbol = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+    EXPECT(symbol);
+    return symbol;
+}
+
+static bool device_holds(int device, lp_cuda_ptr words, uint32_t first, uint32_t step,
+                         lp_task *after) {
+    uint32_t *host = plain_words(WORDS);
+    EXPECT_DONE(DOWNLOAD(device, host, words, WORDS, AFTER(after)));
+    return is_series(host, WORDS, first, step);
+}
+
+/* ---- Devices and modules ---- */
+
+GPU_TEST(devices_are_described) {
+    lp_cuda_info info, previous = {0};
+    for (int d = 0; d < lp_cuda_devices(cuda); d++, previous = info) {
+        EXPECT_CUDA(lp_cuda_device_info(cuda, d, &info));
+        EXPECT(info.name[0] && info.memory >= 64 * MIB && info.multiprocessors > 0);
+        EXPECT(info.capability >= 30 && info.cpu_count > 0);
+        EXPECT(memcmp(info.uuid, previous.uuid, sizeof info.uuid) != 0);
+    }
+}
+
+GPU_TEST_WITH(every_kind_of_image_runs, 3, 0) {
+    const char *images[] = {kernels_ptx, kernels_fatbin, kernels_cubin};
+    const size_t sizes[] = {kernels_ptx_size, kernels_fatbin_size, kernels_cubin_size};
+    lp_cuda_info info;
+    EXPECT_CUDA(lp_cuda_device_info(cuda, gpu, &info));
+    EXPECT_CUDA(lp_cuda_module_create(cuda, images[variant], sizes[variant], NULL, &module));
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    lp_task *task = IOTA(gpu, words, WORDS, 5);
+    if (images[variant] == kernels_cubin && info.capability != 75)
+        EXPECT_FAILURE(task, LP_ERR_GPU, CUDA_ERROR_NO_BINARY_FOR_GPU, "NO_BINARY_FOR_GPU");
+    else
+        EXPECT(device_holds(gpu, words, 5, 1, task));
+}
+
+GPU_TEST(bad_ptx_comes_with_the_jit_log) {
+    static const char ptx[] = ".version 7.0\n.target sm_75\n.address_size 64\n.entry broken( {";
+    lp_cuda_module *bad;
+    EXPECT_CUDA(lp_cuda_module_create(cuda, ptx, sizeof ptx, NULL, &bad));
+    EXPECT_REFUSAL(lp_cuda_module_load(bad, gpu), LP_ERR_GPU, CUDA_ERROR_INVALID_PTX, "(218)\n");
+    EXPECT_DONE(NOTHING(gpu));
+}
+
+GPU_TEST(an_unknown_kernel_is_named) {
+    lp_cuda_kernel *kernel;
+    EXPECT_REFUSAL(lp_cuda_module_kernel(module, "absent", &kernel), LP_ERR_GPU,
+                   CUDA_ERROR_NOT_FOUND, "\"absent\"");
+}
+
+/* ---- Kernels and edges ---- */
+
+GPU_TEST(all_three_dimensions_reach_the_kernel) {
+    uint32_t *total = pinned_words(gpu, 1);
+    lp_cuda_ptr sum = device_words(gpu, 1);
+    lp_cuda_launch_config config = {.kernel = kernel_named("tally"),
+                                    .grid = {2, 3, 4},
+                                    .block = {5, 3, 2},
+                                    .shared = 256,
+                                    .args = (lp_cuda_arg[]){LP_CUDA_ARG(sum)},
+                                    .arg_count = 1};
+    lp_task *tally = launch_task(gpu, config, GPU_OPTIONS(AFTER(IOTA(gpu, sum, 1, 0))));
+    EXPECT_DONE(DOWNLOAD(gpu, total, sum, 1, AFTER(tally)));
+    EXPECT_EQ(*total, 720 * 721 / 2);
+}
+
+GPU_TEST(a_chain_longer_than_the_cap_keeps_its_order) {
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    lp_task *last = IOTA(gpu, words, WORDS, 0);
+    uint32_t first = 0, step = 1;
+    for (uint32_t i = 0; i < 200; i++) {
+        last = AFFINE(gpu, words, words, WORDS, 3, i, AFTER(last));
+        first = first * 3 + i;
+        step *= 3;
+    }
+    EXPECT(device_holds(gpu, words, first, step, last));
+}
+
+/* Each slow parent is on another stream, or device, than the child that must wait for it. */
+GPU_TEST(a_child_waits_for_slow_parents_anywhere) {
+    lp_cuda_ptr gathered = device_words(gpu, WORDS);
+    enum { PARTS = 8, PART = WORDS / PARTS };
+    lp_cuda_ptr parts[PARTS];
+    lp_task *copies[PARTS];
+    for (int i = 0; i < PARTS; i++)
+        parts[i] = device_words(devices[i % device_count], PART);
+    for (int i = 0; i < PARTS; i++) {
+        int d = devices[i % device_count];
+        lp_task *made = IOTA(d, parts[i], PART, i * PART, AFTER(SPIN(d, 5)));
+        copies[i] =
+            COPY(gpu, gathered + sizeof(uint32_t) * i * PART, d, parts[i], PART, AFTER(made));
+    }
+    lp_task *all =
+        AFFINE(gpu, gathered, gathered, WORDS, 2, 1, .after = copies, .after_count = PARTS);
+    EXPECT(device_holds(gpu, gathered, 1, 2, all));
+}
+
+GPU_TEST(cpu_and_gpu_tasks_follow_each_other_on_all_devices) {
+    run_pipeline(devices, device_count);
+}
+
+GPU_TEST_WITH(results_are_the_same_with_nothing_pinned, 1, .max_pinned = 1) {
+    uint32_t *host = fill_series(plain_words(WORDS), WORDS, 9);
+    EXPECT_CUDA(lp_cuda_pin(cuda, gpu, host, WORDS * sizeof *host));
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    lp_task *last = AFFINE(gpu, words, words, WORDS, 2, 0, AFTER(UPLOAD(gpu, words, host, WORDS)));
+    EXPECT(device_holds(gpu, words, 18, 2, last));
+    EXPECT_EQ(log_lines_with(""), 1);
+}
+
+GPU_TEST_WITH(a_staged_copy_of_many_pieces_is_whole, 1, .max_pinned = 2 * MIB, .max_in_flight = 4) {
+    const size_t count = 700001;
+    uint32_t *there = fill_series(plain_words(count), count, 3), *back = plain_words(count);
+    lp_cuda_ptr words = device_words(gpu, count);
+    EXPECT_DONE(DOWNLOAD(gpu, back, words, count, AFTER(UPLOAD(gpu, words, there, count))));
+    EXPECT(is_series(back, count, 3, 1));
+    EXPECT_EQ(log_lines_with(""), 0);
+}
+
+/* ---- Sharing with the application ---- */
+
+static int fill_with_sevens(void *arg, int device, lp_cuda_stream stream) {
+    EXPECT_EQ(device, gpu);
+    return (int)DRIVER(cuMemsetD32Async)(*(CUdeviceptr *)arg, 7, WORDS, stream);
+}
+
+GPU_TEST(a_callback_enqueues_on_the_applications_memory) {
+    CUdevice device;
+    CUcontext context, current;
+    CUdeviceptr words;
+    EXPECT_OK(DRIVER(cuDeviceGet)(&device, gpu));
+    EXPECT_OK(DRIVER(cuDevicePrimaryCtxRetain)(&context, device));
+    EXPECT_OK(DRIVER(cuCtxPushCurrent)(context));
+    EXPECT_OK(DRIVER(cuMemAlloc)(&words, WORDS * sizeof(uint32_t)));
+
+    lp_task *last = IOTA(gpu, words, WORDS, 0, AFTER(SPIN(gpu, 5)));
+    last = CALLBACK(gpu, fill_with_sevens, &words, AFTER(last), .arg_size = sizeof words);
+    EXPECT(device_holds(gpu, words, 8, 0, AFFINE(gpu, words, words, WORDS, 1, 1, AFTER(last))));
+    close_manager();
+
+    EXPECT_OK(DRIVER(cuMemFree)(words));
+    EXPECT_OK(DRIVER(cuCtxPopCurrent)(&current));
+    EXPECT(current == context);
+    EXPECT_OK(DRIVER(cuDevicePrimaryCtxRelease)(device));
+}
+
+/* ---- Failures ---- */
+
+static int refuse(void *arg, int device, lp_cuda_stream stream) {
+    (void)arg, (void)device, (void)stream;
+    return FAILURE;
+}
+
+GPU_TEST(an_ordinary_failure_stops_only_its_dependants) {
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    lp_task *filled = IOTA(gpu, words, WORDS, 1);
+    lp_task *skipped =
+        IOTA(gpu, words, WORDS, 2, AFTER(CALLBACK(gpu, refuse, NULL, AFTER(filled))));
+    EXPECT_EQ(lp_wait(SUBMIT(pool, never_run, NULL, AFTER(skipped))), FAILURE);
+    EXPECT(device_holds(gpu, words, 1, 1, filled));
+}
+
+GPU_TEST(a_full_device_says_so_and_goes_on) {
+    lp_cuda_ptr words;
+    EXPECT_REFUSAL(lp_cuda_alloc(cuda, gpu, MIB * MIB * 64, &words), LP_ERR_GPU,
+                   CUDA_ERROR_OUT_OF_MEMORY, "cuMemAlloc");
+    run_pipeline(devices, 1);
+}
+
+GPU_TEST_WITH(a_long_kernel_is_named, 1, .overrun_ms = 20) {
+    for (int tries = 0; tries < 100 && log_lines_with("kernel spin of task \"slow\"") == 0; tries++)
+        EXPECT_DONE(SPIN(gpu, 60, .name = "slow")); /* a starved poller may miss one */
+    EXPECT_EQ(log_lines_with("kernel spin of task \"slow\""), 1);
+}
+
+static int use_after_fork(void *arg) {
+    lp_cuda *second;
+    EXPECT_REFUSAL(lp_cuda_submit(cuda, gpu, NULL, arg, NULL, NULL), LP_ERR_NO_GPU, 0, "forked");
+    EXPECT_REFUSAL(lp_cuda_create(NULL, NULL, &second), LP_ERR_NO_GPU, 0, "forked");
+    return lp_cuda_destroy(cuda);
+}
+
+GPU_TEST(a_forked_child_has_no_gpu_and_the_parent_keeps_its_own) {
+    EXPECT_DONE(NOTHING(gpu));
+    EXPECT_OK(run_in_child(use_after_fork, NULL));
+    EXPECT_DONE(NOTHING(gpu));
+}
+
+GPU_TEST(a_fault_is_reported_once_and_every_wait_returns) {
+    lp_task *crash = CRASH(gpu, .name = "culprit"), *last = crash;
+    for (int i = 0; i < 200; i++)
+        last = NOTHING(gpu, AFTER(last));
+    EXPECT_FAILURE(crash, LP_ERR_GPU, CUDA_ERROR_ILLEGAL_ADDRESS, "faulted");
+    EXPECT_EQ(lp_wait(SUBMIT(pool, never_run, NULL, AFTER(last))), LP_ERR_GPU);
+    EXPECT_FAILURE(NOTHING(gpu), LP_ERR_GPU, CUDA_ERROR_ILLEGAL_ADDRESS, "faulted");
+    EXPECT_OK(run_as_task(pool, succeed, NULL));
+    close_manager();
+    EXPECT_EQ(log_lines_with("kernel poke of task \"culprit\""), 1);
+    EXPECT_EQ(log_lines_with(""), 1);
+}
+
+/* ---- The suite ---- */
+
+static int print_devices(void *arg) {
+    if (lp_cuda_create(arg, NULL, &cuda) != 0) {
+        (void)fprintf(stderr, "The conformance suite cannot run: %s\n", lp_cuda_error(NULL));
+        return 1;
+    }
+    lp_cuda_info info;
+    for (int d = 0; lp_cuda_device_info(cuda, d, &info) == 0; d++)
+        printf("GPU %d: %s, capability %d, %zu MiB\n", d, info.name, info.capability,
+               info.memory / MIB);
+    return fflush(stdout) != 0 || lp_cuda_destroy(cuda) != 0;
+}
+
+/* In a child, since no process that has started CUDA can fork the tests. */
+Suite *test_suite(void) {
+    if (run_in_child(print_devices, NULL) != 0)
+        exit(EXIT_FAILURE);
+    return registered_suite("cuda conformance");
+}

@@ -1,0 +1,63 @@
+/* Our declarations of the driver API against the toolkit's. Most checks are the compiler's. */
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#define LP_CU_ENUM(name) name
+#include "cuda/driver.h"
+
+#include "cuda/support/sim.h"
+
+#include <assert.h>
+
+#define SAME_TYPE(a, b) static_assert(__builtin_types_compatible_p(a, b), #a " is not " #b);
+
+SAME_TYPE(lp_cuda_ptr, CUdeviceptr)
+SAME_TYPE(lp_cuda_stream, CUstream)
+SAME_TYPE(uint64_t, cuuint64_t)
+static_assert(sizeof(CUuuid) == sizeof((lp_cuda_info){0}.uuid), "a UUID has 16 bytes");
+
+/* What the library passes in place of each enumeration. */
+SAME_TYPE(unsigned, CUresult)
+SAME_TYPE(unsigned, CUdevice_attribute)
+SAME_TYPE(unsigned, CUfunction_attribute)
+SAME_TYPE(unsigned, CUjit_option)
+SAME_TYPE(unsigned, CUstreamCaptureMode)
+SAME_TYPE(unsigned, CUdriverProcAddressQueryResult)
+
+SAME_TYPE(lp__cu_init_fn *, PFN_cuInit_v2000)
+SAME_TYPE(lp__cu_find_11_fn *, PFN_cuGetProcAddress_v11030)
+SAME_TYPE(lp__cu_find_12_fn *, PFN_cuGetProcAddress_v12000)
+
+#define SAME_CALL(name, version, parameters)                                                       \
+    SAME_TYPE(__typeof__((lp__cu_driver){0}.name), PFN_##name##_v##version)
+LP_CU_CALLS(SAME_CALL)
+
+#define SAME_CONSTANT(name, value) static_assert((int)CU_##name == (value), #name);
+LP_CU_CONSTANTS(SAME_CONSTANT)
+
+#define SAME_ERROR(name, value, kind) static_assert((int)CUDA_ERROR_##name == (value), #name);
+LP_CU_ERRORS(SAME_ERROR)
+
+/* The version that we ask for gives the very function that the toolkit's header would link. */
+SIM_TEST(each_call_resolves_to_the_current_symbol) {
+    cudasim_reset(NULL);
+    lp__cu_driver driver;
+    EXPECT_CUDA(lp__cu_load(&driver));
+#define SAME_ADDRESS(name, version, parameters) EXPECT(driver.name == (name));
+    LP_CU_CALLS(SAME_ADDRESS)
+}
+
+TEST(exactly_the_documented_errors_are_sticky) {
+    static const unsigned sticky[] = {4,   214, 220, 226, 700, 702, 710, 714,
+                                      715, 716, 717, 718, 719, 721, 810, 911};
+    size_t next = 0;
+    for (unsigned result = 0; result <= CUDA_ERROR_UNKNOWN; result++) {
+        bool wanted = next < LENGTH(sticky) && sticky[next] == result;
+        next += wanted;
+        EXPECT_EQ(lp__cu_error_kind(result) == LP_CU_STICKY, wanted);
+    }
+    EXPECT_TEXT(lp__cu_error_name(700), "CUDA_ERROR_ILLEGAL_ADDRESS");
+    EXPECT_TEXT(lp__cu_error_name(998), "a CUDA error");
+}
+
+SUITE("cuda declarations")
