@@ -139,7 +139,7 @@ typedef struct shot {
 /* ---- Rays ---- */
 
 typedef struct ray {
-    vec3 origin, direction;
+    vec3 origin, direction; /* of length 1 */
 } ray;
 
 typedef struct hit {
@@ -166,7 +166,7 @@ TRACE_FN bool hit_triangle(const triangle *triangles, uint32_t index, ray r, hit
 }
 
 TRACE_FN float finite_inverse(float x) {
-    return x * x > 1e-36f ? 1 / x : 1e18f;
+    return greater(x, -x) > 1 / TRACE_FAR ? 1 / x : TRACE_FAR;
 }
 
 /* Where the ray enters each child's box, or TRACE_FAR if it does not before `limit`. */
@@ -179,7 +179,8 @@ TRACE_FN void enter_children(const bvh_node *node, vec3 origin, vec3 inverse, fl
         float enter = largest(vec(lesser(a.x, b.x), lesser(a.y, b.y), lesser(a.z, b.z)));
         float leave =
             lesser(lesser(greater(a.x, b.x), greater(a.y, b.y)), lesser(greater(a.z, b.z), limit));
-        distances[i] = ((enter < leave) & (leave > 0)) ? enter : TRACE_FAR;
+        /* Far away, rounding can make a thin box seem to end before it begins. */
+        distances[i] = ((enter <= leave * 1.000001f) & (leave > 0)) ? enter : TRACE_FAR;
     }
 }
 
