@@ -125,7 +125,8 @@ typedef enum lp_priority {
 
 typedef struct lp_task_options {
     /* The parents, from any pool; NULL entries are ignored. If one fails, this task is skipped and
-     * takes its status. No task finishes before its parents, even if skipped or cancelled. */
+     * takes its status, unless it has failed already. No task finishes before its parents, even if
+     * skipped or cancelled. */
     lp_task *const *after;
     size_t after_count;
     /* Nonzero: copy this many bytes from `arg`. Callbacks get the copy, which is aligned for any
@@ -185,8 +186,8 @@ LP_API void lp_release(lp_task *task);
 LP_API int lp_wait(lp_task *task);
 
 /* Waits at most `timeout_ns`. On 0, the task has finished and `*status` (which may be NULL) is its
- * status. Otherwise LP_ERR_TIMEOUT or LP_ERR_DEADLOCK. It runs tasks only if the task's pool has no
- * workers, and may then overrun by the length of one callback. */
+ * status. Otherwise LP_ERR_TIMEOUT, or LP_ERR_DEADLOCK inside the task itself. Only if the task's
+ * pool has no workers does it help as lp_wait does, and it may then overrun by one callback. */
 LP_API int lp_wait_for(lp_task *task, uint64_t timeout_ns, int *status);
 
 /* Runs a loop as lp_submit_for would, with the caller taking part, and returns its status.
@@ -251,7 +252,8 @@ LP_API int lp_task_times(lp_task *task, uint64_t *start_ns, uint64_t *end_ns);
 /* ---- Groups ----
  *
  * A group collects the tasks, of any pools, whose options name it. One member's failure does not
- * stop the others. A group stays failed or cancelled for good, so use a new one for each job. */
+ * stop the others. A group stays failed or cancelled for good, so use a new one for each job.
+ * In a forked child, a group from before the fork refuses new members with LP_ERR_FORKED. */
 
 LP_API int lp_group_create(lp_group **out);
 

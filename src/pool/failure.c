@@ -3,6 +3,7 @@
  * A failure stays with the task where it began, its origin, and each skipped dependant holds a
  * reference to that. So passing a failure on needs no memory, and when the origin is freed we know
  * that nobody can observe it any more. */
+#include "pool/memory.h"
 #include "pool/task.h"
 
 #include <string.h>
@@ -29,7 +30,7 @@ static bool fail(lp_task *task, int status, const lp__detail *head, const char *
     if (!set_status(task, status) || !(head->code || head->data || message))
         return false;
     size_t length = message ? strnlen(message, LONGEST_MESSAGE) : 0;
-    lp__detail *detail = lp__alloc(sizeof *detail + length + 1);
+    lp__detail *detail = lp__record_new(sizeof *detail + length + 1);
     if (!detail)
         return false;
     *detail = *head;
@@ -166,7 +167,9 @@ void lp__failure_free(lp_task *task) {
         lp__log("task \"%s\" failed unobserved, with status %d and code %d: %s", failure.name,
                 failure.status, failure.code, failure.message);
     lp__detail *detail = task->cause.detail;
-    if (detail && detail->drop)
+    if (!detail)
+        return;
+    if (detail->drop)
         detail->drop(detail->data);
-    lp__free(detail);
+    lp__record_free(detail);
 }

@@ -12,6 +12,11 @@
 /* A chunk cannot be stolen. This keeps cheap units from growing it past a costly cluster. */
 #define LEAST_CHUNKS_PER_THREAD 8
 
+/* In a short loop whose first unit takes less than claiming it does, chunks grow to half a thread's
+ * part, or this many units, and the clock is no longer read. */
+#define FREE_NS 60
+#define SMALL_CHUNK 16
+
 /* One thread's stay in a loop. */
 typedef struct stint {
     lp__seat *seat;
@@ -20,6 +25,7 @@ typedef struct stint {
     const lp__interrupt *interrupt;
     uint32_t chunk, largest_chunk; /* in blocks */
     uint32_t blocks_done;
+    bool is_timing;
     uint64_t clock;
 } stint;
 
@@ -113,16 +119,36 @@ static void advertise(const stint *self, lp__piece *piece) {
 
 /* ---- Running blocks ---- */
 
+static uint32_t at_most(uint64_t value, uint32_t limit) {
+    return value < limit ? (uint32_t)value : limit;
+}
+
+static uint32_t blocks_per_chunk(const lp__loop *loop, uint32_t chunks_per_thread) {
+    uint32_t threads = lp__load(&loop->task.pool->threads, LP_RELAXED);
+    return (loop->blocks - 1) / (threads * chunks_per_thread) + 1;
+}
+
 static void size_next_chunk(stint *self) {
     uint64_t now = lp__rough_ns(), took = now - self->clock, chunk = self->chunk;
     self->clock = now;
+    if (took < FREE_NS && self->largest_chunk < SMALL_CHUNK) {
+        self->chunk = at_most(blocks_per_chunk(self->loop, 2), SMALL_CHUNK);
+        self->is_timing = false;
+        return;
+    }
     if (took < CHUNK_NS)
         chunk *= took < CHUNK_NS / 8 ? 8 : 2;
     else if (took > 4 * CHUNK_NS)
         chunk = chunk * 2 * CHUNK_NS / took;
-    self->chunk = chunk < 1                     ? 1
-                  : chunk > self->largest_chunk ? self->largest_chunk
-                                                : (uint32_t)chunk;
+    self->chunk = at_most(chunk ? chunk : 1, self->largest_chunk);
+}
+
+/* Blocks from elsewhere in the loop may cost far more than our last. */
+static void start_small(stint *self) {
+    self->chunk = 1;
+    self->is_timing = !self->loop->has_grain;
+    if (self->is_timing)
+        self->clock = lp__rough_ns();
 }
 
 static void run_blocks(stint *self, lp__blocks blocks) {
@@ -143,7 +169,7 @@ static void run_blocks(stint *self, lp__blocks blocks) {
     } else {
         lp__fetch_add(&loop->stray_units, end - begin, LP_RELAXED);
     }
-    if (self->largest_chunk > 1)
+    if (self->is_timing)
         size_next_chunk(self);
 }
 
@@ -160,9 +186,12 @@ static bool is_interrupted(const stint *self) {
 /* Runs a piece's blocks from the front. False if interrupted; the ticket then covers the rest. */
 static bool run_piece(stint *self, lp__piece *piece) {
     lp__blocks blocks;
-    for (bool first = true; lp__share_take(&piece->share, self->chunk, &blocks); first = false) {
-        if (first)
+    for (bool first = true; lp__share_take(&piece->share, first ? 1 : self->chunk, &blocks);
+         first = false) {
+        if (first) {
             advertise(self, piece);
+            start_small(self);
+        }
         run_blocks(self, blocks);
         if (is_interrupted(self))
             return false;
@@ -179,15 +208,7 @@ static bool run_half_of(stint *self, lp__piece *victim) {
         return true;
     advertise(self, victim);
     lp__share_refill(&self->piece->share, blocks);
-    self->chunk = 1; /* these blocks may cost far more than our last */
     return run_piece(self, self->piece);
-}
-
-static uint32_t largest_chunk(const lp__loop *loop) {
-    if (loop->has_grain)
-        return 1;
-    uint32_t threads = lp__load(&loop->task.pool->threads, LP_RELAXED);
-    return (loop->blocks - 1) / (threads * LEAST_CHUNKS_PER_THREAD) + 1;
 }
 
 static lp__entry *finish(lp__seat *seat, lp__loop *loop) {
@@ -198,9 +219,9 @@ static lp__entry *finish(lp__seat *seat, lp__loop *loop) {
 static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
                             const lp__interrupt *interrupt) {
     lp__loop *loop = from->loop;
-    stint self = {seat, loop, own, interrupt, 1, largest_chunk(loop), 0, 0};
-    if (self.largest_chunk > 1)
-        self.clock = lp__rough_ns();
+    stint self = {.seat = seat, .loop = loop, .piece = own, .interrupt = interrupt};
+    if (!loop->has_grain)
+        self.largest_chunk = blocks_per_chunk(loop, LEAST_CHUNKS_PER_THREAD);
     lp__frame frame;
     lp__frame_enter(&frame, seat, &loop->task, loop->caller);
     if (own)
@@ -214,7 +235,8 @@ static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
         lp__store(&own->owned, false, LP_RELEASE);
     }
 
-    if (!self.blocks_done || !lp__countdown_finish(&loop->countdown, self.blocks_done))
+    if (self.blocks_done != loop->blocks &&
+        !(self.blocks_done && lp__countdown_finish(&loop->countdown, self.blocks_done)))
         return NULL;
     if (own && lp__load(&own->share.ticket_out, LP_RELAXED))
         lp__ready_retract(seat, &own->ticket);
@@ -249,9 +271,7 @@ static int await_parents(lp_pool *pool, const lp_task_options *options) {
 }
 
 static int run_in_place(lp__seat *seat, lp_task *task) {
-    /* It has no children. Only a wait for its group or its pool could have claimed it first. */
-    if (lp__node_claim(&task->node))
-        lp__task_run(seat, task, NULL);
+    lp__task_run(seat, task, NULL); /* it has no handle, so no children */
     lp__wait_related(task);
     int status = lp__task_observe(task);
     lp__task_release(task);

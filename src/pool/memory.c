@@ -188,6 +188,22 @@ void *lp__record_new_slow(unsigned number) {
     return lp__record_get(bin);
 }
 
+/* The line before the memory holds the size of the mapping. */
+void *lp__large_new(size_t size) {
+    size_t *mapping = lp__map(size + LP_CACHE_LINE);
+    if (!mapping)
+        return NULL;
+    LP_COUNT_LIVE(1);
+    *mapping = size + LP_CACHE_LINE;
+    return (char *)mapping + LP_CACHE_LINE;
+}
+
+void lp__large_free(void *memory) {
+    size_t *mapping = (void *)((char *)memory - LP_CACHE_LINE);
+    LP_COUNT_LIVE(-1);
+    lp__pages_unmap(mapping, *mapping);
+}
+
 #ifdef LP_TESTING
 LP_ATOMIC(size_t) lp__live_records;
 

@@ -6,10 +6,10 @@
 #include "pool/scheduler.h"
 #include "queue/records.h"
 
-/* Steps of a cache line up to 512 bytes, then powers of two. Larger tasks use lp__alloc. */
+/* Steps of a cache line up to 512 bytes, then powers of two.  */
 #define LP_FINE_BINS 8
-#define LP_BINS (LP_FINE_BINS + 4)
-#define LP_MAX_RECORD 8192
+#define LP_BINS (LP_FINE_BINS + 6)
+#define LP_MAX_RECORD 32768
 
 /* Heaps are never freed. When a thread ends, the next new thread takes its heap over. */
 typedef struct lp__heap {
@@ -39,6 +39,10 @@ void lp__memory_flush(void);
  */
 void lp__janitor_allow(void);
 void lp__janitor_stop(void);
+
+/* For more than LP_MAX_RECORD bytes. Mapped on their own, since malloc may keep a burst's memory. */
+void *lp__large_new(size_t size);
+void lp__large_free(void *memory);
 
 void *lp__record_new_slow(unsigned bin);
 

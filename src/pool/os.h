@@ -19,6 +19,9 @@ void *lp__alloc(size_t size);
 void *lp__alloc_zeroed(size_t size);
 void lp__free(void *memory);
 
+/* Pages straight from the system, to be given back with lp__pages_unmap. NULL if out. */
+void *lp__map(size_t size);
+
 /* ---- Threads ---- */
 
 #define LP_DEFAULT_STACK_SIZE ((size_t)8 << 20)

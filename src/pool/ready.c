@@ -97,8 +97,10 @@ static lp__entry *adopt_list(lp__seat *seat, lp__link *list, int batch) {
     lp__entry *taken[BATCH];
     int count = 1;
     taken[0] = entry_at(list);
-    for (list = list->next; list && count < batch; list = list->next)
+    for (list = list->next; list && count < batch; list = list->next) {
+        lp__prefetch((char *)list + LP_CACHE_LINE);
         taken[count++] = entry_at(list);
+    }
     count_taken(seat->pool, taken[0]);
     if (list)
         lp__stack_place(&seat->backlog[taken[0]->priority], list);
@@ -122,15 +124,28 @@ static lp__entry *take_urgent(lp__seat *seat) {
     return adopt_list(seat, list, 1);
 }
 
+static lp__link *take_inbox(lp__seat *seat) {
+    lp__stack *inbox = &seat->pool->inbox[LP_PRIORITY_NORMAL];
+    const char *newest =
+        lp__pace_allows_inbox(&seat->pace, seat->picks) ? lp__stack_hint(inbox) : NULL;
+    if (!newest)
+        return NULL;
+    /* All that lies between here and the start of a lone task. */
+    lp__prefetch(newest);
+    lp__prefetch(newest + LP_CACHE_LINE);
+    lp__prefetch(inbox);
+    lp__prefetch(&seat->pool->idle);
+    lp__pace_took_inbox(&seat->pace, seat->picks);
+    return lp__stack_take_in_order(inbox);
+}
+
 static lp__entry *take_shared(lp__seat *seat, int batch) {
     lp__link *list = lp__stack_take(&seat->backlog[LP_PRIORITY_NORMAL]);
     if (!list && seat->overdue) {
         list = lp__stack_take(&seat->overdue->backlog[LP_PRIORITY_NORMAL]);
         seat->overdue = NULL;
     }
-    if (!list)
-        list = lp__stack_take_in_order(&seat->pool->inbox[LP_PRIORITY_NORMAL]);
-    return adopt_list(seat, list, batch);
+    return adopt_list(seat, list ? list : take_inbox(seat), batch);
 }
 
 /* ---- Stealing ---- */
@@ -153,16 +168,22 @@ static lp__seat *nearest_victim(lp__seat *thief) {
     return nearest;
 }
 
-/* The thief's own queues are empty. */
+/* The thief's own queues are empty. It may come back with nothing while there is work. */
 static lp__entry *steal(lp__seat *thief) {
-    for (lp__seat *victim; (victim = nearest_victim(thief));) {
-        lp__link *list = lp__stack_take(&victim->backlog[LP_PRIORITY_NORMAL]);
-        lp__entry *entry =
-            list ? adopt_list(thief, list, BATCH) : lp__entry_of(lp__deque_steal(&victim->deque));
-        if (entry)
-            return entry;
+    lp__seat *victim = lp__pace_allows_steal(&thief->pace) ? nearest_victim(thief) : NULL;
+    if (!victim)
+        return NULL;
+    lp__link *list = lp__stack_take(&victim->backlog[LP_PRIORITY_NORMAL]);
+    lp__entry *entry = adopt_list(thief, list, BATCH);
+    lp__offer offer;
+    if (!entry && lp__deque_peek(&victim->deque, &offer)) {
+        lp__pace_give_grace(&thief->pace);
+        if (lp__deque_top(&victim->deque) == offer.position &&
+            lp__deque_take(&victim->deque, &offer))
+            entry = lp__entry_of(offer.item);
     }
-    return NULL;
+    lp__pace_stole(&thief->pace);
+    return entry;
 }
 
 /* ---- Fairness ---- */
@@ -191,21 +212,23 @@ static lp__entry *take_others_oldest(lp__seat *seat) {
 }
 
 static lp__entry *take_old_work(lp__seat *seat) {
-    switch (seat->picks / PICKS_PER_TURN % 4) {
+    seat->picks_at_last_turn = seat->picks;
+    switch (seat->turns++ % 4) {
     case 1:
         return take_own_oldest(seat);
     case 3:
         return take_others_oldest(seat);
     default:
+        seat->pace.inbox_taken_at = 0;
         return take_shared(seat, 1);
     }
 }
 
-lp__entry *lp__ready_find(lp__seat *seat, lp__entry *next) {
+static lp__entry *find(lp__seat *seat, lp__entry *next) {
     lp__entry *entry = lp__ready_has_urgent(seat->pool) ? take_urgent(seat) : NULL;
     if (!entry && next && next->priority == LP_PRIORITY_HIGH)
         return next;
-    if (!entry && ++seat->picks % PICKS_PER_TURN == 0)
+    if (!entry && seat->picks - seat->picks_at_last_turn >= PICKS_PER_TURN)
         entry = take_old_work(seat);
     if (entry && next)
         lp__ready_push(seat->pool, seat, next, LP_UNRELATED);
@@ -214,6 +237,12 @@ lp__entry *lp__ready_find(lp__seat *seat, lp__entry *next) {
     if (!entry)
         entry = take_shared(seat, BATCH);
     return entry ? entry : steal(seat);
+}
+
+lp__entry *lp__ready_find(lp__seat *seat, lp__entry *next) {
+    lp__entry *entry = find(seat, next);
+    seat->picks += entry != NULL;
+    return entry;
 }
 
 void lp__ready_hand_over(lp__seat *seat) {

@@ -11,6 +11,7 @@
 
 #include "pool/extend.h"
 #include "pool/os.h"
+#include "pool/pace.h"
 #include "pool/roster.h"
 #include "queue/idle.h"
 #include "queue/runner.h"
@@ -62,8 +63,11 @@ typedef struct lp__seat {
     uint64_t unreported;      /* tasks finished here that `finished` does not count yet */
     struct lp__seat *outer;   /* the seat that this thread had before, in another pool */
     struct lp__seat *overdue; /* whose backlog to take next, for fairness */
+    lp__pace pace;
     int64_t top_at_last_turn;
-    uint32_t picks, turn, victim;
+    uint32_t picks, picks_at_last_turn, turns;
+    uint32_t turn;   /* the seat that was last looked after */
+    uint32_t victim; /* a random state */
     size_t buried, buried_limit; /* stale entries that may be lying in the inboxes */
     unsigned helping_anything;   /* depth of waits in a task that run unrelated work */
     int slot;                    /* or -1 */

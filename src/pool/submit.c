@@ -94,14 +94,6 @@ SPECIALISED layout plan(const request *wanted, bool foreign) {
     return result;
 }
 
-SPECIALISED lp_task *allocate(const layout *planned) {
-    if (!(planned->flags & LP_IS_LARGE))
-        return lp__record_new(planned->size);
-    lp_task *task = lp__alloc(planned->size);
-    LP_COUNT_LIVE(task != NULL);
-    return task;
-}
-
 /* All but the node and the edges. */
 SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const layout *planned) {
     const lp_task_options *options = wanted->options;
@@ -192,15 +184,15 @@ static void enlist(lp_task *task, bool foreign) {
 SPECIALISED bool connect(lp_task *task, const request *wanted, bool foreign, lp_task **out) {
     bool listed = task->flags & LP_IS_LISTED || wanted->options->group;
     uint32_t parents = (uint32_t)wanted->options->after_count + (ordering_parent(wanted) != NULL);
-    uint32_t references = 1u + (out != NULL) + (wanted->kind == LP_TASK_MANUAL);
-    uint32_t pending = parents || listed ? parents + 1 : 0;
+    uint32_t references = (uint32_t)!wanted->spare + (out != NULL) + (wanted->kind == LP_TASK_MANUAL);
+    uint32_t pending = wanted->spare ? LP_CLAIMED : parents || listed ? parents + 1 : 0;
     lp__node_init(&task->node, references, pending);
     uint32_t linked = parents ? link_to_parents(task, wanted) : 0;
     if (out)
         *out = task;
     if (listed)
         enlist(task, foreign);
-    return !pending || lp__node_satisfy(&task->node, pending - linked);
+    return !wanted->spare && (!pending || lp__node_satisfy(&task->node, pending - linked));
 }
 
 /* ---- Submitting ---- */
@@ -217,7 +209,8 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
 
     bool foreign = has_foreign_parent(wanted, pool);
     layout planned = plan(wanted, foreign);
-    lp_task *task = allocate(&planned);
+    lp_task *task =
+        planned.flags & LP_IS_LARGE ? lp__large_new(planned.size) : lp__record_new(planned.size);
     if (!task && wanted->spare && planned.size == sizeof *wanted->spare) {
         task = &wanted->spare->task;
         planned.flags |= LP_IS_ON_STACK;
@@ -232,9 +225,7 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     fill(task, pool, wanted, &planned);
     if (!connect(task, wanted, foreign, out))
         return 0;
-    if (wanted->spare)
-        lp__task_release(task);
-    else if (needs_lp_complete_only(wanted))
+    if (needs_lp_complete_only(wanted))
         lp__manual_pass(task);
     else
         lp__ready_push(pool, seat, &task->entry, 0);

@@ -144,12 +144,10 @@ void lp__task_free(lp_task *task) {
     lp_group *group = lp__group_of(task);
     if (group)
         lp__group_drop(group);
-    if (task->flags & LP_IS_LARGE) {
-        LP_COUNT_LIVE(-1);
-        lp__free(task);
-    } else if (!(task->flags & LP_IS_ON_STACK)) {
+    if (task->flags & LP_IS_LARGE)
+        lp__large_free(task);
+    else if (!(task->flags & LP_IS_ON_STACK))
         lp__record_free(task);
-    }
 }
 
 void lp_retain(lp_task *task) {

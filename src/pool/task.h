@@ -18,7 +18,7 @@ typedef enum lp__task_kind { LP_TASK_PLAIN, LP_TASK_LOOP, LP_TASK_MANUAL } lp__t
 /* Flags, fixed at submission. */
 enum {
     LP_HAS_EXTRAS = 1,
-    LP_IS_LARGE = 2, /* from lp__alloc, not a record */
+    LP_IS_LARGE = 2, /* from lp__large_new */
     LP_IS_TIMED = 4,
     LP_IS_LISTED = 8,   /* in its pool's roster */
     LP_IS_ORDERED = 16, /* its first edge carries no failure */
@@ -178,7 +178,7 @@ static inline bool lp__task_is_stopped(lp_task *task) {
 
 /* ---- submit.c ---- */
 
-/* Creates a loop for lp_for, whose parents have finished. It is not queued. If there is no memory
+/* Creates a loop for lp_for, whose parents have finished. It is born claimed. If there is no memory
  * for it but it fits in `spare`, it lives there and stays on the caller. */
 int lp__submit_in_place(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                         const lp_task_options *options, lp__loop *spare, lp_task **out);

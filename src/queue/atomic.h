@@ -12,6 +12,15 @@
 
 #define LP_CACHE_LINE 64
 
+/* Fetches a line for writing, so that several misses overlap. Any address is allowed. */
+static inline void lp__prefetch(const void *address) {
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw (%0)" : : "r"(address)); /* the builtin would only fetch to read */
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 #ifdef LP_MODEL_HEADER
 #include LP_MODEL_HEADER
 #else

@@ -83,8 +83,12 @@ static lp__batch *take_one_batch(lp__bin *bin) {
     /* Another core probably wrote these last. Fetching them together overlaps the misses. */
     lp__batch *batch = (lp__batch *)list;
     for (size_t i = 0; i < batch->count; i++) {
-        __builtin_prefetch(batch->records[i], 1);
-        __builtin_prefetch((char *)batch->records[i] + LP_CACHE_LINE, 1);
+        lp__prefetch(batch->records[i]);
+        lp__prefetch((char *)batch->records[i] + LP_CACHE_LINE);
+    }
+    if (rest) {
+        lp__prefetch(rest);
+        lp__prefetch((char *)rest + LP_CACHE_LINE);
     }
     return batch;
 }

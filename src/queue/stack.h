@@ -25,6 +25,11 @@ static inline bool lp__stack_is_empty(lp__stack *stack) {
     return lp__load(&stack->head, LP_SEQ_CST) == NULL;
 }
 
+/* The newest node or NULL, which is not the caller's: it is only good for prefetching. */
+static inline const void *lp__stack_hint(lp__stack *stack) {
+    return lp__load(&stack->head, LP_RELAXED);
+}
+
 /* Pushes the nodes from `first` to `last`, which are already linked to each other. */
 static inline void lp__stack_push_chain(lp__stack *stack, lp__link *first, lp__link *last) {
     lp__link *head = lp__load(&stack->head, LP_RELAXED);

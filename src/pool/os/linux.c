@@ -43,7 +43,7 @@ void lp__free(void *memory) {
         free(memory);
 }
 
-static char *map(size_t size) {
+void *lp__map(size_t size) {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return pages == MAP_FAILED ? NULL : pages;
 }
@@ -51,11 +51,11 @@ static char *map(size_t size) {
 /* A new mapping usually lies right below the last one, so after the first the exact size is aligned
  * too, and the kernel merges them all into one area. */
 void *lp__pages_map(size_t size) {
-    char *pages = map(size);
+    char *pages = lp__map(size);
     if ((uintptr_t)pages % size == 0)
         return pages;
     munmap(pages, size);
-    if (!(pages = map(2 * size)))
+    if (!(pages = lp__map(2 * size)))
         return NULL;
     size_t before = size - (uintptr_t)pages % size;
     munmap(pages, before);
