@@ -8,7 +8,8 @@
 
 static struct service {
     pthread_cond_t wake;
-    bool started;
+    pthread_t thread;
+    bool started, stopping;
 } engine, callbacks;
 
 static void wake(struct service *service, void *(*serve)(void *)) {
@@ -16,16 +17,33 @@ static void wake(struct service *service, void *(*serve)(void *)) {
         pthread_cond_signal(&service->wake);
         return;
     }
-    pthread_t thread;
     sigset_t blocked, previous;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGSEGV); /* for a sanitizer's report on a kernel */
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    if (pthread_create(&thread, NULL, serve, NULL) != 0)
+    if (pthread_create(&service->thread, NULL, serve, NULL) != 0)
         abort();
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_detach(thread);
     service->started = true;
+}
+
+static void stop(struct service *service) {
+    if (!service->started)
+        return;
+    service->stopping = true;
+    pthread_cond_signal(&service->wake);
+    unlock();
+    pthread_join(service->thread, NULL);
+    lock();
+    service->started = service->stopping = false;
+}
+
+/* TSan sleeps for a second at exit if another thread lives. A busy one may never return. */
+void stop_idle_threads(void) {
+    if (!sim.executing)
+        stop(&engine);
+    if (!sim.calling)
+        stop(&callbacks);
 }
 
 void renew_engine(void) {
@@ -206,7 +224,7 @@ static void call_back(struct op *op) {
 static void *serve_callbacks(void *unused) {
     lock();
     self.in_callback = true;
-    for (;;) {
+    while (!callbacks.stopping) {
         struct op *op = survey().callback;
         if (!op) {
             sleep_on(&callbacks.wake, NEVER);
@@ -217,6 +235,7 @@ static void *serve_callbacks(void *unused) {
         note_progress();
         wake_engine();
     }
+    unlock();
     return unused;
 }
 
@@ -301,10 +320,10 @@ void run_what_can_run(void) {
 
 static void *serve_queues(void *unused) {
     lock();
-    for (;;) {
-        run_what_can_run();
-        sleep_on(&engine.wake, survey().soonest);
-    }
+    while (!engine.stopping)
+        if (!step(false) && !engine.stopping)
+            sleep_on(&engine.wake, survey().soonest);
+    unlock();
     return unused;
 }
 

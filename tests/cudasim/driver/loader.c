@@ -248,6 +248,7 @@ __attribute__((constructor)) static void start_process(void) {
 __attribute__((destructor)) static void judge_process(void) {
     static struct text leaks;
     lock();
+    stop_idle_threads();
     if (!sim.under_test && !sim.forked && sim.config.fail_on_leaks)
         list_leaks(&leaks);
     bool failed = !sim.under_test && (sim.violations.length || leaks.length);

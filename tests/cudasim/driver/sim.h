@@ -328,6 +328,7 @@ void await_no_execution(void);
 void raise_fault(struct device *device, CUresult result);
 CUresult wait_for_device(struct device *device);
 void drop_all_work(void);
+void stop_idle_threads(void);
 void renew_engine(void); /* at load time, and in a forked child */
 /* Each drops the lock while it works. */
 void run_copy(struct op *op);
