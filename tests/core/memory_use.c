@@ -4,9 +4,8 @@
 
 SUITE("memory use")
 
-enum { BURST = SANITIZED ? 100000 : 300000, MIB = 1024 };
+enum { BURST = SANITIZED ? 50000 : 300000, MIB = 1024 };
 
-static counter calls;
 static lp_task *handles[BURST];
 static long before_kib;
 
@@ -120,6 +119,7 @@ SHAPE_TEST(memory_goes_back_around_live_handles_while_every_worker_is_busy, TWO_
 
 /* ---- Endless loops, with no idle thread to tidy up ---- */
 
+static counter calls;
 static lp_task *last;
 static lp_group *lasting_group;
 

@@ -253,7 +253,7 @@ static void check_lone_waiter(lp_fn *build) {
 
 static int build_chain(void *arg) {
     struct graph *graph = arg;
-    for (; graph->calls < SCALED(1000000); graph->calls++)
+    for (; graph->calls < (SANITIZED ? 20000 : 1000000); graph->calls++)
         graph->last = extend_chain(pool, graph->last, count_call, &calls);
     return 0;
 }

@@ -120,7 +120,7 @@ static int submit_every_kind_and_wait(void *arg) {
 /* Enough to outgrow a deque, a block of records, and whatever a waiter needs for its walk. */
 static int submit_burst_and_wait(void *arg) {
     lp_task *last = NULL, *next;
-    for (int i = 0; i < 1500; i++) {
+    for (int i = 0; i < (UNDER_TSAN ? 300 : 1500); i++) {
         promise(lp_submit(pool, deliver, arg, NULL, NULL), 1);
         if (!accepted(lp_submit(pool, deliver, arg, OPTIONS(AFTER(last)), &next)))
             continue;

@@ -24,10 +24,11 @@ void allow_for_mistakes(void) {
 }
 
 void back_off(int *rounds) {
-    if (*rounds < 1000)
-        ++*rounds;
-    if (*rounds > 200)
-        nanosleep(&(struct timespec){0, *rounds * 100L}, NULL);
+    enum { SPINS = 200, LONGEST_US = 5000 };
+    if (*rounds < SPINS + LONGEST_US)
+        *rounds += *rounds < SPINS ? 1 : 1 + (*rounds - SPINS) / 4;
+    if (*rounds > SPINS)
+        nanosleep(&(struct timespec){0, (*rounds - SPINS) * 1000L}, NULL);
 }
 
 void await_count(counter *count, long at_least) {
