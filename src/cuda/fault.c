@@ -38,10 +38,10 @@ static void name_job(roll_call *report, const lp__job *job) {
 
 /* The oldest jobs of the device that saw the fault are the likeliest cause, so they come first. */
 static void name_flight(roll_call *report, const lp__gpu *gpu) {
-    const lp__list *flight = &gpu->cuda->flight;
+    const lp__circle *flight = &gpu->cuda->flight;
     for (int others = 0; others < 2; others++)
-        for (lp__list *link = flight->next; link != flight; link = link->next) {
-            const lp__job *job = LP_LIST_OWNER(link, lp__job, flight);
+        for (lp__circle *link = flight->next; link != flight; link = link->next) {
+            const lp__job *job = LP_CIRCLE_OWNER(link, lp__job, flight);
             if ((job->gpu != gpu) == others)
                 name_job(report, job);
         }

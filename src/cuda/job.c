@@ -145,7 +145,7 @@ static int submit_gate(lp__job *job, const lp_cuda_task_options *options, lp_tas
 static void watch(lp__job *job) {
     lp_cuda *cuda = job->cuda;
     pthread_mutex_lock(&cuda->lock);
-    lp__list_append(&cuda->watched, &job->watch);
+    lp__circle_append(&cuda->watched, &job->watch);
     cuda->unretired += job->gated; /* it passes no inbox */
     pthread_cond_broadcast(&cuda->changed);
     pthread_mutex_unlock(&cuda->lock);
@@ -156,7 +156,7 @@ static void run_cleanup(void *arg, int status) {
     lp__job *job = arg;
     job->cleanup(job->cleanup_arg, status);
     pthread_mutex_lock(&job->cuda->lock);
-    lp__list_remove(&job->watch);
+    lp__circle_remove(&job->watch);
     pthread_mutex_unlock(&job->cuda->lock);
 }
 

@@ -15,9 +15,9 @@
 #ifndef LP_CUDA_JOB_H
 #define LP_CUDA_JOB_H
 
+#include "cuda/circle.h"
 #include "cuda/driver.h"
 #include "cuda/error.h"
-#include "cuda/list.h"
 #include "queue/atomic.h"
 
 typedef struct lp__job lp__job;
@@ -97,10 +97,10 @@ struct lp__job {
     };
 
     /* From the inbox on, under the manager's lock. */
-    lp__job *next;    /* in the inbox, or in one lp__jobs */
-    lp__jobs waiters; /* children that wait for its next stage */
-    lp__list flight;  /* while it has an event */
-    lp__list watch;   /* if it is gated or has a cleanup */
+    lp__job *next;     /* in the inbox, or in one lp__jobs */
+    lp__jobs waiters;  /* children that wait for its next stage */
+    lp__circle flight; /* while it has an event */
+    lp__circle watch;  /* if it is gated or has a cleanup */
     struct lp__lane *lane;
     struct lp__event *event;
     uint64_t serial;       /* its place in its lane */

@@ -81,9 +81,9 @@ static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
     pthread_mutex_init(&cuda->resource_lock, NULL);
     pthread_cond_init(&cuda->changed, NULL);
     pthread_cond_init(&cuda->tidied, NULL);
-    lp__list_init(&cuda->flight);
-    lp__list_init(&cuda->watched);
-    lp__list_init(&cuda->modules);
+    lp__circle_init(&cuda->flight);
+    lp__circle_init(&cuda->watched);
+    lp__circle_init(&cuda->modules);
     return cuda;
 }
 
@@ -158,7 +158,7 @@ static bool any_job_left(lp_cuda *cuda) {
 
 /* Waiting through the scheduler runs the pool work that the job needs, even with no workers. */
 static int await_watched(lp_cuda *cuda) {
-    lp_task *task = LP_LIST_OWNER(cuda->watched.next, lp__job, watch)->task;
+    lp_task *task = LP_CIRCLE_OWNER(cuda->watched.next, lp__job, watch)->task;
     lp_retain(task);
     pthread_mutex_unlock(&cuda->lock);
     int ignored;
@@ -172,7 +172,7 @@ static int drain(lp_cuda *cuda) {
     pthread_mutex_lock(&cuda->lock);
     int status = on_own_thread(cuda) ? LP_ERR_DEADLOCK : 0;
     while (status == 0) {
-        if (!lp__list_empty(&cuda->watched))
+        if (!lp__circle_empty(&cuda->watched))
             status = await_watched(cuda);
         else if (any_job_left(cuda))
             pthread_cond_wait(&cuda->changed, &cuda->lock);
@@ -204,8 +204,9 @@ int lp_cuda_destroy(lp_cuda *cuda) {
     lp__blocks_free_all(cuda);
     for (int i = 0; i < cuda->gpu_count; i++)
         lp__gpu_close(&cuda->gpus[i]);
-    /* Only now, since peer access names other devices' contexts. */
-    for (int i = 0; i < cuda->gpu_count; i++)
+    /* Only now, since peer access names other devices' contexts. And not under abandoned work, for
+     * which the last release might wait. */
+    for (int i = 0; i < cuda->gpu_count && !lp__load(&cuda->abandoned, LP_RELAXED); i++)
         if (lp__load(&cuda->gpus[i].context, LP_RELAXED))
             LP_CU_INSIST(cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpus[i].handle));
     free_manager(cuda);

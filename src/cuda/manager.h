@@ -99,7 +99,7 @@ typedef struct lp__gpu {
     LP_ATOMIC(uint32_t) poller_asleep;
 
     /* Under the resource lock. */
-    lp__list spares; /* freed blocks, oldest first */
+    lp__circle spares; /* freed blocks, oldest first */
     size_t spare_count, spare_bytes, pinned;
     unsigned tidying; /* threads that are giving spares back */
     struct lp__loaded *dead_modules;
@@ -125,8 +125,8 @@ struct lp_cuda {
 
     alignas(LP_CACHE_LINE) pthread_mutex_t lock;
     pthread_cond_t changed; /* no job is left, one is watched, or the fault has been reported */
-    lp__list flight;        /* the jobs that have an event; parents come before children */
-    lp__list watched;       /* the jobs that need pool work before lp_cuda_destroy may go on */
+    lp__circle flight;      /* the jobs that have an event; parents come before children */
+    lp__circle watched;     /* the jobs that need pool work before lp_cuda_destroy may go on */
     size_t unretired;       /* jobs that have left an inbox */
     unsigned cancels_seen;
     uint64_t fault_reported; /* when, or 0. From then on, no job is enqueued */
@@ -136,7 +136,7 @@ struct lp_cuda {
     pthread_cond_t tidied;
     void *blocks[2]; /* search trees of device and of host memory */
     size_t pinned;
-    lp__list modules;
+    lp__circle modules;
 };
 
 /* Functions that return an int give a status, and set the thread's error if it is not 0. Those

@@ -17,7 +17,7 @@ typedef struct allocation {
     uint64_t base;
     size_t capacity, size;
     lp__gpu *gpu;
-    lp__list link; /* while it is spare */
+    lp__circle link; /* while it is spare */
     block_kind kind;
     bool spare;
     bool pinned; /* it counts against the caps */
@@ -161,11 +161,11 @@ static void set_spare(allocation *block, bool spare) {
     lp__gpu *gpu = block->gpu;
     block->spare = spare;
     if (spare) {
-        lp__list_append(&gpu->spares, &block->link);
+        lp__circle_append(&gpu->spares, &block->link);
         gpu->spare_count++;
         gpu->spare_bytes += block->capacity;
     } else {
-        lp__list_remove(&block->link);
+        lp__circle_remove(&block->link);
         gpu->spare_count--;
         gpu->spare_bytes -= block->capacity;
     }
@@ -178,7 +178,7 @@ void lp__blocks_tidy(lp__gpu *gpu) {
     lock(cuda);
     gpu->tidying++;
     for (size_t left = gpu->spare_count; left > 0 && gpu->spare_count > 0; left--) {
-        allocation *oldest = LP_LIST_OWNER(gpu->spares.next, allocation, link);
+        allocation *oldest = LP_CIRCLE_OWNER(gpu->spares.next, allocation, link);
         set_spare(oldest, false);
         forget(oldest);
         unlock(cuda);
@@ -280,8 +280,8 @@ void lp__blocks_warn_unpinned(lp__gpu *gpu, const char *consequence) {
 static bool reuse_spare(lp__gpu *gpu, block_kind kind, size_t size, uint64_t *out) {
     lock(gpu->cuda);
     allocation *fit = NULL;
-    for (lp__list *link = gpu->spares.previous; link != &gpu->spares; link = link->previous) {
-        allocation *spare = LP_LIST_OWNER(link, allocation, link);
+    for (lp__circle *link = gpu->spares.previous; link != &gpu->spares; link = link->previous) {
+        allocation *spare = LP_CIRCLE_OWNER(link, allocation, link);
         if (spare->kind != kind || spare->capacity < size || spare->capacity - size > size / 4)
             continue;
         if (!fit || spare->capacity < fit->capacity)

@@ -39,7 +39,7 @@ struct lp_cuda_module {
     lp_cuda *cuda;
     char *image; /* with a NUL */
     char *name;
-    lp__list link;          /* under the resource lock */
+    lp__circle link;        /* under the resource lock */
     lp_cuda_kernel *newest; /* under the resource lock; the rest of the list never changes */
     alignas(LP_CACHE_LINE) LP_ATOMIC(size_t) users;  /* the caller and the launches */
     alignas(LP_CACHE_LINE) LP_ATOMIC(loaded *) on[]; /* each device */
@@ -91,7 +91,7 @@ static void free_kernel(lp_cuda_kernel *kernel) {
 static void free_module(lp_cuda_module *module) {
     lp_cuda *cuda = module->cuda;
     pthread_mutex_lock(&cuda->resource_lock);
-    lp__list_remove(&module->link);
+    lp__circle_remove(&module->link);
     pthread_mutex_unlock(&cuda->resource_lock);
     for (lp_cuda_kernel *kernel = module->newest, *older; kernel; kernel = older) {
         older = kernel->older;
@@ -127,8 +127,8 @@ void lp_cuda_module_release(lp_cuda_module *module) {
 }
 
 void lp__modules_release_all(lp_cuda *cuda) {
-    while (!lp__list_empty(&cuda->modules))
-        free_module(LP_LIST_OWNER(cuda->modules.next, lp_cuda_module, link));
+    while (!lp__circle_empty(&cuda->modules))
+        free_module(LP_CIRCLE_OWNER(cuda->modules.next, lp_cuda_module, link));
     for (int i = 0; i < cuda->gpu_count; i++)
         lp__modules_tidy(&cuda->gpus[i]);
 }
@@ -155,7 +155,7 @@ static int new_module(lp_cuda *cuda, const void *image, size_t size, const char 
     module->name = copy_with_nul(name, strlen(name));
     lp__store(&module->users, 1, LP_RELAXED);
     pthread_mutex_lock(&cuda->resource_lock);
-    lp__list_append(&cuda->modules, &module->link);
+    lp__circle_append(&cuda->modules, &module->link);
     pthread_mutex_unlock(&cuda->resource_lock);
     if (!module->image || !module->name) {
         free_module(module);

@@ -44,8 +44,8 @@ void lp__cuda_notice_cancels(lp_cuda *cuda) {
     if (cancels == cuda->cancels_seen)
         return;
     cuda->cancels_seen = cancels;
-    for (lp__list *link = cuda->flight.next; link != &cuda->flight; link = link->next)
-        find_doom(LP_LIST_OWNER(link, lp__job, flight));
+    for (lp__circle *link = cuda->flight.next; link != &cuda->flight; link = link->next)
+        find_doom(LP_CIRCLE_OWNER(link, lp__job, flight));
 }
 
 /* ---- Waiting for parents ---- */
@@ -103,7 +103,7 @@ static void retire(lp__job *job, lp__jobs *retired) {
     lp_cuda *cuda = job->cuda;
     advance(job, LP_JOB_RETIRED);
     if (job->gated && !job->cleanup)
-        lp__list_remove(&job->watch);
+        lp__circle_remove(&job->watch);
     lp__jobs_append(retired, job);
     if (--cuda->unretired == 0)
         pthread_cond_broadcast(&cuda->changed);
@@ -213,7 +213,7 @@ void lp__job_take_off(lp__job *job) {
     job->event->users = 1;
     job->weight = weigh(job);
     gpu->in_flight += job->weight;
-    lp__list_append(&gpu->cuda->flight, &job->flight);
+    lp__circle_append(&gpu->cuda->flight, &job->flight);
     for (unsigned i = 0; i < job->parent_count; i++)
         if (job->parents[i]->stage == LP_JOB_ENQUEUED && job->parents[i]->lane != job->lane)
             wait_for(gpu, job->parents[i]);
@@ -227,7 +227,7 @@ static bool has_more_legs(const lp__job *job) {
 
 static void land(lp__job *job, lp__jobs *retired) {
     lp__gpu *gpu = job->gpu;
-    lp__list_remove(&job->flight);
+    lp__circle_remove(&job->flight);
     gpu->in_flight -= job->weight;
     if (job->stage == LP_JOB_WAITING && has_more_legs(job))
         lp__job_admit(job);

@@ -29,6 +29,11 @@ void finish(void) {
     EXPECT_EQ(cudasim_context_depth(), 0);
 }
 
+void excuse_leaks(void) {
+    EXPECT_TEXT(cudasim_violations(), "");
+    cudasim_reset(NULL);
+}
+
 void await_enqueued(int device, lp_task *task) {
     static counter calls;
     long before = calls;

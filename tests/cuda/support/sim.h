@@ -17,6 +17,8 @@ void start_shuffled(int devices);
 /* Loads the kernels and creates the streams on each device, which may stall a busy one. */
 void warm_up(void);
 void finish(void);
+/* For a test whose manager must leave things behind: checks for violations, then forgets all. */
+void excuse_leaks(void);
 
 #define STATS(device) cudasim_get_stats(device)
 /* Polls until the condition holds. */
