@@ -26,7 +26,8 @@
 static CUresult trap(const char *name, const char *rule, const char *why) {
     __attribute__((cleanup(leave))) CUresult entered = enter(CALL_TRAP, 0);
     self.call = name;
-    return entered ? entered : REFUSE(CUDA_ERROR_NOT_SUPPORTED, rule, "%s", why);
+    TRY(entered);
+    return REFUSE(CUDA_ERROR_NOT_SUPPORTED, rule, "%s", why);
 }
 
 /* The assembler's name gets past cuda.h's macros and prototypes. */
