@@ -5,8 +5,8 @@
 
 SUITE("arguments and cleanup")
 
-static const size_t sizes[] = {1,  2,  4,   8,   12,  16,  24,   32,   40,     48,
-                               64, 96, 100, 128, 192, 256, 1000, 4096, 1 << 20};
+static const size_t sizes[] = {1,  2,   4,   8,   12,  16,   24,   32,    40,    48,    64,
+                               96, 100, 128, 192, 256, 1000, 4096, 32000, 32768, 100001};
 static counter checks;
 
 /* Every byte of an argument is the index of its size. */

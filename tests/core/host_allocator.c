@@ -23,18 +23,18 @@ static uint64_t jemalloc_count(const char *name) {
     return bytes;
 }
 
-static int expect_aligned(void *arg) {
-    EXPECT_EQ((uintptr_t)arg % 64, 0);
-    return 0;
+/* A failure's message is allocated on its own, and not as a record. */
+static int fail_saying(void *arg) {
+    return lp_fail(FAILURE, 0, arg);
 }
 
 SHAPE_TEST(jemalloc_is_used_exactly_if_the_host_has_it, NO_WORKERS) {
-    static char big[1 << 20];
+    static char big[8000];
+    memset(big, 'x', sizeof big - 1);
     EXPECT_EQ(mallctl != NULL, !SANITIZED);
     uint64_t allocated = jemalloc_count("thread.allocated");
     uint64_t freed = jemalloc_count("thread.deallocated");
-    EXPECT_OK(
-        wait_and_release(submit_task(pool, expect_aligned, big, OPTIONS(.arg_size = sizeof big))));
+    EXPECT_EQ(run_as_task(pool, fail_saying, big), FAILURE);
     destroy_pool(pool);
     if (mallctl) {
         EXPECT_GE(jemalloc_count("thread.allocated") - allocated, sizeof big);

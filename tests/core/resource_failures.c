@@ -96,11 +96,11 @@ static int run_loops_and_joins(void *arg) {
 }
 
 static int submit_every_kind_and_wait(void *arg) {
-    static char big[3000];
+    static char big[40000];
     lp_task *tasks[24] = {0};
     for (size_t i = 0; i < LENGTH(tasks); i++) {
         lp_task_options options = {.after = tasks, .after_count = i, .cleanup = deliver_cleanup};
-        options.arg_size = i % 5 == 4 ? sizeof big : 0;
+        options.arg_size = i % 11 == 10 ? sizeof big : i % 5 == 4 ? 3000 : 0;
         options.name = i % 7 == 6 ? "named" : NULL;
         options.group = i % 2 ? group : NULL;
         lp_task *task;
