@@ -4,6 +4,8 @@
 #include "stress/program.h"
 #include "stress/watchdog.h"
 
+#include "coverage.h"
+
 static pause_schedule read_schedule(reader *in) {
     unsigned flags = read_byte(in);
     pause_schedule schedule = {
@@ -35,5 +37,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     round_begin(&schedule, read_one_in(&in, 4));
     program_run(&in, 0);
     round_end();
+    coverage_report();
     return 0;
 }
