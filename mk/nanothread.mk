@@ -6,7 +6,7 @@ PACKAGES += python3-venv libllvm19
 PYTHON ?= python3
 
 NANOTHREAD := $(BUILD)/nanothread/1.4/libnanothread.so
-NANOTHREAD_COMMON := $(call objects,$(wildcard src/nanothread/*.c src/nanothread/*.cpp))
+NANOTHREAD_COMMON := $(call objects,$(wildcard src/nanothread/*.cpp))
 
 .PHONY: nanothread test-mitsuba
 

@@ -1,6 +1,5 @@
 // What clients do with a task once they have submitted it.
 #include "nanothread/abi.h"
-#include "nanothread/await.h"
 #include "nanothread/exceptions.h"
 #include "nanothread/submit.h"
 #include "pool/extend.h"
@@ -18,8 +17,9 @@ void task_release(lp_task *task) {
     lp_release(task);
 }
 
+// Outside a task this helps with anything, which a worker that is blocked in OpenEXR relies on.
 void task_wait(lp_task *task) {
-    if (const int status = lp__client_wait(task))
+    if (const int status = lp_wait(task))
         dropin::report(task, status);
 }
 

@@ -17,12 +17,12 @@ from render import FILTERS, VARIANTS
 
 OLDEST_LLVM = 18
 
-# With the box filter, one thread adds up all of a pixel's samples in a fixed order, so stock runs
-# are identical and the drop-in must be too. With the Gaussian, threads add to each other's pixels in
-# any order. Two stock runs then differ by a random amount, sometimes 0, which a third would often
-# exceed. So there the limit is never less than what rounding allows: each of two images is a
-# quotient of two sums of at most 25 * 16 positive float32 terms, and 4 * 400 * 2**-24 < 1e-4.
-ROUNDING = {"box": 0.0, "gaussian": 1e-4}
+# Threads add up a pixel's samples in any order. With the box filter there are only two, and a + b
+# is b + a, so stock runs are identical and the drop-in must be too. With the Gaussian, two stock runs
+# differ by a random amount, sometimes 0, which a third would often exceed. So there the limit is
+# never less than what rounding allows: each of two images is a quotient of two sums of at most
+# 25 * 2 positive float32 terms, and 4 * 50 * 2**-24 < 2e-5.
+ROUNDING = {"box": 0.0, "gaussian": 2e-5}
 
 
 def find_llvm():

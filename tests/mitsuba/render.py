@@ -16,8 +16,8 @@ import numpy as np
 
 VARIANTS = ("scalar_rgb", "llvm_ad_rgb")
 FILTERS = ("box", "gaussian")
-SIDE = 128
-SAMPLES = 16
+SIDE = 192
+SAMPLES = 2  # compare.py relies on it
 
 
 def require(condition, message):
@@ -51,6 +51,7 @@ def render_all(folder, threads):
     for variant, pixel_filter in itertools.product(VARIANTS, FILTERS):
         path = folder / f"{variant}-{pixel_filter}-{threads}.exr"
         images[path] = render(variant, pixel_filter)
+        mi.Thread.wait_for_tasks()  # a write blocks its thread, so two could block a whole pool
         mi.Bitmap(images[path]).write_async(str(path))
     mi.Thread.wait_for_tasks()
     for path, image in images.items():

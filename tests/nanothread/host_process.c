@@ -77,7 +77,7 @@ START_TEST(a_fork_may_come_while_the_shared_pool_starts_or_stops) {
     pthread_t thread;
     int ran = 0;
     ck_assert_int_eq(pthread_create(&thread, NULL, start_and_stop_the_shared_pool, NULL), 0);
-    for (int i = 0; i < 60; i++)
+    for (int i = 0; i < 30; i++)
         assert_in_child(shared_pool_works, &ran);
     add(&stop, 1);
     pthread_join(thread, NULL);

@@ -48,6 +48,28 @@ START_TEST(released_tasks_run_while_their_submitter_blocks_at_any_automatic_size
 }
 END_TEST
 
+static void announce_and_encode(uint32_t index, void *stage) {
+    add(stage, 1);
+    encode_like_openexr(index, stage);
+}
+
+START_TEST(an_outside_wait_runs_what_the_only_worker_is_blocked_on) {
+    pool_set_size(NULL, 2, 1);
+    blocker b;
+    int stage = 0, others = 0;
+    hold(NULL, &b);
+    lp_task *write = start(NULL, announce_and_encode, &stage);
+    for (int i = 0; i < 10; i++)
+        task_release(start(NULL, count_unit, &others));
+    add(&b.freed, 1);
+    await(&stage, 1);
+    task_wait_and_release(write);
+    ck_assert_int_eq(stage, 2);
+    task_release(b.task);
+    pool_destroy(NULL);
+}
+END_TEST
+
 static bool is_set(void *flag) {
     return peek(flag) != 0;
 }
@@ -57,24 +79,24 @@ static void *encode_on_a_thread(void *done) {
     return NULL;
 }
 
-static void write_like_mitsuba(uint32_t index, void *written) {
+static void read_like_mitsuba(uint32_t index, void *finished) {
     int done = 0;
     pthread_t encoder;
     pthread_create(&encoder, NULL, encode_on_a_thread, &done);
     pool_work_until(NULL, is_set, &done);
-    add(written, peek(&done));
+    add(finished, peek(&done));
     pthread_join(encoder, NULL);
     (void)index;
 }
 
 START_TEST(work_until_helps_with_anything_and_sees_a_flag_that_nobody_signals) {
-    int written = 0;
+    int finished = 0;
     pool_set_size(NULL, 1, 1);
-    write_like_mitsuba(0, &written);
-    ck_assert_int_eq(written, 1);
+    read_like_mitsuba(0, &finished);
+    ck_assert_int_eq(finished, 1);
     pool_set_size(NULL, 2, 1);
-    task_release(start(NULL, write_like_mitsuba, &written));
-    await(&written, 2);
+    task_release(start(NULL, read_like_mitsuba, &finished));
+    await(&finished, 2);
     pool_destroy(NULL);
 }
 END_TEST
@@ -98,7 +120,8 @@ static void take_lock(uint32_t index, void *arg) {
     add(&intrusions, holds_lock);
 }
 
-static void wait_under_lock(int *ran) {
+static void wait_under_lock(uint32_t index, void *ran) {
+    (void)index;
     lp_task *last = NULL;
     for (int i = 0; i < 100; i++) {
         task_release(start(NULL, take_lock, NULL));
@@ -112,10 +135,10 @@ static void wait_under_lock(int *ran) {
     holds_lock = false;
 }
 
-START_TEST(a_wait_runs_no_unrelated_task_under_the_callers_lock) {
+START_TEST(a_wait_in_a_task_runs_no_unrelated_task_under_the_callers_lock) {
     pool_set_size(NULL, _i, 1);
     int ran = 0;
-    wait_under_lock(&ran);
+    task_wait_and_release(start(NULL, wait_under_lock, &ran));
     pool_destroy(NULL);
     ck_assert(ran == 199 && intrusions == 0);
 }
@@ -228,9 +251,11 @@ Suite *test_suite(void) {
     tcase_add_test(tests, units_that_block_on_each_other_all_get_a_thread);
     tcase_add_loop_test(
         tests, released_tasks_run_while_their_submitter_blocks_at_any_automatic_size, 0, 2);
+    tcase_add_test(tests, an_outside_wait_runs_what_the_only_worker_is_blocked_on);
     tcase_add_test(tests, work_until_helps_with_anything_and_sees_a_flag_that_nobody_signals);
     tcase_add_test(tests, work_until_polls_even_before_the_first_task);
-    tcase_add_loop_test(tests, a_wait_runs_no_unrelated_task_under_the_callers_lock, 2, 5);
+    tcase_add_loop_test(tests, a_wait_in_a_task_runs_no_unrelated_task_under_the_callers_lock, 1,
+                        4);
     tcase_add_loop_test(tests, a_very_long_chain_runs_in_order, 0, 4);
     tcase_add_loop_test(tests, a_parent_may_belong_to_another_pool, 1, 3);
     tcase_add_test(tests, a_waiting_task_is_not_buried_under_one_that_waits_for_it);
