@@ -43,15 +43,16 @@ bool lp__cancel_requested(lp_task *task);
 /* Changes after each cancel of a group or of an owned task, so that a layer knows when to look. */
 unsigned lp__cancel_count(void);
 
-/* ---- Waiting ----
- *
- * Each returns 0 or LP_ERR_DEADLOCK. Neither counts as observing a failure. */
+/* ---- Waiting ---- */
 
-/* lp_wait, giving the task's status through `*status`. */
+/* lp_wait, giving the task's status through `*status` without observing a failure. Returns 0 or
+ * LP_ERR_DEADLOCK. */
 int lp__wait_quietly(lp_task *task, int *status);
 
-/* Waits with related work only, even outside any task. */
-int lp__wait_related(lp_task *task);
+/* lp_wait, but outside any task it first runs what other threads have submitted and left, even
+ * before the awaited task. That frees a worker which blocks outside the pool until those tasks have
+ * run. */
+int lp__wait_stealing_first(lp_task *task);
 
 /* ---- Failures that carry an object, such as a C++ exception ---- */
 

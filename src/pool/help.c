@@ -2,20 +2,6 @@
 #include "pool/ready.h"
 #include "pool/wait.h"
 
-/* A child that related work has readied is not known to be related. */
-static void queue_child(lp__seat *seat, lp__entry *child) {
-    if (child)
-        lp__ready_push(seat->pool, seat, child, LP_UNRELATED);
-}
-
-bool lp__claim_and_run(lp__seat *seat, lp_task *task, const lp__interrupt *interrupt) {
-    if (!lp__node_claim(&task->node))
-        return false;
-    lp__ready_retract(seat, &task->entry);
-    queue_child(seat, lp__task_run(seat, task, interrupt));
-    return true;
-}
-
 static bool is_running(const lp__frame *frame, const void *task) {
     return frame->task == task;
 }
@@ -47,8 +33,8 @@ bool lp__help_runner(lp__helper *helper, lp_pool *pool, lp__runner *runner) {
         !enter(helper, pool, &visit))
         return false;
     if (lp__deque_take(&victim->deque, &offer))
-        queue_child(visit.seat,
-                    lp__entry_run(visit.seat, lp__entry_of(offer.item), helper->interrupt));
+        lp__ready_push_child(
+            visit.seat, lp__entry_run(visit.seat, lp__entry_of(offer.item), helper->interrupt));
     lp__visit_end(&visit);
     return true;
 }
@@ -57,7 +43,7 @@ static bool help_loop(lp__helper *helper, lp__loop *loop) {
     lp__piece *piece = loop->stays_on_caller ? NULL : lp__loop_richest(loop);
     lp__visit visit;
     if (piece && enter(helper, loop->task.pool, &visit)) {
-        queue_child(visit.seat, lp__loop_work(visit.seat, piece, helper->interrupt));
+        lp__ready_push_child(visit.seat, lp__loop_work(visit.seat, piece, helper->interrupt));
         lp__visit_end(&visit);
         return true;
     }
@@ -71,7 +57,7 @@ static bool help_sequel(lp__helper *helper, lp__manual *manual) {
     lp__visit visit;
     if (!lp__manual_sequel_is_due(manual) || !enter(helper, manual->task.pool, &visit))
         return false;
-    queue_child(visit.seat, lp__manual_run_sequel(visit.seat, manual, false));
+    lp__ready_push_child(visit.seat, lp__manual_run_sequel(visit.seat, manual, false));
     if (lp__entry_is_stale(&manual->sequel))
         lp__ready_retract(visit.seat, &manual->sequel);
     lp__visit_end(&visit);

@@ -74,11 +74,9 @@ static bool call_start(lp__seat *seat, lp__manual *manual) {
     lp_task *task = &manual->task;
     take_step(manual, OPEN);
     lp__frame frame;
-    lp__frame_enter(&frame, seat, task, NULL);
-    lp__runner_set(&task->runner, seat->number, &seat->deque);
+    lp__task_enter(&frame, seat, task);
     int status = task->run.start(task->arg, task);
-    lp__runner_clear(&task->runner);
-    lp__frame_leave(&frame);
+    lp__task_leave(&frame);
     lp__task_fail(task, status, 0, NULL);
     return status == 0;
 }
@@ -160,9 +158,7 @@ void lp__manual_abandon_listed(lp_task *task, void *unused) {
 static void finish_here(lp_task *task) {
     lp_pool *pool = task->pool;
     lp__seat *seat = lp__working_seat(pool);
-    lp__entry *next = lp__task_finish(seat, task);
-    if (next)
-        lp__ready_push(pool, seat, next, LP_UNRELATED);
+    lp__ready_push_child(seat, lp__task_finish(seat, task));
     lp__task_release(task);
     if (!seat)
         lp__finished_outside(pool);

@@ -40,7 +40,8 @@ void lp__memory_flush(void);
 void lp__janitor_allow(void);
 void lp__janitor_stop(void);
 
-/* For more than LP_MAX_RECORD bytes. Mapped on their own, since malloc may keep a burst's memory. */
+/* For more than LP_MAX_RECORD bytes. Mapped on their own, since malloc may keep a burst's memory.
+ */
 void *lp__large_new(size_t size);
 void lp__large_free(void *memory);
 

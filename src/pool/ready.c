@@ -16,6 +16,11 @@ static lp__entry *entry_at(lp__link *link) {
     return LP_CONTAINER(link, lp__entry, link);
 }
 
+void lp__ready_wake(lp_pool *pool) {
+    if (!lp__idle_wake_one(&pool->idle))
+        lp__ring(&pool->helpers);
+}
+
 void lp__ready_push_shared(lp_pool *pool, lp__entry *entry) {
     if (entry->priority == LP_PRIORITY_HIGH)
         lp__fetch_add(&pool->urgent, 1, LP_RELAXED);
@@ -186,6 +191,15 @@ static lp__entry *steal(lp__seat *thief) {
     return entry;
 }
 
+lp__entry *lp__ready_steal(lp__seat *thief) {
+    uintptr_t item = 0;
+    scan seats = scan_seats(thief->pool, thief->number);
+    for (lp__seat *seat; !item && (seat = scan_next(&seats));)
+        if (seat != thief)
+            item = lp__deque_steal(&seat->deque);
+    return lp__entry_of(item);
+}
+
 /* ---- Fairness ---- */
 
 /* The oldest entry of a deque, if nobody has taken one from that end since the seat's last turn. */
@@ -230,8 +244,8 @@ static lp__entry *find(lp__seat *seat, lp__entry *next) {
         return next;
     if (!entry && seat->picks - seat->picks_at_last_turn >= PICKS_PER_TURN)
         entry = take_old_work(seat);
-    if (entry && next)
-        lp__ready_push(seat->pool, seat, next, LP_UNRELATED);
+    if (entry)
+        lp__ready_push_child(seat, next);
     if (!entry)
         entry = next ? next : lp__entry_of(lp__deque_pop(&seat->deque));
     if (!entry)

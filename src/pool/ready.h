@@ -12,10 +12,16 @@ static inline lp__entry *lp__entry_of(uintptr_t item) {
     return (lp__entry *)(item & ~(uintptr_t)(LP_UNRELATED | LP_STALE));
 }
 
+static inline bool lp__ready_has_sleeper(lp_pool *pool) {
+    return lp__idle_first_asleep(&pool->idle) >= 0 || lp__is_watched(&pool->helpers);
+}
+
+void lp__ready_wake(lp_pool *pool);
+
 /* Follows every push: makes sure that some thread will look, if any is free. */
 static inline void lp__ready_notify(lp_pool *pool) {
-    if (!lp__idle_wake_one(&pool->idle))
-        lp__ring(&pool->helpers);
+    if (lp__idle_searchers(&pool->idle) == 0 && lp__ready_has_sleeper(pool))
+        lp__ready_wake(pool);
 }
 
 /* False if the deque is full. */
@@ -41,6 +47,21 @@ static inline void lp__ready_push(lp_pool *pool, lp__seat *seat, lp__entry *entr
         lp__ready_push_shared(pool, entry);
 }
 
+/* Queues what a finish returned, if anything. It was not submitted by the work on our stack. */
+static inline void lp__ready_push_child(lp__seat *seat, lp__entry *child) {
+    if (child)
+        lp__ready_push(seat->pool, seat, child, LP_UNRELATED);
+}
+
+/* The usual case of lp__ready_retract: true if the entry was the newest, and is now the caller's.
+ */
+static inline bool lp__ready_take_back(lp__seat *seat, const lp__entry *entry) {
+    lp__deque *deque = &seat->deque;
+    int64_t last = lp__deque_bottom(deque) - 1;
+    return lp__entry_of(lp__deque_look(deque, last)) == entry &&
+           !(lp__deque_look(deque, last - 1) & LP_STALE) && lp__deque_pop(deque);
+}
+
 static inline bool lp__ready_has_urgent(lp_pool *pool) {
     return lp__load(&pool->urgent, LP_RELAXED) != 0;
 }
@@ -48,6 +69,9 @@ static inline bool lp__ready_has_urgent(lp_pool *pool) {
 /* Picks the next entry for a thread that may run anything, or NULL. `next` is a child that the seat
  * has just readied, or NULL; it is either returned or queued. */
 lp__entry *lp__ready_find(lp__seat *seat, lp__entry *next);
+
+/* The oldest entry of some other seat's deque, or NULL if they are all empty. */
+lp__entry *lp__ready_steal(lp__seat *thief);
 
 /* The last look before sleeping: true if any queue of the pool has an entry. */
 bool lp__ready_has_work(lp_pool *pool);

@@ -66,8 +66,8 @@ typedef struct lp__seat {
     lp__pace pace;
     int64_t top_at_last_turn;
     uint32_t picks, picks_at_last_turn, turns;
-    uint32_t turn;   /* the seat that was last looked after */
-    uint32_t victim; /* a random state */
+    uint32_t turn;               /* the seat that was last looked after */
+    uint32_t victim;             /* a random state */
     size_t buried, buried_limit; /* stale entries that may be lying in the inboxes */
     unsigned helping_anything;   /* depth of waits in a task that run unrelated work */
     int slot;                    /* or -1 */

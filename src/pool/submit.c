@@ -24,6 +24,7 @@ typedef struct request {
 typedef struct layout {
     size_t arg_offset, name_offset, name_size, size;
     uint8_t flags;
+    bool foreign; /* it has a parent in another pool */
 } layout;
 
 static const lp_task_options defaults;
@@ -64,10 +65,11 @@ SPECIALISED bool needs_lp_complete_only(const request *wanted) {
     return wanted->kind == LP_TASK_MANUAL && !wanted->start;
 }
 
-SPECIALISED layout plan(const request *wanted, bool foreign) {
+SPECIALISED layout plan(const request *wanted, const lp_pool *pool) {
     const lp_task_options *options = wanted->options;
     layout result = {.size = lp__head_size(wanted->kind)};
-    if (foreign || (needs_lp_complete_only(wanted) && !wanted->ownership))
+    result.foreign = has_foreign_parent(wanted, pool);
+    if (result.foreign || (needs_lp_complete_only(wanted) && !wanted->ownership))
         result.flags |= LP_IS_LISTED;
     if (options->timed)
         result.flags |= LP_IS_TIMED;
@@ -141,7 +143,7 @@ SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const
 /* ---- The graph ---- */
 
 /* True if the parent will satisfy the task. A finished one keeps its edge, for its status. */
-static bool add_edge(lp_task *task, lp__edge *edge, lp_task *parent) {
+SPECIALISED bool add_edge(lp_task *task, lp__edge *edge, lp_task *parent) {
     edge->child = &task->node;
     edge->parent = &parent->node;
     lp__node_retain(&parent->node);
@@ -181,17 +183,19 @@ static void enlist(lp_task *task, bool foreign) {
 
 /* True if the task is ready, and the caller has the queue's reference. `*out` is set after reading
  * `after`, into which it may point, and before the task can run, since that may read it. */
-SPECIALISED bool connect(lp_task *task, const request *wanted, bool foreign, lp_task **out) {
-    bool listed = task->flags & LP_IS_LISTED || wanted->options->group;
+SPECIALISED bool connect(lp_task *task, const request *wanted, const layout *planned,
+                         lp_task **out) {
+    bool listed = planned->flags & LP_IS_LISTED || wanted->options->group;
     uint32_t parents = (uint32_t)wanted->options->after_count + (ordering_parent(wanted) != NULL);
-    uint32_t references = (uint32_t)!wanted->spare + (out != NULL) + (wanted->kind == LP_TASK_MANUAL);
+    uint32_t references =
+        (uint32_t)!wanted->spare + (out != NULL) + (wanted->kind == LP_TASK_MANUAL);
     uint32_t pending = wanted->spare ? LP_CLAIMED : parents || listed ? parents + 1 : 0;
     lp__node_init(&task->node, references, pending);
     uint32_t linked = parents ? link_to_parents(task, wanted) : 0;
     if (out)
         *out = task;
     if (listed)
-        enlist(task, foreign);
+        enlist(task, planned->foreign);
     return !wanted->spare && (!pending || lp__node_satisfy(&task->node, pending - linked));
 }
 
@@ -201,14 +205,13 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     if (wanted->options->arg_size && !wanted->arg)
         return LP_ERR_INVALID;
     lp__seat *seat = lp__working_seat(lp__pool_or_default(pool));
-    int error = seat ? 0 : lp__admit_from_outside(&pool);
+    lp_pool *admitted = pool;
+    int error = seat ? 0 : lp__admit_from_outside(&admitted);
     if (error)
         return error;
-    if (seat)
-        pool = seat->pool;
+    pool = seat ? seat->pool : admitted;
 
-    bool foreign = has_foreign_parent(wanted, pool);
-    layout planned = plan(wanted, foreign);
+    layout planned = plan(wanted, pool);
     lp_task *task =
         planned.flags & LP_IS_LARGE ? lp__large_new(planned.size) : lp__record_new(planned.size);
     if (!task && wanted->spare && planned.size == sizeof *wanted->spare) {
@@ -223,7 +226,7 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     if (seat) /* a sum of the counts sees this through the finish of this task, or of ours */
         lp__store(&seat->submitted, lp__load(&seat->submitted, LP_RELAXED) + 1, LP_RELAXED);
     fill(task, pool, wanted, &planned);
-    if (!connect(task, wanted, foreign, out))
+    if (!connect(task, wanted, &planned, out))
         return 0;
     if (needs_lp_complete_only(wanted))
         lp__manual_pass(task);
@@ -235,9 +238,9 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
 /* Checks the caller's options, and clears `*out` if the submission is refused. */
 SPECIALISED int check_and_submit(lp_pool *pool, request wanted, size_t size, lp_task **out) {
     lp_task_options scratch;
-    int error = wanted.options ? lp__task_options_read(&wanted.options, size, &scratch) : 0;
-    if (!wanted.options)
-        wanted.options = &defaults;
+    const lp_task_options *options = wanted.options;
+    int error = options ? lp__task_options_read(&options, size, &scratch) : 0;
+    wanted.options = wanted.options ? options : &defaults;
     if (!error && wanted.kind == LP_TASK_LOOP)
         error = lp__loop_check(wanted.count, wanted.options->grain);
     if (!error && needs_lp_complete_only(&wanted) && !out)
@@ -249,43 +252,51 @@ SPECIALISED int check_and_submit(lp_pool *pool, request wanted, size_t size, lp_
     return error;
 }
 
-int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
-                    size_t size, lp_task **out) {
+static __attribute__((noinline)) int submit_with_options(lp_pool *pool, lp_fn *run, void *arg,
+                                                         const lp_task_options *options,
+                                                         size_t size, lp_task **out) {
     request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .options = options};
     return check_and_submit(pool, wanted, size, out);
 }
 
-static int submit_loop(lp_pool *pool, request wanted, size_t size, lp_task **out) {
-    wanted.kind = LP_TASK_LOOP;
+int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
+                    size_t size, lp_task **out) {
+    if (options)
+        return submit_with_options(pool, run, arg, options, size, out);
+    request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg};
     return check_and_submit(pool, wanted, size, out);
 }
 
 int lp_submit_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                         const lp_task_options *options, size_t size, lp_task **out) {
-    request wanted = {.range = run, .arg = arg, .count = count, .options = options};
-    return submit_loop(pool, wanted, size, out);
+    request wanted = {
+        .kind = LP_TASK_LOOP, .range = run, .arg = arg, .count = count, .options = options};
+    return check_and_submit(pool, wanted, size, out);
 }
 
 int lp__submit_in_place(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                         const lp_task_options *options, lp__loop *spare, lp_task **out) {
-    request wanted = {.range = run, .arg = arg, .count = count, .options = options};
+    request wanted = {.kind = LP_TASK_LOOP, .range = run, .arg = arg, .count = count};
+    wanted.options = options ? options : &defaults;
     wanted.spare = spare;
-    return submit_loop(pool, wanted, sizeof *options, out);
+    int error = lp__loop_check(count, wanted.options->grain);
+    return error ? error : submit(pool, &wanted, out);
 }
 
-static int submit_manual(lp_pool *pool, request wanted, size_t size, lp_task **out) {
-    wanted.kind = LP_TASK_MANUAL;
+static int submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,
+                         const lp_task_options *options, size_t size,
+                         const lp__ownership *ownership, lp_task **out) {
+    request wanted = {.kind = LP_TASK_MANUAL, .start = start, .arg = arg, .options = options};
+    wanted.ownership = ownership;
     return check_and_submit(pool, wanted, size, out);
 }
 
 int lp_submit_manual_sized(lp_pool *pool, lp_start_fn *start, void *arg,
                            const lp_task_options *options, size_t size, lp_task **out) {
-    request wanted = {.start = start, .arg = arg, .options = options};
-    return submit_manual(pool, wanted, size, out);
+    return submit_manual(pool, start, arg, options, size, NULL, out);
 }
 
 int lp__submit_owned(lp_pool *pool, lp_start_fn *start, void *arg, const lp_task_options *options,
                      const lp__ownership *ownership, lp_task **out) {
-    request wanted = {.start = start, .arg = arg, .options = options, .ownership = ownership};
-    return submit_manual(pool, wanted, sizeof *options, out);
+    return submit_manual(pool, start, arg, options, sizeof *options, ownership, out);
 }

@@ -4,6 +4,10 @@
 #include "pool/memory.h"
 #include "pool/ready.h"
 
+/* A plain task takes a few tens of nanoseconds, so its path is compiled as one piece. */
+#define LP_FLAT __attribute__((flatten))
+#define LP_RARE __attribute__((noinline))
+
 _Static_assert(sizeof(lp_task) + sizeof(lp__edge) <= 128, "a task with a parent fits in two lines");
 
 void lp__task_begin(lp_task *task) {
@@ -25,18 +29,16 @@ void lp__task_conclude(lp_task *task) {
         lp__extras_of(task)->end_ns = lp__now_ns();
 }
 
-static void run_cleanup(lp__seat *seat, lp_task *task, lp_cleanup_fn *cleanup) {
+static LP_RARE void run_cleanup(lp__seat *seat, lp_task *task, lp_cleanup_fn *cleanup) {
     lp__frame frame;
-    lp__frame_enter(&frame, seat, task, NULL);
+    lp__task_enter(&frame, seat, task);
     frame.is_cleanup = true;
-    lp__runner_set(&task->runner, seat->number, &seat->deque);
     cleanup(task->arg, lp__load(&task->status, LP_RELAXED));
-    lp__runner_clear(&task->runner);
-    lp__frame_leave(&frame);
+    lp__task_leave(&frame);
 }
 
 /* Queues the children that get ready, but for the oldest that this seat can run next. */
-static lp__entry *satisfy_children(lp__seat *seat, lp__edge *edges) {
+static LP_RARE lp__entry *satisfy_children(lp__seat *seat, lp__edge *edges) {
     lp__entry *kept = NULL;
     for (lp__node *ready; (ready = lp__node_next_ready(&edges));) {
         lp_task *child = lp__task_of(ready);
@@ -45,8 +47,7 @@ static lp__entry *satisfy_children(lp__seat *seat, lp__edge *edges) {
         } else if (!seat || child->pool != seat->pool) {
             lp__ready_push_shared(child->pool, &child->entry);
         } else {
-            if (kept)
-                lp__ready_push(seat->pool, seat, kept, LP_UNRELATED);
+            lp__ready_push_child(seat, kept);
             kept = &child->entry;
         }
     }
@@ -61,7 +62,8 @@ lp__entry *lp__task_finish(lp__seat *seat, lp_task *task) {
     if (group && lp__load(&task->status, LP_RELAXED) != 0)
         lp__group_note_failure(group, task);
 
-    lp__entry *next = satisfy_children(seat, lp__node_finish(&task->node));
+    lp__edge *edges = lp__node_finish(&task->node);
+    lp__entry *next = edges ? satisfy_children(seat, edges) : NULL;
     if (group)
         lp__roster_finished(&group->members);
     if (task->flags & LP_IS_LISTED)
@@ -80,16 +82,25 @@ lp__entry *lp__task_run(lp__seat *seat, lp_task *task, const lp__interrupt *inte
 
     if (task->run.plain && !lp__task_is_stopped(task)) {
         lp__frame frame;
-        lp__frame_enter(&frame, seat, task, NULL);
-        lp__runner_set(&task->runner, seat->number, &seat->deque);
+        lp__task_enter(&frame, seat, task);
         int status = task->run.plain(task->arg);
-        lp__runner_clear(&task->runner);
-        lp__frame_leave(&frame);
+        lp__task_leave(&frame);
         if (status)
             lp__task_fail(task, status, 0, NULL);
     }
     lp__task_conclude(task);
     return lp__task_finish(seat, task);
+}
+
+LP_FLAT bool lp__claim_and_run(lp__seat *seat, lp_task *task, const lp__interrupt *interrupt) {
+    if (!lp__node_claim(&task->node))
+        return false;
+    if (lp__ready_take_back(seat, &task->entry))
+        lp__task_release(task);
+    else
+        lp__ready_retract(seat, &task->entry);
+    lp__ready_push_child(seat, lp__task_run(seat, task, interrupt));
+    return true;
 }
 
 /* ---- Entries ---- */
@@ -111,7 +122,7 @@ bool lp__entry_is_stale(lp__entry *entry) {
                                         : lp__node_is_finished(node);
 }
 
-lp__entry *lp__entry_run(lp__seat *seat, lp__entry *entry, const lp__interrupt *interrupt) {
+LP_FLAT lp__entry *lp__entry_run(lp__seat *seat, lp__entry *entry, const lp__interrupt *interrupt) {
     if (entry->kind == LP_ENTRY_JOIN) {
         lp__join_run_stolen(seat, entry);
         return NULL;
@@ -134,7 +145,7 @@ lp__entry *lp__entry_run(lp__seat *seat, lp__entry *entry, const lp__interrupt *
 
 /* ---- Handles ---- */
 
-void lp__task_free(lp_task *task) {
+static LP_RARE void free_with_parts(lp_task *task) {
     if (lp__load(&task->status, LP_RELAXED) != 0)
         lp__failure_free(task);
     if (task->kind == LP_TASK_LOOP)
@@ -148,6 +159,13 @@ void lp__task_free(lp_task *task) {
         lp__large_free(task);
     else if (!(task->flags & LP_IS_ON_STACK))
         lp__record_free(task);
+}
+
+__attribute__((noinline)) void lp__task_free(lp_task *task) {
+    if (task->kind == LP_TASK_PLAIN && !task->flags && lp__load(&task->status, LP_RELAXED) == 0)
+        lp__record_free(task);
+    else
+        free_with_parts(task);
 }
 
 void lp_retain(lp_task *task) {

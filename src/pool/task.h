@@ -176,6 +176,17 @@ static inline bool lp__task_is_stopped(lp_task *task) {
     return lp__load(&task->status, LP_RELAXED) != 0 || lp__task_is_cancelled(task);
 }
 
+/* Around each of a task's own callbacks, other than a loop's. */
+static inline void lp__task_enter(lp__frame *frame, lp__seat *seat, lp_task *task) {
+    lp__frame_enter(frame, seat, task, NULL);
+    lp__runner_set(&task->runner, seat->number, &seat->deque);
+}
+
+static inline void lp__task_leave(const lp__frame *frame) {
+    lp__runner_clear(&frame->task->runner);
+    lp__frame_leave(frame);
+}
+
 /* ---- submit.c ---- */
 
 /* Creates a loop for lp_for, whose parents have finished. It is born claimed. If there is no memory
@@ -198,6 +209,9 @@ bool lp__entry_is_stale(lp__entry *entry);
 
 /* Runs a task that the caller has claimed. */
 lp__entry *lp__task_run(lp__seat *seat, lp_task *task, const lp__interrupt *interrupt);
+
+/* Runs a ready task that is still queued, unless another thread claims it first. */
+bool lp__claim_and_run(lp__seat *seat, lp_task *task, const lp__interrupt *interrupt);
 
 /* The first step after claiming: takes over the parents' failure, and lets the parents go. */
 void lp__task_begin(lp_task *task);

@@ -34,13 +34,13 @@ static bool has_workers(lp_pool *pool) {
 static bool run_any_work(waiter *self) {
     const lp__wait *wait = self->wait;
     lp__seat *seat = self->visit.seat;
+    lp__entry *entry = wait->steals_first && !self->next ? lp__ready_steal(seat) : NULL;
     /* Without workers the oldest goes first, as nobody else would ever run it. */
-    if (wait->task && !self->next && has_workers(seat->pool) && !lp__ready_has_urgent(seat->pool) &&
-        lp__help_task(&self->helper, wait->task))
+    if (!entry && wait->task && !self->next && has_workers(seat->pool) &&
+        !lp__ready_has_urgent(seat->pool) && lp__help_task(&self->helper, wait->task))
         return true;
     lp__helper_watch(&self->helper, &seat->pool->helpers);
-    lp__entry *entry = lp__ready_find(seat, self->next);
-    if (!entry)
+    if (!entry && !(entry = lp__ready_find(seat, self->next)))
         return self->helper.watching && lp__ready_has_work(seat->pool);
 
     /* Our own waiters must not take what unrelated work submits for ours. */
@@ -155,8 +155,7 @@ int lp__wait_run(const lp__wait *wait) {
     const lp__interrupt interrupt = {should_leave_loop, &self, false};
     self.helper.interrupt = &interrupt;
     int result = keep_helping(&self);
-    if (self.next)
-        lp__ready_push(wait->any_work_of, self.visit.seat, self.next, LP_UNRELATED);
+    lp__ready_push_child(self.visit.seat, self.next);
     lp__walk_end(&self.walk);
     lp__visit_end(&self.visit);
     return result;
@@ -168,7 +167,7 @@ static bool is_finished(void *task) {
     return lp__node_is_finished(&((lp_task *)task)->node);
 }
 
-typedef enum help_with { NOTHING, RELATED_WORK, ANY_WORK } help_with;
+typedef enum help_with { NOTHING, RELATED_WORK, ANY_WORK, STARTED_WORK_FIRST } help_with;
 
 /* Kept out of line, so that a wait that runs its task at once uses little stack. */
 static __attribute__((noinline)) int await_task(lp_task *task, help_with work, uint64_t deadline) {
@@ -177,11 +176,12 @@ static __attribute__((noinline)) int await_task(lp_task *task, help_with work, u
                                     .watchers = &task->node.watchers,
                                     .deadline_ns = deadline,
                                     .task = work == NOTHING ? NULL : task,
-                                    .any_work_of = work == ANY_WORK ? task->pool : NULL});
+                                    .any_work_of = work >= ANY_WORK ? task->pool : NULL,
+                                    .steals_first = work == STARTED_WORK_FIRST});
 }
 
-int lp__wait_related(lp_task *task) {
-    if (!task || lp__task_is_over(task))
+static inline int wait_related(lp_task *task) {
+    if (lp__task_is_over(task))
         return 0;
     lp__seat *seat = lp__working_seat(task->pool);
     if (seat && lp__claim_and_run(seat, task, NULL) && is_finished(task))
@@ -189,19 +189,31 @@ int lp__wait_related(lp_task *task) {
     return await_task(task, RELATED_WORK, 0);
 }
 
-static int wait_for_task(lp_task *task) {
+int lp__wait_related(lp_task *task) {
+    return wait_related(task);
+}
+
+static inline int wait_for_task(lp_task *task, help_with outside) {
     if (lp__self.frame)
-        return lp__wait_related(task);
-    return lp__task_is_over(task) ? 0 : await_task(task, ANY_WORK, 0);
+        return wait_related(task);
+    return lp__task_is_over(task) ? 0 : await_task(task, outside, 0);
+}
+
+static inline int wait_and_observe(lp_task *task, help_with outside) {
+    int error = task ? wait_for_task(task, outside) : 0;
+    return error || !task || lp__task_status(task) == 0 ? error : lp__task_observe(task);
 }
 
 int lp_wait(lp_task *task) {
-    int error = task ? wait_for_task(task) : 0;
-    return error || !task ? error : lp__task_observe(task);
+    return wait_and_observe(task, ANY_WORK);
+}
+
+int lp__wait_stealing_first(lp_task *task) {
+    return wait_and_observe(task, STARTED_WORK_FIRST);
 }
 
 int lp__wait_quietly(lp_task *task, int *status) {
-    int error = task ? wait_for_task(task) : 0;
+    int error = task ? wait_for_task(task, ANY_WORK) : 0;
     if (!error)
         *status = task ? lp__task_status(task) : 0;
     return error;

@@ -21,11 +21,15 @@ typedef struct lp__wait {
 
     /* Run anything of this pool. The graph is then only walked if it reaches into other pools. */
     lp_pool *any_work_of;
+    bool steals_first; /* even before `task` */
     LP_ATOMIC(bool) *spans_pools;
 } lp__wait;
 
 /* Returns 0, LP_ERR_TIMEOUT or LP_ERR_DEADLOCK. */
 int lp__wait_run(const lp__wait *wait);
+
+/* Waits for a task, with related work only. Returns 0 or LP_ERR_DEADLOCK. */
+int lp__wait_related(lp_task *task);
 
 /* ---- help.c ---- */
 
@@ -47,9 +51,6 @@ static inline void lp__helper_watch(const lp__helper *helper, lp__watchers *watc
 /* Runs the task if it is ready, its unstarted blocks, or what it has submitted. */
 bool lp__help_task(lp__helper *helper, lp_task *task);
 bool lp__help_runner(lp__helper *helper, lp_pool *pool, lp__runner *runner);
-
-/* Runs a ready task on the caller's seat in its pool, unless another thread claims it first. */
-bool lp__claim_and_run(lp__seat *seat, lp_task *task, const lp__interrupt *interrupt);
 
 bool lp__inside_task(lp_task *task);
 

@@ -65,8 +65,7 @@ static void sleep_until_woken(worker *self) {
 }
 
 static void pass_on_work(lp_pool *pool) {
-    bool anyone_asleep = lp__idle_first_asleep(&pool->idle) >= 0 || lp__is_watched(&pool->helpers);
-    if (anyone_asleep && lp__ready_has_work(pool))
+    if (lp__ready_has_sleeper(pool) && lp__ready_has_work(pool))
         lp__ready_notify(pool);
 }
 
@@ -96,8 +95,7 @@ static void work_until_surplus(worker *self) {
         }
         next = entry ? lp__entry_run(seat, entry, &interrupt) : NULL;
     }
-    if (next)
-        lp__ready_push(seat->pool, seat, next, LP_UNRELATED);
+    lp__ready_push_child(seat, next);
     lp__ready_hand_over(seat);
     lp__slot_release(seat);
     lp__seat_report(seat);
