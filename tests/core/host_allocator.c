@@ -23,22 +23,20 @@ static uint64_t jemalloc_count(const char *name) {
     return bytes;
 }
 
-/* A failure's message is allocated on its own, and not as a record. */
-static int fail_saying(void *arg) {
-    return lp_fail(FAILURE, 0, arg);
+/* Tasks come from mapped blocks, but the table of a long walk is allocated and freed. */
+static int wait_for_a_chain(void *arg) {
+    lp_task *last = NULL;
+    for (int i = 0; i < 1000; i++)
+        last = extend_chain(pool, last, succeed, arg);
+    return wait_and_release(last);
 }
 
 SHAPE_TEST(jemalloc_is_used_exactly_if_the_host_has_it, NO_WORKERS) {
-    static char big[8000];
-    memset(big, 'x', sizeof big - 1);
     EXPECT_EQ(mallctl != NULL, !SANITIZED);
     uint64_t allocated = jemalloc_count("thread.allocated");
     uint64_t freed = jemalloc_count("thread.deallocated");
-    EXPECT_EQ(run_as_task(pool, fail_saying, big), FAILURE);
-    destroy_pool(pool);
-    if (mallctl) {
-        EXPECT_GE(jemalloc_count("thread.allocated") - allocated, sizeof big);
-        EXPECT_GE(jemalloc_count("thread.deallocated") - freed, sizeof big);
-    }
+    EXPECT_OK(run_as_task(pool, wait_for_a_chain, NULL));
+    EXPECT_EQ(jemalloc_count("thread.allocated") > allocated, mallctl != NULL);
+    EXPECT_EQ(jemalloc_count("thread.deallocated") > freed, mallctl != NULL);
     EXPECT_EQ(fallback_calls == 0, mallctl != NULL);
 }
