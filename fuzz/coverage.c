@@ -32,3 +32,7 @@ void coverage_report(void) {
         if (peek(&taken[i]))
             counters[i] = swap(&taken[i], false);
 }
+
+/* Stands in for libFuzzer's hooks on strcmp and its like, which fill a table with no regard for
+ * threads. No string that the program compares comes from the input. */
+void coverage_ignore_strings(void) {}

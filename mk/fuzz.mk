@@ -28,7 +28,12 @@ endif
 
 $(BUILD)/obj/fuzz/%: FILE_FLAGS += -iquote tests
 
+# See fuzz/coverage.c.
+FUZZ_HOOKS := --wrap=__sanitizer_cov_trace_pc_guard --wrap=__sanitizer_cov_trace_pc_guard_init \
+	$(patsubst %,--defsym=__sanitizer_weak_hook_%=coverage_ignore_strings, \
+		memcmp memmem strcasecmp strcasestr strcmp strncasecmp strncmp strstr)
+
 $(BUILD)/fuzzer: $(call objects,$(wildcard fuzz/*.c tests/stress/ops/*.c) \
 		$(filter-out %/main.c %/options.c,$(wildcard tests/stress/*.c))) $(LIB)
 	$(CC) $(ALL_LDFLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(LIB) $(STRESS_LIBS) $(LIB_LIBS) \
-		-Wl,--wrap=__sanitizer_cov_trace_pc_guard,--wrap=__sanitizer_cov_trace_pc_guard_init -o $@
+		$(FUZZ_HOOKS:%=-Wl$(comma)%) -o $@
