@@ -49,6 +49,9 @@ unsigned lp__cancel_count(void);
  * LP_ERR_DEADLOCK. */
 int lp__wait_quietly(lp_task *task, int *status);
 
+/* The same without the status, and with related work only, even outside any task. */
+int lp__wait_related(lp_task *task);
+
 /* lp_wait, but outside any task it first runs what other threads have submitted and left, even
  * before the awaited task. That frees a worker which blocks outside the pool until those tasks have
  * run. */

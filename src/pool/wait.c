@@ -190,7 +190,7 @@ static inline int wait_related(lp_task *task) {
 }
 
 int lp__wait_related(lp_task *task) {
-    return wait_related(task);
+    return task ? wait_related(task) : 0;
 }
 
 static inline int wait_for_task(lp_task *task, help_with outside) {

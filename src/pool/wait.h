@@ -28,9 +28,6 @@ typedef struct lp__wait {
 /* Returns 0, LP_ERR_TIMEOUT or LP_ERR_DEADLOCK. */
 int lp__wait_run(const lp__wait *wait);
 
-/* Waits for a task, with related work only. Returns 0 or LP_ERR_DEADLOCK. */
-int lp__wait_related(lp_task *task);
-
 /* ---- help.c ---- */
 
 /* One attempt to help. */
