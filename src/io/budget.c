@@ -148,7 +148,7 @@ static void forward_cancel(lp__write *write) {
 }
 
 static void for_each(const lp__list *encoders, void (*visit)(lp__write *)) {
-    for (lp__link *link = encoders->first, *next; link; link = next) {
+    for (lp__list_link *link = encoders->first, *next; link; link = next) {
         next = link->next;
         visit(lp__write_in_line(link));
     }

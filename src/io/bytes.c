@@ -11,7 +11,7 @@
 enum { BLOCK_SIZE = 1 << 20, MAX_SPARE_BLOCKS = 64 };
 
 typedef struct owned_piece {
-    lp__piece piece;
+    lp__file_piece piece;
     char *block; /* NULL if the bytes are in `small` */
     char small[];
 } owned_piece;
@@ -51,7 +51,7 @@ static owned_piece *new_piece(size_t capacity) {
         lp__free(owned);
         return NULL;
     }
-    owned->piece = (lp__piece){.bytes = large ? owned->block : owned->small};
+    owned->piece = (lp__file_piece){.bytes = large ? owned->block : owned->small};
     return owned;
 }
 
@@ -98,7 +98,7 @@ int lp_output_append(lp_output *output, const void *bytes, size_t size) {
 }
 
 void lp__output_free(lp_output *output, bool reuse) {
-    for (lp__piece *piece = output->first; piece;) {
+    for (lp__file_piece *piece = output->first; piece;) {
         owned_piece *owned = (owned_piece *)piece;
         piece = piece->next;
         if (owned->block && !(reuse && keep_spare_block(owned->block)))

@@ -17,7 +17,7 @@ static void unpin(lp__write *write) {
     lp__io_lock();
 }
 
-static lp__write *pin(lp__link *link, uint64_t horizon) {
+static lp__write *pin(lp__list_link *link, uint64_t horizon) {
     lp__write *write = lp__write_in_all(link);
     if (!write || write->number > horizon)
         return NULL;

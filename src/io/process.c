@@ -77,7 +77,7 @@ static bool is_followed_by_ready(const lp__write *write) {
 /* Makes ready what only lacks a thread to run its gate. Drops a write that has no bytes if it holds
  * up one that has; going backwards, that reaches a whole run of them. */
 static void clear_the_way(void) {
-    for (lp__link *link = lp__io.all.last; link; link = link->previous) {
+    for (lp__list_link *link = lp__io.all.last; link; link = link->previous) {
         lp__write *write = lp__write_in_all(link);
         if (write->stage != LP_WRITE_WAITING || write->number > lp__io.exit_horizon)
             continue;
@@ -95,7 +95,7 @@ static bool is_awaited(const lp__write *write) {
 }
 
 static bool any_awaited(void) {
-    for (lp__link *link = lp__io.all.first; link; link = link->next) {
+    for (lp__list_link *link = lp__io.all.first; link; link = link->next) {
         const lp__write *write = lp__write_in_all(link);
         if (write->number <= lp__io.exit_horizon && is_awaited(write))
             return true;
@@ -155,7 +155,7 @@ __attribute__((destructor(101))) static void finish_at_last(void) {
 /* The child forgets every write. It closes their FIFOs, whose readers would otherwise never see the
  * end. Their records stay allocated, like those of the tasks that it inherits. */
 static void forget_in_child(void) {
-    for (lp__link *link = lp__io.busy.first; link; link = link->next)
+    for (lp__list_link *link = lp__io.busy.first; link; link = link->next)
         if (lp__write_in_line(link)->stream >= 0)
             lp__file_close_inherited(lp__write_in_line(link)->stream);
     memset(&lp__io, 0, sizeof lp__io);

@@ -2,6 +2,7 @@
 #include "io/write.h"
 #include "pool/extend.h"
 #include "pool/os.h"
+#include "pool/scheduler.h"
 
 #include <errno.h>
 #include <string.h>
@@ -112,7 +113,7 @@ static int take_bytes(lp__write *write, const request *r) {
     int error = lp__budget_admit(write, r->options.no_block != 0);
     lp__io_unlock();
     if (!error && r->source == COPY) {
-        write->buffer = (lp__piece){0};
+        write->buffer = (lp__file_piece){0};
         error = lp_output_append(&write->copy, r->bytes, r->size);
     }
     return error ? error : keep_parents(write, r->options.after, r->options.after_count);
@@ -159,13 +160,13 @@ static int enter(lp__write *write, const request *r, lp_task **gate, lp_task **o
 }
 
 static int submit_write(lp__write *write, request *r, lp_task **out) {
-    if (!r->options.name)
-        r->options.name = name_from_path(write->path);
     int error = copy_arg(write, r->options.arg_size);
     if (!error && r->source != ENCODER)
         error = take_bytes(write, r);
+    /* This may create the pool, or restart it after a fork, and log: so not under the lock. */
     if (!error)
-        error = lp__pool_resolve(&r->pool);
+        error = lp__admit_from_outside(&r->pool);
+    bool in_pool = !error;
 
     LP_PAUSE("io.admitted");
     lp_task *gate = NULL;
@@ -183,21 +184,35 @@ static int submit_write(lp__write *write, request *r, lp_task **out) {
     else if (error)
         lp__write_free(write);
     lp_release(gate);
+    if (in_pool)
+        lp__finished_outside(r->pool);
     return error;
+}
+
+static int try_request(request r, lp_task **out) {
+    lp__write *write;
+    int error = create(&r, &write);
+    if (error)
+        return error;
+    if (!r.options.name)
+        r.options.name = name_from_path(write->path);
+    return submit_write(write, &r, out);
 }
 
 static int submit(request r, const lp_write_options *options, size_t options_size, lp_task **out) {
     if (out)
         *out = NULL;
-    lp__write *write = NULL;
     int error = lp__read_sized(&r.options, sizeof r.options, options, options_size);
     if (!error)
         error = check(&r);
     if (!error)
         error = lp__io_prepare();
-    if (!error)
-        error = create(&r, &write);
-    return error ? error : submit_write(write, &r, out);
+    if (error)
+        return error;
+    do /* the default pool comes back if it is destroyed meanwhile */
+        error = try_request(r, out);
+    while (error == LP_ERR_CLOSED && !r.pool);
+    return error;
 }
 
 int lp_write_copy_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,

@@ -80,7 +80,7 @@ static size_t idle_threads(void) {
 
 static size_t moving_writes(uint64_t now) {
     size_t count = 0;
-    for (lp__link *link = lp__io.busy.first; link; link = link->next) {
+    for (lp__list_link *link = lp__io.busy.first; link; link = link->next) {
         uint64_t moved = lp__write_in_line(link)->moved_ns;
         count += moved && moved + STALL_NS > now;
     }

@@ -24,7 +24,7 @@
 
 /* Bytes that the library holds. One thread has them at a time, so they need no lock. */
 struct lp_output {
-    lp__piece *first, *last;
+    lp__file_piece *first, *last;
     size_t size;
     size_t room; /* unused bytes at the end of `last` */
     int status;  /* the first error */
@@ -49,15 +49,15 @@ typedef struct lp__write {
     bool durable, make_folders, detached;
 
     /* The bytes: the user's or ours. They belong to the I/O thread while it writes them. */
-    lp__piece buffer;
+    lp__file_piece buffer;
     lp_output copy;
 
     lp__write_stage stage;
     int status; /* once ended */
     lp__file_error error;
-    lp__link in_all;
-    lp__link in_line; /* in at most one of the other lists of lp__io */
-    size_t pins;      /* it leaves `all` and is freed when the last one goes */
+    lp__list_link in_all;
+    lp__list_link in_line; /* in at most one of the other lists of lp__io */
+    size_t pins;           /* it leaves `all` and is freed when the last one goes */
 
     /* Until the gate has run: handles of the user's parents, for exit to look at. */
     lp_task **parents;
@@ -125,11 +125,11 @@ typedef struct lp__io_state {
 extern lp__io_state lp__io;
 extern lp_io_options lp__io_options; /* with the defaults filled in */
 
-static inline lp__write *lp__write_in_all(lp__link *link) {
+static inline lp__write *lp__write_in_all(lp__list_link *link) {
     return link ? (lp__write *)(void *)((char *)link - offsetof(lp__write, in_all)) : NULL;
 }
 
-static inline lp__write *lp__write_in_line(lp__link *link) {
+static inline lp__write *lp__write_in_line(lp__list_link *link) {
     return link ? (lp__write *)(void *)((char *)link - offsetof(lp__write, in_line)) : NULL;
 }
 

@@ -6,15 +6,15 @@
 #include <stddef.h>
 
 /* A file's contents are a list of these. */
-typedef struct lp__piece {
-    struct lp__piece *next;
+typedef struct lp__file_piece {
+    struct lp__file_piece *next;
     const char *bytes;
     size_t size;
-} lp__piece;
+} lp__file_piece;
 
 typedef struct lp__file_job {
     const char *path; /* absolute, of any length */
-    const lp__piece *pieces;
+    const lp__file_piece *pieces;
     bool durable;
     bool make_folders;
 

@@ -26,6 +26,25 @@ POOL_TEST(a_write_whose_parent_the_destroy_cancels_lets_the_next_through) {
     EXPECT(holds("file", "second"));
 }
 
+static counter writers_done;
+
+static int write_to_default_pool(void *arg) {
+    for (int i = 0; i < SCALED(2000); i++)
+        EXPECT_OK(try_write(NULL, i % SOURCES, "/dev/fd/99", "x", NULL, NULL));
+    writers_done++;
+    return (int)AS_NUMBER(arg);
+}
+
+TEST(writes_outlive_the_default_pool_being_destroyed_again_and_again) {
+    EXPECT_EQ(dup2(creat("file", 0600), 99), 99);
+    pthread_t writer = start_thread(write_to_default_pool, NULL);
+    while (!writers_done)
+        EXPECT_OK(lp_pool_destroy(NULL));
+    EXPECT_OK(join_thread(writer));
+    EXPECT_OK(lp_pool_destroy(NULL));
+    EXPECT_EQ(status_of("file").st_size, SCALED(2000));
+}
+
 /* ---- Exit ---- */
 
 static void log_to_file(void *arg, const char *message) {

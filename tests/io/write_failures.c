@@ -71,6 +71,7 @@ VARIANT_TEST(each_call_of_a_replacement_fails_in_turn, 2 * FILE_SYSTEMS) {
     EXPECT(mkdir("folder", 0777) == 0 && symlink("folder/file", "link") == 0);
     for (int turn = 0; turn == 0 || fault.function; turn++) {
         set_up_old_file();
+        uid_t owner = status_of("folder/file").st_uid;
         arm(turn, interrupt ? EINTR : codes[turn % LENGTH(codes)]);
         lp_task *write = WRITE("link", text, .durable = 1);
         if (lp_wait(write) == 0) {
@@ -79,6 +80,7 @@ VARIANT_TEST(each_call_of_a_replacement_fails_in_turn, 2 * FILE_SYSTEMS) {
                    is_among(fault.function, " close faccessat fchown "));
             EXPECT(holds("folder/file", text));
             EXPECT_EQ(status_of("folder/file").st_mode & 0777, 0666);
+            EXPECT(!interrupt || status_of("folder/file").st_uid == owner);
         } else {
             EXPECT(!interrupt);
             expect_io_error(write, fault.code, "/link");

@@ -84,6 +84,7 @@ SHAPE_TEST(encoders_for_one_path_run_at_the_same_time, EIGHT_THREADS) {
     for (int i = 0; i < 4; i++)
         ENCODE("fifo", encode_together, &meeting);
     expect_to_read(reader, "xxxx");
+    EXPECT_OK(lp_io_flush(NULL, NULL));
 }
 
 /* ---- No failure travels along it ---- */

@@ -116,3 +116,24 @@ SHAPE_TEST(the_last_thread_stays_for_a_write_that_is_not_ready, NO_WORKERS) {
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_OK(lp_wait(write));
 }
+
+/* A child's first write restarts the workers, which ThreadSanitizer does not allow. */
+#if !UNDER_TSAN
+static void log_by_writing(void *arg, const char *message) {
+    (void)arg;
+    thread_allowance = 1000;
+    DETACH_WRITE(COPY, "log", message);
+}
+
+static int write_with_few_threads(void *arg) {
+    lp_set_log(log_by_writing, NULL);
+    thread_allowance = 3;
+    EXPECT_OK(lp_wait(WRITE("file", arg)));
+    return lp_io_flush(NULL, NULL);
+}
+
+SHAPE_TEST(a_pool_that_shrinks_in_a_forked_child_logs_under_no_lock, EIGHT_THREADS) {
+    EXPECT_OK(run_in_child(write_with_few_threads, "new"));
+    EXPECT(holds("file", "new") && exists("log"));
+}
+#endif

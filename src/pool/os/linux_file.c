@@ -207,7 +207,7 @@ static bool write_bytes(writing *w, const char *bytes, size_t size) {
 }
 
 static bool write_pieces(writing *w) {
-    for (const lp__piece *piece = w->job->pieces; piece; piece = piece->next)
+    for (const lp__file_piece *piece = w->job->pieces; piece; piece = piece->next)
         if (!write_bytes(w, piece->bytes, piece->size))
             return false;
     return true;
@@ -272,6 +272,10 @@ static bool name_draft(writing *w) {
     return false;
 }
 
+static bool set_owner(writing *w, uid_t user, gid_t group) {
+    return TEMP_FAILURE_RETRY(fchown(w->file, user, group)) == 0;
+}
+
 /* Keeps the mode, and the owner and group as far as the process may. It comes after the bytes,
  * because writing clears the set-ID bits. */
 static bool copy_permissions(writing *w) {
@@ -279,9 +283,9 @@ static bool copy_permissions(writing *w) {
     if (TEMP_FAILURE_RETRY(fstat(w->file, &draft)) != 0)
         return fail(w, "keep the mode of");
     mode_t mode = w->old.st_mode & 07777;
-    if (draft.st_gid != w->old.st_gid && fchown(w->file, (uid_t)-1, w->old.st_gid) != 0)
+    if (draft.st_gid != w->old.st_gid && !set_owner(w, (uid_t)-1, w->old.st_gid))
         mode &= ~(mode_t)S_ISGID;
-    if (draft.st_uid != w->old.st_uid && fchown(w->file, w->old.st_uid, (gid_t)-1) != 0)
+    if (draft.st_uid != w->old.st_uid && !set_owner(w, w->old.st_uid, (gid_t)-1))
         mode &= ~(mode_t)S_ISUID;
     return (draft.st_mode & 07777) == mode || TEMP_FAILURE_RETRY(fchmod(w->file, mode)) == 0 ||
            fail(w, "keep the mode of");
@@ -329,8 +333,8 @@ static bool rename_durably(writing *w) {
 
 static bool replace_file(writing *w) {
     /* A rename would get round the protection of a read-only file. */
-    if (w->kind == OLD_FILE && faccessat(w->folder, w->name, W_OK, AT_EACCESS) != 0 &&
-        errno == EACCES)
+    if (w->kind == OLD_FILE &&
+        TEMP_FAILURE_RETRY(faccessat(w->folder, w->name, W_OK, AT_EACCESS)) != 0 && errno == EACCES)
         return fail(w, "replace");
     bool ok = write_draft(w);
     ok = close_file(w) && ok && go_on(w, false) &&
