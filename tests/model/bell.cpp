@@ -1,0 +1,108 @@
+/* No waiter sleeps through the change that it waits for, and a latch may be freed once it is open.
+ */
+#include "model/checker/bells.h"
+
+namespace {
+
+struct object {
+    LP_ATOMIC(uint32_t) stage;
+    lp__watchers watchers;
+};
+
+struct watched_objects : scenario_with_bells {
+    watched_objects() {
+        for (object &each : objects) {
+            lp__store(&each.stage, 0, LP_RELAXED);
+            lp__watchers_init(&each.watchers);
+        }
+    }
+
+    static void advance(object *changed) {
+        lp__fetch_add(&changed->stage, 1, LP_SEQ_CST);
+        lp__ring(&changed->watchers);
+    }
+
+    static void await(object *watched, unsigned bell, uint32_t stage) {
+        wait_until(&watched->watchers, bell,
+                   [&] { return lp__load(&watched->stage, LP_SEQ_CST) >= stage; });
+    }
+
+    object objects[2];
+};
+
+struct one_change : watched_objects {
+    void thread(unsigned index) override {
+        if (index == 0)
+            advance(&objects[0]);
+        else
+            await(&objects[0], 0, 1);
+    }
+};
+MODEL(one_change, 2, model::exhaustive, model::exhaustive);
+
+/* The first ring clears the waiter's bit, and comes too early. */
+struct two_changes : watched_objects {
+    void thread(unsigned index) override {
+        if (index == 1)
+            return await(&objects[0], 0, 2);
+        advance(&objects[0]);
+        advance(&objects[0]);
+    }
+};
+MODEL(two_changes, 2, 5, 9);
+
+struct two_ringers : watched_objects {
+    void thread(unsigned index) override {
+        if (index < 2)
+            advance(&objects[0]);
+        else
+            await(&objects[0], 0, 2);
+    }
+};
+MODEL(two_ringers, 3, 3, 5);
+
+struct two_bells : watched_objects {
+    void thread(unsigned index) override {
+        if (index < 2)
+            await(&objects[0], index, 1);
+        else
+            advance(&objects[0]);
+    }
+};
+MODEL(two_bells, 3, 3, 5);
+
+struct shared_bell : watched_objects {
+    void thread(unsigned index) override {
+        if (index < 2)
+            return await(&objects[index], 0, 1);
+        advance(&objects[0]);
+        advance(&objects[1]);
+    }
+};
+MODEL(shared_bell, 3, 2, 4);
+
+/* As the stolen half in src/pool/join.c. */
+struct freed_latch : scenario_with_bells {
+    freed_latch() {
+        lp__watchers_init(&half.done.watchers);
+    }
+
+    void thread(unsigned index) override {
+        if (index == 0) {
+            half.status = 1;
+            return lp__latch_open(&half.done);
+        }
+        if (!lp__latch_is_open(&half.done))
+            wait_until(&half.done.watchers, 0, [&] { return lp__latch_is_open(&half.done); });
+        EXPECT(half.status == 1);
+        model::destroy(&half, sizeof half);
+    }
+
+    struct {
+        lp__latch done;
+        LP_PLAIN(int) status;
+    } half;
+};
+MODEL(freed_latch, 2, model::exhaustive, model::exhaustive);
+
+} // namespace

@@ -1,0 +1,289 @@
+/* No job is left waiting while a worker sleeps. The steps follow src/pool/worker.c and ready.c.
+ *
+ * A job keeps its worker for good, as if it waited for the others. So no worker can come back and
+ * make up for a lost wake-up. */
+#define LP_DEQUE_SIZE 2
+#define LP_IDLE_WORKERS 65
+
+#include "queue/idle.h"
+#include "model/checker/futex.h"
+#include "model/checker/job.h"
+#include "queue/deque.h"
+#include "queue/stack.h"
+
+#include <initializer_list>
+
+namespace {
+
+struct entry {
+    lp__link link;
+    job work;
+};
+
+/* The scenario says which queues exist, since each one that is scanned multiplies the runs. */
+struct pool : model::scenario {
+    pool() {
+        lp__idle_init(&idle);
+        for (auto *alarm : {&idle.alarms[0], &idle.alarms[1], &idle.alarms[64]})
+            lp__store(alarm, UINT32_MAX, LP_RELAXED); /* about to wrap */
+    }
+
+    virtual bool has_work() = 0;
+
+    /* False if there is none. */
+    virtual bool take_job(unsigned worker) = 0;
+
+    virtual bool is_surplus(unsigned /*worker*/) {
+        return false;
+    }
+
+    void notify() {
+        lp__idle_wake_one(&idle);
+    }
+
+    void wake_worker(unsigned worker) {
+        if (!lp__idle_wake(&idle, worker))
+            notify();
+    }
+
+    /* The part of await_work for a worker that counts as searching. */
+    void search(unsigned worker) {
+        while (!is_surplus(worker) && !take_job(worker)) {
+            lp__idle_announce(&idle, worker);
+            if (has_work() || is_surplus(worker))
+                wake_worker(worker);
+            lp__idle_park(&idle, worker);
+        }
+        if (lp__idle_stop_search(&idle) && lp__idle_first_asleep(&idle) >= 0 && has_work())
+            notify();
+    }
+
+    void await_work(unsigned worker) {
+        lp__idle_start_search(&idle);
+        search(worker);
+    }
+
+    /* For a worker that the constructor has announced. */
+    void await_wake(unsigned worker) {
+        lp__idle_park(&idle, worker);
+        search(worker);
+    }
+
+    void put_to_sleep(unsigned worker) {
+        lp__idle_start_search(&idle);
+        lp__idle_announce(&idle, worker);
+    }
+
+    bool may_end_asleep() override {
+        return true;
+    }
+
+    void check() override {
+        for (const entry &each : entries)
+            EXPECT(!each.work.is_waiting());
+        EXPECT(lp__idle_searchers(&idle) == 0);
+    }
+
+    lp__idle idle;
+    entry entries[2];
+};
+
+struct pool_with_deque : pool {
+    pool_with_deque() {
+        lp__deque_init(&deque);
+    }
+
+    void submit(unsigned number) {
+        entries[number].work.prepare();
+        EXPECT(lp__deque_push(&deque, number + 1));
+        notify();
+    }
+
+    bool has_work() override {
+        lp__offer offer;
+        return lp__deque_peek(&deque, &offer);
+    }
+
+    bool take_job(unsigned /*worker*/) override {
+        uintptr_t item = lp__deque_steal(&deque);
+        if (item)
+            entries[item - 1].work.run();
+        return item != 0;
+    }
+
+    lp__deque deque;
+};
+
+struct pool_with_inbox : pool {
+    pool_with_inbox() {
+        lp__stack_init(&inbox);
+    }
+
+    void submit(unsigned number) {
+        entries[number].work.prepare();
+        lp__stack_push(&inbox, &entries[number].link);
+        notify();
+    }
+
+    bool has_work() override {
+        return !lp__stack_is_empty(&inbox);
+    }
+
+    static bool run_first(lp__link *list) {
+        if (list)
+            reinterpret_cast<entry *>(list)->work.run();
+        return list != nullptr;
+    }
+
+    bool take_job(unsigned /*worker*/) override {
+        return run_first(lp__stack_take(&inbox));
+    }
+
+    lp__stack inbox;
+};
+
+template <typename base> struct one_job : base {
+    void thread(unsigned index) override {
+        if (index == 0)
+            this->await_work(0);
+        else
+            this->submit(0);
+    }
+};
+using job_in_deque = one_job<pool_with_deque>;
+using job_in_inbox = one_job<pool_with_inbox>;
+MODEL(job_in_deque, 2, 5, model::exhaustive);
+MODEL(job_in_inbox, 2, 5, model::exhaustive);
+
+/* The submitter may leave both jobs to the searcher, which must then wake the sleeper. */
+struct work_is_passed_on : pool_with_deque {
+    work_is_passed_on() {
+        put_to_sleep(1);
+    }
+
+    void thread(unsigned index) override {
+        if (index == 0)
+            return await_work(0);
+        if (index == 1)
+            return await_wake(1);
+        submit(0);
+        submit(1);
+    }
+};
+MODEL(work_is_passed_on, 3, 2, 4);
+
+struct two_searchers : pool_with_deque {
+    void thread(unsigned index) override {
+        if (index < 2)
+            return await_work(index);
+        submit(0);
+        submit(1);
+    }
+};
+MODEL(two_searchers, 3, 2, 3);
+
+/* A worker that takes both jobs leaves one in its backlog, and scans skip those of sleepers. */
+struct pool_with_backlogs : pool_with_inbox {
+    pool_with_backlogs() {
+        for (lp__stack &backlog : backlogs)
+            lp__stack_init(&backlog);
+    }
+
+    bool other_has_work(unsigned worker) {
+        return !lp__idle_is_asleep(&idle, 1 - worker) && !lp__stack_is_empty(&backlogs[1 - worker]);
+    }
+
+    bool has_work() override {
+        return pool_with_inbox::has_work() || other_has_work(0) || other_has_work(1);
+    }
+
+    bool take_job(unsigned worker) override {
+        lp__link *list = lp__stack_take_in_order(&inbox);
+        if (!list && other_has_work(worker))
+            list = lp__stack_take(&backlogs[1 - worker]);
+        if (list && list->next) {
+            lp__stack_place(&backlogs[worker], list->next);
+            notify();
+        }
+        return run_first(list);
+    }
+
+    lp__stack backlogs[2];
+};
+
+struct two_submitters : pool_with_backlogs {
+    two_submitters() {
+        put_to_sleep(0);
+    }
+
+    void thread(unsigned index) override {
+        if (index == 0)
+            await_wake(0);
+        else if (index == 1)
+            await_work(1);
+        else
+            submit(index - 2);
+    }
+};
+MODEL(two_submitters, 4, 1, 2);
+
+/* Worker 0 is busy, and moves a job to its backlog. */
+struct job_in_backlog : pool_with_backlogs {
+    void thread(unsigned index) override {
+        if (index == 1)
+            return await_work(1);
+        entries[0].work.prepare();
+        entries[0].link.next = nullptr;
+        lp__stack_place(&backlogs[0], &entries[0].link);
+        notify();
+    }
+};
+MODEL(job_in_backlog, 2, 4, 8);
+
+/* As lp__workers_set: worker 0 is told to leave, perhaps just as it is woken for the job. */
+struct shrinking_pool : pool_with_inbox {
+    shrinking_pool() {
+        lp__store(&dismissed, false, LP_RELAXED);
+        put_to_sleep(1);
+    }
+
+    bool is_surplus(unsigned worker) override {
+        return worker == 0 && lp__load(&dismissed, LP_SEQ_CST);
+    }
+
+    void thread(unsigned index) override {
+        if (index == 0) {
+            await_work(0);
+            has_left = true;
+        } else if (index == 1) {
+            await_wake(1);
+        } else if (index == 2) {
+            submit(0);
+        } else {
+            lp__store(&dismissed, true, LP_SEQ_CST);
+            wake_worker(0);
+        }
+    }
+
+    void check() override {
+        EXPECT(has_left);
+        pool::check();
+    }
+
+    LP_ATOMIC(bool) dismissed;
+    bool has_left = false;
+};
+MODEL(shrinking_pool, 4, 1, 3);
+
+/* The first worker whose bit is in the second word. */
+struct growing_pool : pool_with_inbox {
+    void thread(unsigned index) override {
+        if (index == 1)
+            return submit(0);
+        lp__idle_add_worker(&idle, 64);
+        await_work(64);
+    }
+};
+MODEL(growing_pool, 2, 4, model::exhaustive);
+
+} // namespace
