@@ -124,7 +124,8 @@ static uint32_t at_most(uint64_t value, uint32_t limit) {
 }
 
 static uint32_t blocks_per_chunk(const lp__loop *loop, uint32_t chunks_per_thread) {
-    uint32_t threads = lp__load(&loop->task.pool->threads, LP_RELAXED);
+    lp_pool *pool = loop->task.pool;
+    uint32_t threads = at_most(lp__load(&pool->threads, LP_RELAXED), pool->cpus);
     return (loop->blocks - 1) / (threads * chunks_per_thread) + 1;
 }
 

@@ -11,6 +11,10 @@
 #define LONGEST_SEARCH_NS 50000
 #define SHORTEST_SEARCH_NS 3000
 
+/* In a pool with more threads than CPUs: how long a search with no CPU to spin on lasts. */
+#define NAP_NS 100000
+#define NAPS 4
+
 typedef struct worker {
     lp__seat *seat;
     uint64_t search_ns;
@@ -33,17 +37,50 @@ static void note_place(lp__seat *seat) {
 
 /* ---- Idling ---- */
 
-static lp__entry *search(worker *self) {
-    lp_pool *pool = self->seat->pool;
-    uint64_t deadline = lp__rough_ns() + self->search_ns;
-    while (!is_surplus(self->seat)) {
-        lp__entry *entry = lp__ready_find(self->seat, NULL);
+/* Whether the awake workers before this one, and a caller, already fill the CPUs. */
+static bool lacks_cpu(const lp__seat *seat) {
+    lp_pool *pool = seat->pool;
+    if (seat->number + 1 < pool->cpus)
+        return false;
+    unsigned before = seat->number;
+    for (unsigned word = 0; word * 64 < seat->number; word++) {
+        uint64_t sleepers = lp__idle_sleepers(&pool->idle, word);
+        if (word == seat->number / 64)
+            sleepers &= ((uint64_t)1 << seat->number % 64) - 1;
+        before -= (unsigned)__builtin_popcountll(sleepers);
+    }
+    return before > 0 && before + 1 >= pool->cpus;
+}
+
+/* Spinning would take the CPU from the threads that have work. While it naps the worker counts as
+ * searching, so nobody wakes another, and it takes only the work that has lasted until it looks. */
+static lp__entry *search_between_naps(lp__seat *seat) {
+    lp_pool *pool = seat->pool;
+    for (int nap = 0; nap < NAPS && lp__idle_searchers(&pool->idle) <= pool->cpus; nap++) {
+        LP_ATOMIC(uint32_t) nobody_rings = 0;
+        lp__futex_wait(&nobody_rings, 0, lp__now_ns() + NAP_NS);
+        if (is_surplus(seat))
+            break;
+        lp__entry *entry = lp__ready_find(seat, NULL);
         if (entry)
             return entry;
-        /* Searchers that fill every CPU would only keep the work from being made. */
-        if (lp__rough_ns() >= deadline || lp__idle_searchers(&pool->idle) >= pool->cpus)
+    }
+    return NULL;
+}
+
+static lp__entry *search(worker *self) {
+    lp__seat *seat = self->seat;
+    if (lacks_cpu(seat))
+        return search_between_naps(seat);
+    uint64_t search_ns = seat->pool->cpus > 1 ? self->search_ns : 0;
+    for (uint64_t start = 0; !is_surplus(seat); lp__cpu_relax()) {
+        lp__entry *entry = lp__ready_find(seat, NULL);
+        if (entry)
+            return entry;
+        uint64_t now = lp__rough_ns();
+        start = start ? start : now;
+        if (now - start >= search_ns)
             break;
-        lp__cpu_relax();
     }
     return NULL;
 }
@@ -53,8 +90,10 @@ static void sleep_until_woken(worker *self) {
     lp__memory_flush();
     uint64_t start = lp__rough_ns();
     lp__idle_announce(&seat->pool->idle, seat->number);
-    if (lp__ready_has_work(seat->pool) || is_surplus(seat))
+    if (is_surplus(seat))
         wake_worker(seat->pool, seat->number);
+    else if (lp__ready_has_work(seat->pool))
+        lp__ready_notify(seat->pool);
     lp__idle_park(&seat->pool->idle, seat->number);
     note_place(seat);
 
