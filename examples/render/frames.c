@@ -1,6 +1,6 @@
-/* The task graph. Each frame is a chain of three tasks:
+/* The task graph. Each frame is a chain of two tasks:
  *
- *     trace (a loop over tiles)  ->  encode  ->  save
+ *     trace (a loop over tiles)  ->  save (encoded on the pool, then written by an I/O thread)
  *
  * Several frames are in flight, so one frame's last tiles, encoding and saving overlap the next
  * one's tracing. A new frame starts only when the oldest is saved, which bounds the memory. */
@@ -21,8 +21,7 @@ typedef struct frame {
     shot camera;
     char *path;
     uint8_t *pixels; /* written by trace, each tile by one call */
-    bytes png;       /* written by encode */
-    lp_task *trace, *encode, *save;
+    lp_task *trace, *save;
 } frame;
 
 typedef struct animation {
@@ -53,31 +52,12 @@ static int trace_tiles(void *arg, size_t begin, size_t end) {
     return 0;
 }
 
-static int encode_frame(void *arg) {
-    frame *f = arg;
-    int error = encode_png(f->pixels, f->camera.width, f->camera.height, &f->png);
-    return error == 0 ? 0 : lp_fail(LP_ERR_MEMORY, error, NULL);
-}
-
-static int save_frame(void *arg) {
+static int encode_frame(void *arg, lp_output *output) {
     const frame *f = arg;
-    int error = save_file(f->path, f->png);
-    return error == 0 ? 0 : lp_fail(LP_ERR_IO, error, NULL);
+    return encode_png(f->pixels, f->camera.width, f->camera.height, output);
 }
 
 /* ---- One frame ---- */
-
-/* Submits a task that follows `parent`. It goes ahead of other frames' tiles, to free its memory.
- */
-static int submit_step(animation *a, frame *f, const char *name, lp_fn *run, lp_task *parent,
-                       lp_task **out) {
-    lp_task_options step = {.after = &parent,
-                            .after_count = 1,
-                            .group = a->tasks,
-                            .name = name,
-                            .priority = LP_PRIORITY_HIGH};
-    return lp_submit(a->pool, run, f, &step, out);
-}
 
 static int start_frame(animation *a, uint32_t number) {
     const render_options *settings = a->settings;
@@ -95,20 +75,23 @@ static int start_frame(animation *a, uint32_t number) {
     size_t tiles = (size_t)tiles_across(settings->width) * tiles_across(settings->height);
     lp_task_options loop = {.grain = 1, .group = a->tasks, .name = "trace"};
     int status = lp_submit_for(a->pool, tiles, trace_tiles, f, &loop, &f->trace);
-    if (status == 0)
-        status = submit_step(a, f, "encode", encode_frame, f->trace, &f->encode);
-    if (status == 0)
-        status = submit_step(a, f, "save", save_frame, f->encode, &f->save);
-    return status;
+    if (status != 0)
+        return status;
+
+    /* The encoder goes ahead of other frames' tiles, so that its frame's memory is freed soon. */
+    lp_write_options save = {.after = &f->trace,
+                             .after_count = 1,
+                             .group = a->tasks,
+                             .name = "save",
+                             .priority = LP_PRIORITY_HIGH};
+    return lp_write_encoded(a->pool, f->path, encode_frame, f, &save, &f->save);
 }
 
 static void clear_frame(frame *f) {
     lp_release(f->trace);
-    lp_release(f->encode);
     lp_release(f->save);
     free(f->path);
     free(f->pixels);
-    free(f->png.data);
     *f = (frame){0};
 }
 

@@ -2,7 +2,6 @@
 #include "frames.h"
 #include "output.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,7 +38,6 @@ static bool render_scene(lp_pool *pool, const scene *world, const render_options
 
 int main(int argc, char **argv) {
     render_options settings = parse_options(argc, argv);
-    signal(SIGXFSZ, SIG_IGN); /* A limit on file sizes is then a write error like any other. */
     int error = make_folder(settings.output);
     if (error != 0) {
         fprintf(stderr, "render: cannot create the folder %s: %s\n", settings.output,

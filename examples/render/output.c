@@ -7,20 +7,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-int encode_png(const uint8_t *pixels, uint32_t width, uint32_t height, bytes *out) {
+int encode_png(const uint8_t *pixels, uint32_t width, uint32_t height, lp_output *output) {
     png_image image = {
         .version = PNG_IMAGE_VERSION, .width = width, .height = height, .format = PNG_FORMAT_RGB};
     png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
     void *data = malloc(size);
     /* With a valid size and room for the worst case, only memory can run out. */
-    if (!data || !png_image_write_to_memory(&image, data, &size, 0, pixels, 0, NULL)) {
-        free(data);
-        return ENOMEM;
-    }
-    *out = (bytes){data, size};
-    return 0;
+    bool encoded = data && png_image_write_to_memory(&image, data, &size, 0, pixels, 0, NULL);
+    int status = encoded ? lp_output_append(output, data, size) : LP_ERR_MEMORY;
+    free(data);
+    return status;
 }
 
 int make_folder(const char *path) {
@@ -39,21 +36,4 @@ int make_folder(const char *path) {
     if (stat(path, &status) != 0)
         return errno;
     return S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
-}
-
-int save_file(const char *path, bytes content) {
-    char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%s.%ld.part", path, (long)getpid()) >= PATH_MAX)
-        return ENAMETOOLONG;
-    FILE *file = fopen(draft, "wb");
-    if (!file)
-        return errno;
-    int error = fwrite(content.data, 1, content.size, file) == content.size ? 0 : errno;
-    if (fclose(file) != 0 && error == 0)
-        error = errno;
-    if (error == 0 && rename(draft, path) != 0)
-        error = errno;
-    if (error != 0)
-        remove(draft);
-    return error;
 }

@@ -1,24 +1,14 @@
-/* Encoding pictures in memory, and saving files. */
+/* Encoding pictures, and making their folder. */
 #ifndef RENDER_OUTPUT_H
 #define RENDER_OUTPUT_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include <pool/io.h>
 
-typedef struct bytes {
-    void *data; /* from malloc */
-    size_t size;
-} bytes;
+/* Encodes rows of 8-bit RGB as a PNG. Returns 0 or an LP_ERR_ code. */
+int encode_png(const uint8_t *pixels, uint32_t width, uint32_t height, lp_output *output);
 
-/* Each call returns 0 or an errno value. */
-
-/* Encodes rows of 8-bit RGB as a PNG. */
-int encode_png(const uint8_t *pixels, uint32_t width, uint32_t height, bytes *out);
-
-/* Creates a folder and those above it, unless they exist. */
+/* Creates a folder and those above it, unless they exist. Returns 0 or an errno value. A write's
+ * `make_folders` does the same, but would find a bad folder only after a frame has been traced. */
 int make_folder(const char *path);
-
-/* Writes beside `path` and then renames, so that `path` never holds half a file. */
-int save_file(const char *path, bytes content);
 
 #endif

@@ -165,7 +165,7 @@ START_TEST(a_frame_that_cannot_be_saved_is_named_and_ends_the_run) {
     EXPECT_OUTPUT("cannot save frames/frame-00001.png: Is a directory");
     ck_assert_uint_eq(count_files("frames/frame-00000.png"), 1);
     ck_assert_uint_le(count_files("frames/*"), 4);
-    ck_assert_uint_eq(count_files("frames/*.part"), 0);
+    ck_assert_uint_eq(count_files("frames/.lp-*"), 0);
 }
 END_TEST
 
