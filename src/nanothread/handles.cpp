@@ -17,9 +17,10 @@ void task_release(lp_task *task) {
     lp_release(task);
 }
 
-// Outside a task this helps with anything, which a worker that is blocked in OpenEXR relies on.
+// Outside a task this helps with anything, and first with what workers have submitted: one that is
+// blocked in OpenEXR may have nobody else to run that.
 void task_wait(lp_task *task) {
-    if (const int status = lp_wait(task))
+    if (const int status = lp__wait_stealing_first(task))
         dropin::report(task, status);
 }
 

@@ -18,9 +18,9 @@ from render import FILTERS, VARIANTS
 OLDEST_LLVM = 18
 
 # Threads add up a pixel's samples in any order. With the box filter there are only two, and a + b
-# is b + a, so stock runs are identical and the drop-in must be too. With the Gaussian, two stock runs
-# differ by a random amount, sometimes 0, which a third would often exceed. So there the limit is
-# never less than what rounding allows: each of two images is a quotient of two sums of at most
+# is b + a, so stock runs are identical and the drop-in must be too. With the Gaussian, two stock
+# runs differ by a random amount, sometimes 0, which a third would often exceed. So there the limit
+# is never less than what rounding allows: each of two images is a quotient of two sums of at most
 # 25 * 2 positive float32 terms, and 4 * 50 * 2**-24 < 2e-5.
 ROUNDING = {"box": 0.0, "gaussian": 2e-5}
 

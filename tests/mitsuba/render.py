@@ -51,7 +51,7 @@ def render_all(folder, threads):
     for variant, pixel_filter in itertools.product(VARIANTS, FILTERS):
         path = folder / f"{variant}-{pixel_filter}-{threads}.exr"
         images[path] = render(variant, pixel_filter)
-        mi.Thread.wait_for_tasks()  # a write blocks its thread, so two could block a whole pool
+        mi.Thread.wait_for_tasks()  # each write blocks a thread, so two could hang stock, too
         mi.Bitmap(images[path]).write_async(str(path))
     mi.Thread.wait_for_tasks()
     for path, image in images.items():

@@ -141,7 +141,8 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite;
     TCase *tests = new_suite("nanothread: host process", &suite);
-    tcase_add_loop_test(tests, a_forked_child_has_workers_and_so_has_its_parent, 0, 2);
+    if (!UNDER_TSAN)
+        tcase_add_loop_test(tests, a_forked_child_has_workers_and_so_has_its_parent, 0, 2);
     tcase_add_test(tests, a_child_that_waits_for_an_inherited_task_is_told_so);
     tcase_add_test(tests, exit_does_not_wait_for_tasks);
 #if !SANITIZED

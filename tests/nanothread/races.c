@@ -44,6 +44,11 @@ END_TEST
 
 static int pauses, stop;
 
+static void on_sigprof(void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    ck_assert_int_eq(sigaction(SIGPROF, &action, NULL), 0);
+}
+
 static void pause_briefly(int signal) {
     (void)signal;
     if (add(&pauses, 1) % 8 == 0)
@@ -81,7 +86,7 @@ START_TEST(units_run_once_when_any_thread_is_paused_anywhere) {
     pthread_t victims[3], pauser;
     pool_set_size(NULL, 3, 1);
     task_wait_and_release(start_loop(NULL, NULL, 3, enlist, victims));
-    signal(SIGPROF, pause_briefly);
+    on_sigprof(pause_briefly);
     ck_assert_int_eq(pthread_create(&pauser, NULL, keep_pausing, victims), 0);
     int wrong = 0;
     double begin = seconds(CLOCK_MONOTONIC);
@@ -153,7 +158,7 @@ START_TEST(a_paused_submitter_loses_no_task_to_a_reused_record) {
     lp_pool *idle_pool = pool_create(1, 0);
     pthread_t producer;
     pool_set_size(NULL, _i, 1);
-    signal(SIGPROF, pause_until_resumed);
+    on_sigprof(pause_until_resumed);
     ck_assert_int_eq(pthread_create(&producer, NULL, produce, NULL), 0);
     double begin = seconds(CLOCK_MONOTONIC);
     for (int turn = 1; more_rounds(begin); turn++)

@@ -181,6 +181,7 @@ Suite *test_suite() {
     tcase_add_test(tests, the_units_of_a_refused_task_may_still_block_on_each_other);
     tcase_add_test(tests, a_refused_task_passes_exceptions_on);
     tcase_add_test(tests, a_task_whose_own_child_is_refused_fails);
-    tcase_add_test(tests, a_child_forked_in_the_middle_of_its_creation_gets_a_shared_pool);
+    if (!UNDER_TSAN)
+        tcase_add_test(tests, a_child_forked_in_the_middle_of_its_creation_gets_a_shared_pool);
     return suite;
 }

@@ -70,6 +70,27 @@ START_TEST(an_outside_wait_runs_what_the_only_worker_is_blocked_on) {
 }
 END_TEST
 
+static void write_one_block(uint32_t index, void *started) {
+    int compressed = 0;
+    task_release(start(NULL, count_unit, &compressed));
+    count_unit(index, started);
+    await(&compressed, 1);
+}
+
+/* Unless each render's wait unblocks the previous write, the next write never starts. */
+START_TEST(blocked_writes_do_not_pile_up_behind_renders) {
+    pool_set_size(NULL, 2, 1);
+    int started = 0, tiles = 0;
+    for (int frame = 1; frame <= 20; frame++) {
+        task_release(start(NULL, write_one_block, &started));
+        await(&started, frame);
+        task_wait_and_release(start_loop(NULL, NULL, 8, count_unit, &tiles));
+    }
+    pool_destroy(NULL);
+    ck_assert_int_eq(tiles, 160);
+}
+END_TEST
+
 static bool is_set(void *flag) {
     return peek(flag) != 0;
 }
@@ -252,6 +273,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(
         tests, released_tasks_run_while_their_submitter_blocks_at_any_automatic_size, 0, 2);
     tcase_add_test(tests, an_outside_wait_runs_what_the_only_worker_is_blocked_on);
+    tcase_add_test(tests, blocked_writes_do_not_pile_up_behind_renders);
     tcase_add_test(tests, work_until_helps_with_anything_and_sees_a_flag_that_nobody_signals);
     tcase_add_test(tests, work_until_polls_even_before_the_first_task);
     tcase_add_loop_test(tests, a_wait_in_a_task_runs_no_unrelated_task_under_the_callers_lock, 1,

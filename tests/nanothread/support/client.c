@@ -9,11 +9,6 @@
 #include <time.h>
 #include <unistd.h>
 
-/* By default TSan ends a forked child that starts a thread, as a pool there must. */
-LP_API const char *__tsan_default_options(void) {
-    return "die_after_fork=0";
-}
-
 TCase *new_suite(const char *name, Suite **suite) {
     TCase *tests = tcase_create(name);
     *suite = suite_create(name);
