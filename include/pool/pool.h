@@ -67,6 +67,7 @@ typedef int lp_fn(void *arg);
 typedef int lp_range_fn(void *arg, size_t begin, size_t end);
 typedef int lp_start_fn(void *arg, lp_task *task);
 typedef void lp_cleanup_fn(void *arg, int status);
+typedef void lp_worker_fn(void *arg, unsigned worker); /* workers count from 0 */
 
 /* ---- Pools ---- */
 
@@ -87,6 +88,11 @@ typedef struct lp_pool_options {
     size_t slots;
     /* Bytes of stack for each worker, from 64 KiB to 4 GiB. Default: 8 MiB. */
     size_t stack_size;
+    /* Called on each worker before its first task and after its last, also when a resize adds or
+     * removes it, and in a forked child. They are not pool work, and must not wait for any. Callers
+     * that help get no call. lp_pool_destroy returns after the last `worker_stop`. */
+    lp_worker_fn *worker_start, *worker_stop;
+    void *worker_arg;
 } lp_pool_options;
 
 /* Creates a pool. If the system refuses some threads, the pool is smaller and the log says so; if
@@ -143,6 +149,8 @@ typedef struct lp_task_options {
     const char *name; /* copied; shown in failures and in the log */
     lp_priority priority;
     int timed; /* record the times for lp_task_times() */
+    /* For loops: the most threads that may be in its calls at once. Default: no cap. */
+    size_t concurrency;
 } lp_task_options;
 
 /* The three lp_submit calls never run a callback and never wait for a task. `*out` gets a handle

@@ -40,7 +40,8 @@ bool lp__help_runner(lp__helper *helper, lp_pool *pool, lp__runner *runner) {
 }
 
 static bool help_loop(lp__helper *helper, lp__loop *loop) {
-    lp__piece *piece = loop->stays_on_caller ? NULL : lp__loop_richest(loop);
+    lp__piece *piece =
+        loop->stays_on_caller || lp__loop_is_full(loop) ? NULL : lp__loop_richest(loop);
     lp__visit visit;
     if (piece && enter(helper, loop->task.pool, &visit)) {
         lp__ready_push_child(visit.seat, lp__loop_work(visit.seat, piece, helper->interrupt));

@@ -29,8 +29,30 @@ typedef struct stint {
     uint64_t clock;
 } stint;
 
+static uint32_t at_most(uint64_t value, uint32_t limit) {
+    return value < limit ? (uint32_t)value : limit;
+}
+
 int lp__loop_check(size_t count, size_t grain) {
     return count && grain && (count - 1) / grain >= LP_MAX_BLOCKS ? LP_ERR_LIMIT : 0;
+}
+
+/* ---- The cap ----
+ *
+ * A thread that finds the loop full drops its ticket. Each member that leaves advertises what
+ * is left. seq_cst throughout: the holder of a ticket
+ * clears its flag and reads `members`, and a member that leaves does the opposite. */
+
+bool lp__loop_is_full(lp__loop *loop) {
+    return loop->concurrency && lp__load(&loop->members, LP_SEQ_CST) >= loop->concurrency;
+}
+
+static bool become_member(lp__loop *loop) {
+    uint32_t members = loop->concurrency ? lp__load(&loop->members, LP_SEQ_CST) : 0;
+    while (members < loop->concurrency)
+        if (lp__cas(&loop->members, &members, members + 1, LP_SEQ_CST, LP_SEQ_CST))
+            return true;
+    return !loop->concurrency;
 }
 
 /* ---- Pieces ---- */
@@ -45,7 +67,10 @@ static void init_piece(lp__piece *piece, lp__loop *loop) {
     lp__store(&piece->owned, true, LP_RELAXED);
 }
 
-void lp__loop_init(lp__loop *loop, size_t count, size_t grain) {
+void lp__loop_init(lp__loop *loop, size_t count, const lp_task_options *options) {
+    size_t grain = options->grain;
+    loop->concurrency = at_most(options->concurrency, UINT32_MAX);
+    lp__store(&loop->members, 1, LP_RELAXED); /* whoever starts the loop */
     loop->count = count;
     loop->has_grain = grain != 0;
     loop->block_size = grain ? grain : count / LP_MAX_BLOCKS + 1;
@@ -107,7 +132,7 @@ void lp__loop_free_pieces(lp__loop *loop) {
 /* Lets idle threads and the loop's waiters know, if the piece has blocks. */
 static void advertise(const stint *self, lp__piece *piece) {
     lp_task *task = &self->loop->task;
-    if (self->loop->stays_on_caller)
+    if (self->loop->stays_on_caller || lp__loop_is_full(self->loop))
         return;
     if (lp__share_wants_ticket(&piece->share)) {
         lp__node_retain(&task->node);
@@ -118,10 +143,6 @@ static void advertise(const stint *self, lp__piece *piece) {
 }
 
 /* ---- Running blocks ---- */
-
-static uint32_t at_most(uint64_t value, uint32_t limit) {
-    return value < limit ? (uint32_t)value : limit;
-}
 
 static uint32_t blocks_per_chunk(const lp__loop *loop, uint32_t chunks_per_thread) {
     lp_pool *pool = loop->task.pool;
@@ -217,6 +238,14 @@ static lp__entry *finish(lp__seat *seat, lp__loop *loop) {
     return lp__task_finish(seat, &loop->task);
 }
 
+/* Even a member that saw no blocks must look again: another may have refilled its piece since, and
+ * kept quiet because the loop was full. */
+static void cease_to_be_member(const stint *self) {
+    lp__fetch_sub(&self->loop->members, 1, LP_SEQ_CST);
+    for (lp__piece *piece = &self->loop->first; piece; piece = lp__piece_next(piece))
+        advertise(self, piece);
+}
+
 static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
                             const lp__interrupt *interrupt) {
     lp__loop *loop = from->loop;
@@ -236,6 +265,8 @@ static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
         lp__store(&own->owned, false, LP_RELEASE);
     }
 
+    if (loop->concurrency)
+        cease_to_be_member(&self);
     if (self.blocks_done != loop->blocks &&
         !(self.blocks_done && lp__countdown_finish(&loop->countdown, self.blocks_done)))
         return NULL;
@@ -252,7 +283,7 @@ lp__entry *lp__loop_start(lp__seat *seat, lp__loop *loop, const lp__interrupt *i
 }
 
 lp__entry *lp__loop_work(lp__seat *seat, lp__piece *from, const lp__interrupt *interrupt) {
-    if (lp__share_size(&from->share) == 0)
+    if (lp__share_size(&from->share) == 0 || !become_member(from->loop))
         return NULL;
     return take_part(seat, adopt(from) ? from : add_piece(from->loop), from, interrupt);
 }

@@ -95,6 +95,9 @@ static int open_pool(const lp_pool_options *options, unsigned cpus, bool is_defa
     pool->cpus = cpus;
     pool->pin = options->pin != 0;
     pool->flush_to_zero = options->flush_to_zero != 0;
+    pool->worker_start = options->worker_start;
+    pool->worker_stop = options->worker_stop;
+    pool->worker_arg = options->worker_arg;
     pool->stopping = false;
     lp__store(&pool->has_foreign_edge, false, LP_RELAXED);
 

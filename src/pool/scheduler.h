@@ -91,6 +91,8 @@ struct lp_pool {
     size_t slots, stack_size;
     unsigned cpus;
     bool pin, flush_to_zero;
+    lp_worker_fn *worker_start, *worker_stop;
+    void *worker_arg;
 
     /* Written under the control lock. */
     lp_pool *next; /* among all pools, dead ones too */
@@ -139,7 +141,8 @@ typedef struct lp__thread {
     lp__frame *frame; /* NULL outside any task */
     lp__seat *seat;
     struct lp__heap *heap;
-    unsigned bell; /* plus one; 0 until it is needed */
+    lp_pool *hook_of; /* set during a worker_start or worker_stop */
+    unsigned bell;    /* plus one; 0 until it is needed */
 } lp__thread;
 
 /* A few words of static TLS: no call to reach them, and no allocation that could fail. */

@@ -173,5 +173,5 @@ bool lp__inside_pool(const lp_pool *pool) {
     for (const lp__seat *seat = lp__self.seat; seat; seat = seat->outer)
         if (seat->pool == pool)
             return true;
-    return lp__any_frame(is_in_pool, pool);
+    return lp__self.hook_of == pool || lp__any_frame(is_in_pool, pool);
 }

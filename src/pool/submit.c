@@ -128,7 +128,7 @@ SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const
         task->run.plain = wanted->plain;
     } else if (wanted->kind == LP_TASK_LOOP) {
         task->run.range = wanted->range;
-        lp__loop_init(lp__loop_of(task), wanted->count, options->grain);
+        lp__loop_init(lp__loop_of(task), wanted->count, options);
     } else {
         task->run.start = wanted->start;
         lp__manual_init(lp__manual_of(task), wanted->ownership);

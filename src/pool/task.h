@@ -75,11 +75,13 @@ typedef struct lp__piece {
 
 typedef struct lp__loop {
     lp_task task;
-    size_t count, block_size; /* fixed, as are the next four */
+    size_t count, block_size; /* fixed, as are the next five */
     lp__frame *caller;        /* of an lp_for */
     uint32_t blocks;
+    uint32_t concurrency; /* 0 for no cap */
     bool has_grain;
     bool stays_on_caller;
+    LP_ATOMIC(uint32_t) members; /* with a cap: the threads that take part; each of them */
     lp__countdown countdown;
     LP_ATOMIC(size_t) stray_units; /* done by threads that could not allocate a piece */
     lp__piece first;
@@ -246,11 +248,15 @@ void lp__failure_free(lp_task *task);
 /* ---- loop.c ---- */
 
 int lp__loop_check(size_t count, size_t grain);
-void lp__loop_init(lp__loop *loop, size_t count, size_t grain);
+void lp__loop_init(lp__loop *loop, size_t count, const lp_task_options *options);
 lp__entry *lp__loop_start(lp__seat *seat, lp__loop *loop, const lp__interrupt *interrupt);
 
 /* Takes part in a running loop, beginning with blocks of that piece. */
 lp__entry *lp__loop_work(lp__seat *seat, lp__piece *from, const lp__interrupt *interrupt);
+
+/* Whether its cap keeps out one more thread. Its watchers are rung if that ends while it has
+ * blocks. */
+bool lp__loop_is_full(lp__loop *loop);
 
 /* The piece with the most unstarted blocks, or NULL if there are none. */
 lp__piece *lp__loop_richest(lp__loop *loop);

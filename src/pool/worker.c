@@ -179,6 +179,19 @@ static void pin(unsigned number) {
     lp__thread_bind(&only);
 }
 
+/* The hook runs as an outside thread, so that it leaves nothing in the seat's queues. */
+static void call_hook(lp__seat *seat, lp_worker_fn *hook) {
+    if (!hook)
+        return;
+    lp__control_lock(); /* only to wait until whoever started us has opened the pool */
+    lp__control_unlock();
+    lp__self.seat = NULL;
+    lp__self.hook_of = seat->pool;
+    hook(seat->pool->worker_arg, seat->number);
+    lp__self.hook_of = NULL;
+    lp__self.seat = seat;
+}
+
 static void *run_worker(void *arg) {
     worker self = {arg, SHORTEST_SEARCH_NS};
     lp__seat *seat = self.seat;
@@ -191,9 +204,11 @@ static void *run_worker(void *arg) {
     note_place(seat);
     lp__own_heap();
     lp__self.seat = seat;
-    do
+    do {
+        call_hook(seat, seat->pool->worker_start);
         work_until_surplus(&self);
-    while (!leave(seat));
+        call_hook(seat, seat->pool->worker_stop);
+    } while (!leave(seat));
     lp__self.seat = NULL; /* thread destructors may still call us */
     return NULL;
 }
