@@ -38,7 +38,9 @@ static inline void lp__watchers_init(lp__watchers *watchers) {
 
 static inline uint32_t lp__bell_ticket(unsigned bell) {
     /* acquire: from lp__ring_mask. If the ticket already counts a ring, that ringer cleared the
-     * mask before our lp__watch sets it. */
+     * mask before our lp__watch sets it.
+     * Kept over relaxed: either this pairing or the one in lp__ring stops a ticket from counting a
+     * later ring. That would be load buffering, which the model cannot show. */
     return lp__load(&lp__bell_at(bell)->rings, LP_ACQUIRE);
 }
 
@@ -62,7 +64,8 @@ static inline void lp__ring_mask(uint64_t mask) {
     for (; mask; mask &= mask - 1) {
         lp__bell *bell = lp__bell_at((unsigned)__builtin_ctzll(mask));
         LP_PAUSE("bell.ring");
-        /* release: to lp__bell_ticket. */
+        /* release: to lp__bell_ticket.
+         * Kept over relaxed: as there. */
         lp__fetch_add(&bell->rings, 1, LP_RELEASE);
         lp__futex_wake_all(&bell->rings);
     }
@@ -71,7 +74,8 @@ static inline void lp__ring_mask(uint64_t mask) {
 static inline void lp__ring(lp__watchers *watchers) {
     if (!lp__is_watched(watchers))
         return;
-    /* acquire: from lp__watch, so that the ring comes after that waiter's ticket. */
+    /* acquire: from lp__watch, so that the ring comes after that waiter's ticket.
+     * Kept over relaxed: as in lp__bell_ticket. */
     lp__ring_mask(lp__exchange(&watchers->mask, 0, LP_ACQUIRE));
 }
 
@@ -85,7 +89,8 @@ typedef struct lp__latch {
 
 static inline void lp__latch_open(lp__latch *latch) {
     LP_PAUSE("latch.open");
-    /* acq_rel: releases to lp__latch_is_open, and acquires from lp__watch as lp__ring does. */
+    /* acq_rel: releases to lp__latch_is_open, and acquires from lp__watch as lp__ring does.
+     * Kept over release: as in lp__bell_ticket. */
     lp__ring_mask(lp__exchange(&latch->watchers.mask, LP_LATCH_OPEN, LP_ACQ_REL));
 }
 

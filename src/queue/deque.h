@@ -73,7 +73,9 @@ static inline uintptr_t lp__deque_pop(lp__deque *deque) {
     if (top < last)
         return item;
     LP_PAUSE("deque.pop_last");
-    /* seq_cst: every write of `top` must be in the one order that the loads above rely on. */
+    /* seq_cst: every write of `top` must be in the one order that the loads above rely on.
+     * Kept over acq_rel: a thief that misses this write only loses its own CAS, but the argument
+     * above would no longer hold as it stands. */
     if (top > last || !lp__cas(&deque->top, &top, last + 1, LP_SEQ_CST, LP_RELAXED))
         item = 0;
     lp__store(&deque->bottom, last + 1, LP_RELAXED); /* empty again: this publishes nothing */
@@ -98,7 +100,9 @@ static inline void lp__deque_mark(lp__deque *deque, int64_t position, uintptr_t 
 
 /* False if the deque is empty. */
 static inline bool lp__deque_peek(lp__deque *deque, lp__offer *offer) {
-    /* seq_cst, both: against lp__deque_pop. The second also acquires from lp__deque_push. */
+    /* seq_cst, both: against lp__deque_pop. The second also acquires from lp__deque_push.
+     * Kept over acquire: for the first, that is enough only because each write of `top` is
+     * seq_cst. */
     offer->position = lp__load(&deque->top, LP_SEQ_CST);
     LP_PAUSE("deque.peek");
     if (lp__load(&deque->bottom, LP_SEQ_CST) <= offer->position)

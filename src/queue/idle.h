@@ -37,7 +37,9 @@ static inline void lp__idle_init(lp__idle *idle) {
 
 /* Before that worker's thread starts; one caller at a time. */
 static inline void lp__idle_add_worker(lp__idle *idle, unsigned worker) {
-    /* seq_cst: against lp__idle_first_asleep, as part of the worker's announcement. */
+    /* seq_cst: against lp__idle_first_asleep, as part of the worker's announcement.
+     * Kept over release: the count of searchers also carries this, but only to callers that read
+     * that count first. */
     if (worker / 64 >= lp__load(&idle->words, LP_RELAXED))
         lp__store(&idle->words, worker / 64 + 1, LP_SEQ_CST);
 }
@@ -54,7 +56,8 @@ static inline bool lp__idle_is_asleep(lp__idle *idle, unsigned worker) {
 
 /* Or -1. Always waking the lowest keeps a few workers warm and the rest asleep. */
 static inline int lp__idle_first_asleep(lp__idle *idle) {
-    /* seq_cst: against lp__idle_add_worker. */
+    /* seq_cst: against lp__idle_add_worker.
+     * Kept over acquire: as there. */
     unsigned words = lp__load(&idle->words, LP_SEQ_CST);
     for (unsigned word = 0; word < words; word++) {
         uint64_t sleepers = lp__idle_sleepers(idle, word);
@@ -70,7 +73,9 @@ static inline uint32_t lp__idle_searchers(lp__idle *idle) {
 }
 
 static inline void lp__idle_start_search(lp__idle *idle) {
-    /* seq_cst: against lp__idle_searchers, whose argument needs one order of all these writes. */
+    /* seq_cst: against lp__idle_searchers, whose argument needs one order of all these writes.
+     * Kept over acq_rel: an adder that misses this write only tries to wake one worker too many,
+     * but that argument would no longer hold as it stands. */
     lp__fetch_add(&idle->searching, 1, LP_SEQ_CST);
 }
 
@@ -92,7 +97,9 @@ static inline void lp__idle_announce(lp__idle *idle, unsigned worker) {
 /* Returns once the worker has been woken, and so counts as searching again. */
 static inline void lp__idle_park(lp__idle *idle, unsigned worker) {
     for (;;) {
-        /* acquire: from lp__idle_rouse. If we see its alarm, we see the bit cleared. */
+        /* acquire: from lp__idle_rouse. If we see its alarm, we see the bit cleared.
+         * Kept over relaxed: C11 would then let the seq_cst load below miss the cleared bit, and we
+         * would sleep for good. In the model, such a load sees each seq_cst write that has run. */
         uint32_t alarm = lp__load(&idle->alarms[worker], LP_ACQUIRE);
         if (!lp__idle_is_asleep(idle, worker))
             return;
@@ -107,13 +114,15 @@ static inline bool lp__idle_rouse(lp__idle *idle, unsigned worker) {
     uint64_t bit = (uint64_t)1 << worker % 64;
     LP_PAUSE("idle.rouse");
     /* seq_cst: against lp__idle_sleepers, both in lp__idle_park and in thieves that skip sleepers.
-     */
+     * Kept over acq_rel: the alarm and the count of searchers also carry this, but a scan should
+     * not have to rely on having read them. */
     if (!(lp__fetch_and(&idle->asleep[worker / 64], ~bit, LP_SEQ_CST) & bit)) {
         lp__idle_stop_search(idle);
         return false;
     }
     LP_PAUSE("idle.alarm");
-    /* release: to lp__idle_park. */
+    /* release: to lp__idle_park.
+     * Kept over relaxed: as there. */
     lp__fetch_add(&idle->alarms[worker], 1, LP_RELEASE);
     lp__futex_wake_all(&idle->alarms[worker]);
     return true;
@@ -128,7 +137,10 @@ static inline bool lp__idle_wake_one(lp__idle *idle) {
         if (worker < 0)
             return false;
         uint32_t none = 0;
-        /* seq_cst, both: as lp__idle_start_search, and on failure as lp__idle_searchers. */
+        /* seq_cst, both: as lp__idle_start_search, and on failure as lp__idle_searchers.
+         * Kept over acq_rel: as in lp__idle_start_search.
+         * Kept over acquire: the failure's order is implied only by the load that opens this
+         * loop. */
         if (!lp__cas(&idle->searching, &none, 1, LP_SEQ_CST, LP_SEQ_CST))
             break;
         if (lp__idle_rouse(idle, (unsigned)worker))

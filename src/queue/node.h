@@ -109,7 +109,8 @@ static inline bool lp__node_link(lp__node *parent, lp__edge *edge) {
     while (head != LP_CLOSED) {
         edge->next = head;
         LP_PAUSE("node.link");
-        /* acq_rel: releases the edge to lp__node_finish. C11 wants it as strong as the failure. */
+        /* acq_rel: releases the edge to lp__node_finish. C11 wants it as strong as the failure.
+         * Kept over release: for that rule alone. */
         if (lp__cas(&parent->successors, &head, edge, LP_ACQ_REL, LP_ACQUIRE))
             return true;
     }

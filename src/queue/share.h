@@ -100,7 +100,9 @@ static inline bool lp__share_wants_ticket(lp__share *share) {
     if (lp__share_size(share) == 0)
         return false;
     LP_PAUSE("share.ticket");
-    /* seq_cst: against lp__share_ticket_taken, from which it also acquires the ticket's link. */
+    /* seq_cst: against lp__share_ticket_taken, from which it also acquires the ticket's link.
+     * Kept over acq_rel: C11 would then let both sides of the handshake miss. In the model, an
+     * exchange sees each write that has run. */
     return !lp__exchange(&share->ticket_out, true, LP_SEQ_CST);
 }
 

@@ -38,7 +38,8 @@ struct pool : model::scenario {
     }
 
     void notify() {
-        lp__idle_wake_one(&idle);
+        if (lp__idle_searchers(&idle) == 0 && lp__idle_first_asleep(&idle) >= 0)
+            lp__idle_wake_one(&idle);
     }
 
     void wake_worker(unsigned worker) {
@@ -50,8 +51,10 @@ struct pool : model::scenario {
     void search(unsigned worker) {
         while (!is_surplus(worker) && !take_job(worker)) {
             lp__idle_announce(&idle, worker);
-            if (has_work() || is_surplus(worker))
+            if (is_surplus(worker))
                 wake_worker(worker);
+            else if (has_work())
+                notify();
             lp__idle_park(&idle, worker);
         }
         if (lp__idle_stop_search(&idle) && lp__idle_first_asleep(&idle) >= 0 && has_work())

@@ -51,6 +51,20 @@ MODEL(sound_handshake, 2, model::exhaustive, model::exhaustive);
 MODEL_FAILS(handshake_weak_write, 2, model::exhaustive, model::exhaustive, "seen");
 MODEL_FAILS(handshake_weak_read, 2, model::exhaustive, model::exhaustive, "seen");
 
+/* Even x86 does this: the store is still in its buffer when the other thread's exchange runs. */
+struct load_overtakes_release : two_words {
+    void thread(unsigned index) override {
+        lp__store(&words[index], 1, index == 0 ? LP_RELEASE : LP_SEQ_CST);
+        seen[index] =
+            index == 0 ? lp__load(&words[1], LP_SEQ_CST) : lp__exchange(&words[0], 2, LP_SEQ_CST);
+    }
+
+    void check() override {
+        EXPECT(seen[0] || seen[1]);
+    }
+};
+MODEL_FAILS(load_overtakes_release, 2, model::exhaustive, model::exhaustive, "seen");
+
 struct cas_fails_on_stale_value : two_words {
     void thread(unsigned index) override {
         uint32_t expected = 1;

@@ -1,4 +1,5 @@
-/* Each task runs once, after its parents and seeing their writes, and is freed once, last of all. */
+/* Each task runs once, after its parents and seeing their writes, and is freed once, last of all.
+ */
 #include "model/checker/bells.h"
 
 #include "model/checker/job.h"

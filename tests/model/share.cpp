@@ -98,6 +98,21 @@ struct owner_and_waiter : loop<2> {
 };
 MODEL(owner_and_waiter, 2, 5, model::exhaustive);
 
+/* The owner runs out, and splits the thief's share just as that is being filled. */
+struct stolen_back : loop<4> {
+    stolen_back() {
+        start();
+    }
+
+    void thread(unsigned index) override {
+        if (index == 0)
+            run_piece(&pieces[0], 2);
+        if (move_half(&pieces[1 - index], &pieces[index]))
+            run_piece(&pieces[index], 1);
+    }
+};
+MODEL(stolen_back, 2, 4, 6);
+
 /* Each thief splits the share of the thread before it. */
 struct chain_of_thieves : loop<5> {
     void thread(unsigned index) override {

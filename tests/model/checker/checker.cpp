@@ -27,7 +27,15 @@ struct extent {
     }
 };
 
+/* A release store that later loads of other words may overtake. */
+struct late_store {
+    void *word;
+    uint64_t value;
+    site where;
+};
+
 struct fiber {
+    std::optional<late_store> late;
     const void *asleep_on;
     bool just_scheduled;
     jmp_buf end;
@@ -44,7 +52,7 @@ struct run_state {
     fiber fibers[most_threads];
     unsigned awake;
     unsigned stride; /* a random run offers to switch threads at one step in this many */
-    bool ended_asleep;
+    bool in_threads, ended_asleep;
     scenario *subject;
 } run;
 
@@ -122,6 +130,15 @@ class step {
     rl::debug_info at;
 };
 
+void finish_late_store() {
+    std::optional<late_store> &late = self().late;
+    if (!late)
+        return;
+    step one(late->word, late->where);
+    one.word->store(late->value, rl::mo_release, one.at);
+    late.reset();
+}
+
 uint64_t apply(change what, uint64_t value, uint64_t operand) {
     const uint64_t results[] = {operand, value + operand, value - operand, value | operand,
                                 value & operand};
@@ -155,10 +172,13 @@ template <int threads> struct suite : rl::test_suite<suite<threads>, threads> {
         run.address_count = run.destroyed_count = 0;
         run.awake = threads;
         run.stride = 1;
-        run.ended_asleep = false;
-        for (fiber &each : run.fibers)
+        run.in_threads = run.ended_asleep = false;
+        for (fiber &each : run.fibers) {
+            each.late.reset();
             each.asleep_on = nullptr;
+        }
         run.subject = current->create(memory);
+        run.in_threads = true;
         if (rl::ctx().is_random_sched())
             run.stride = 1u << rl::rand(5);
     }
@@ -168,10 +188,12 @@ template <int threads> struct suite : rl::test_suite<suite<threads>, threads> {
         if (_setjmp(self().end))
             return;
         run.subject->thread(index);
+        finish_late_store();
         stop_running(site());
     }
 
     void after() {
+        run.in_threads = false;
         run.subject->check();
         for (unsigned i = 0; i < run.address_count; i++) {
             rl::ctx().var_dtor(shadows[i].accesses);
@@ -205,17 +227,26 @@ void fail(const char *what, site where) {
 /* ---- Memory ---- */
 
 uint64_t load_word(const void *word, order how, site where) {
+    if (self().late && self().late->word == word)
+        finish_late_store();
     step one(word, where);
     return one.word->load(translate(how), one.at);
 }
 
+/* Relacy shows a delayed store only to loads, as a stale value, and never to an exchange. */
 void store_word(void *word, uint64_t value, order how, site where) {
+    finish_late_store();
+    if (how == release && run.in_threads && rl::rand(2)) {
+        self().late = {word, value, where};
+        return;
+    }
     step one(word, where);
     one.word->store(value, translate(how), one.at);
 }
 
 uint64_t change_word(void *word, size_t size, change what, uint64_t operand, order how,
                      site where) {
+    finish_late_store();
     step one(word, where);
     uint64_t next = apply(what, one.word->debug_value(), operand) & UINT64_MAX >> (64 - 8 * size);
     return one.word->exchange(next, translate(how), one.at);
@@ -224,6 +255,7 @@ uint64_t change_word(void *word, size_t size, change what, uint64_t operand, ord
 /* In C11 a CAS that fails is only a load, so it may fail on a stale value. */
 uint64_t cas_word(void *word, uint64_t expected, uint64_t desired, order success, order failure,
                   site where) {
+    finish_late_store();
     step one(word, where);
     uint64_t seen = one.word->load(translate(failure), one.at);
     if (seen != expected)
@@ -247,6 +279,7 @@ void access_plain(const void *variable, bool writes) {
 }
 
 void destroy(const void *memory, size_t size, site where) {
+    finish_late_store();
     shadow_of(memory, where); /* fails if this is the second time */
     extent gone = {(uintptr_t)memory, size};
     for (unsigned i = 0; i < run.address_count; i++)
@@ -268,6 +301,7 @@ bool happens_before_now(moment earlier) {
 /* ---- The futex. Relacy's own makes the waker's writes visible to the sleeper. ---- */
 
 void sleep_while(const void *word, uint64_t expected, site where) {
+    finish_late_store();
     if (step one(word, where); one.load_newest(relaxed) != expected)
         return;
     if (rl::ctx().is_random_sched() && rl::rand(8) == 0)
@@ -283,6 +317,7 @@ void sleep_while(const void *word, uint64_t expected, site where) {
 }
 
 void wake_all(const void *word, site where) {
+    finish_late_store();
     offer_switch();
     for (unsigned thread = 0; thread < current->threads; thread++)
         if (run.fibers[thread].asleep_on == word)

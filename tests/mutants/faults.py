@@ -1,0 +1,141 @@
+"""Faults that are written out. Each pattern must match exactly once in its function."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mutant import Mutant, SourceError, line_of
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    path: str
+    function: str
+    old: str  # any white space matches any other, and ... matches anything
+    new: str
+    check: str = "model"
+    scenario: str = ""
+
+
+# fmt: off
+FAULTS = [
+    # nanothread's first fault: what should be one write becomes two.
+    Fault("torn.range", "src/queue/share.h", "lp__share_refill",
+          "lp__store(...);",
+          """lp__store(&share->range, lp__blocks_pack(blocks.begin, 0), LP_SEQ_CST);
+             lp__store(&share->range, lp__blocks_pack(blocks.begin, blocks.end), LP_SEQ_CST);"""),
+    Fault("torn.inbox_link", "src/queue/stack.h", "lp__stack_push_chain",
+          "lp__link *head = ... LP_RELAXED));",
+          "last->next = lp__exchange(&stack->head, first, LP_SEQ_CST);"),
+    Fault("torn.deque_cell", "src/queue/deque.h", "lp__deque_push",
+          "lp__store(lp__deque_cell(...);",
+          """lp__store(&deque->bottom, bottom + 1, LP_SEQ_CST);
+             lp__store(lp__deque_cell(deque, bottom), item, LP_SEQ_CST);"""),
+
+    # Its second: a CAS succeeds on a value that has gone and come back.
+    Fault("aba.top_is_reset", "src/queue/deque.h", "lp__deque_pop",
+          "lp__store(&deque->bottom, last + 1, LP_RELAXED);",
+          "lp__store(&deque->bottom, 0, LP_SEQ_CST); lp__store(&deque->top, 0, LP_SEQ_CST);"),
+    # The link is read as an atomic would be, so that the ABA is caught and not a data race.
+    Fault("aba.single_node_pop", "src/queue/stack.h", "lp__stack_take",
+          "return lp__exchange(...);",
+          """lp__link *head = lp__load(&stack->head, LP_SEQ_CST), *next;
+             do {
+                 if (!head)
+                     return NULL;
+                 __builtin_memcpy(&next, (void *)&head->next, sizeof next);
+             } while (!lp__cas(&stack->head, &head, next, LP_SEQ_CST, LP_SEQ_CST));
+             head->next = NULL;
+             return head;""",
+          scenario="reused_node"),
+
+    # Its third: children are added with no guard.
+    Fault("children.unguarded_list", "src/queue/node.h", "lp__node_link",
+          "if (lp__cas(...))",
+          "lp__store(&parent->successors, edge, LP_SEQ_CST);"),
+    Fault("children.closed_in_two_steps", "src/queue/node.h", "lp__node_finish",
+          "lp__exchange(...);",
+          """lp__load(&node->successors, LP_SEQ_CST);
+             lp__store(&node->successors, LP_CLOSED, LP_SEQ_CST);"""),
+    Fault("children.edge_read_too_late", "src/queue/node.h", "lp__node_next_ready",
+          "*edges = (*edges)->next; ... if (lp__node_satisfy(child, 1))",
+          """bool ready = lp__node_satisfy(child, 1);
+             *edges = (*edges)->next;
+             if (ready)"""),
+
+    # Lost wake-ups.
+    Fault("wake.no_last_look", "src/pool/worker.c", "sleep_until_woken",
+          "lp__ready_has_work(seat->pool)", "false", "stress", "wake"),
+    Fault("wake.work_not_passed_on", "src/pool/worker.c", "await_work",
+          "pass_on_work(pool);", "(void)pass_on_work;", "stress", "wake"),
+    Fault("wake.failed_rouse_not_retried", "src/queue/idle.h", "lp__idle_wake_one",
+          "if (lp__idle_rouse(idle, (unsigned)worker))",
+          "lp__idle_rouse(idle, (unsigned)worker);"),
+    Fault("wake.alarm_not_raised", "src/queue/idle.h", "lp__idle_rouse",
+          "lp__fetch_add(...);", ""),
+    Fault("wake.alarm_read_too_late", "src/queue/idle.h", "lp__idle_park",
+          "alarm, LP_FOREVER", "lp__load(&idle->alarms[worker], LP_SEQ_CST), LP_FOREVER"),
+    Fault("wake.bell_not_counted", "src/queue/bell.h", "lp__ring_mask",
+          "lp__fetch_add(...);", ""),
+    Fault("wake.watchers_cleared_after_ring", "src/queue/bell.h", "lp__ring",
+          "lp__ring_mask(...);",
+          """lp__ring_mask(lp__load(&watchers->mask, LP_SEQ_CST));
+             lp__store(&watchers->mask, 0, LP_SEQ_CST);"""),
+    Fault("wake.no_ring_when_ready", "src/queue/node.h", "lp__node_satisfy",
+          "lp__ring(&node->watchers);", ""),
+    Fault("wake.ticket_stays_out", "src/queue/share.h", "lp__share_ticket_taken",
+          "lp__store(...);", ""),
+
+    # One for each remaining guard.
+    Fault("guard.last_item_not_contested", "src/queue/deque.h", "lp__deque_pop",
+          "if (top < last)", "if (top <= last)"),
+    Fault("guard.full_deque", "src/queue/deque.h", "lp__deque_push",
+          ">= LP_DEQUE_SIZE", "> LP_DEQUE_SIZE"),
+    Fault("guard.ready_node_pinned", "src/queue/node.h", "lp__node_pin",
+          "pending == 0 ||", ""),
+    Fault("guard.note_not_read_again", "src/queue/runner.h", "lp__runner_pushed",
+          "lp__load(&runner->note, LP_RELAXED) == note", "runner"),
+    Fault("guard.latch_touched_when_open", "src/queue/bell.h", "lp__latch_open",
+          "lp__ring_mask(...);",
+          """lp__fetch_or(&latch->watchers.mask, LP_LATCH_OPEN, LP_SEQ_CST);
+             lp__ring_mask(lp__load(&latch->watchers.mask, LP_SEQ_CST) & ~LP_LATCH_OPEN);"""),
+    Fault("guard.used_block_unmapped", "src/queue/records.c", "sort_record",
+          "== records_per_block(sorted->bin)", ">= records_per_block(sorted->bin) - 1"),
+    Fault("guard.free_count_not_reset", "src/queue/records.c", "sort_record",
+          "block->free_count = 0;", ""),
+
+    # An atomic that no processor has, so that every compiler calls libatomic.
+    Fault("build.libatomic_import", "src/queue/records.c", "lp__bin_init",
+          "bin->size = size;",
+          """static _Atomic struct wide { size_t words[8]; } wide;
+             wide = (struct wide){{size}};
+             bin->size = size;""",
+          "build"),
+]
+# fmt: on
+
+
+def pattern_of(old: str) -> re.Pattern[str]:
+    parts = (r"\s+".join(map(re.escape, part.split())) for part in old.split("..."))
+    return re.compile(".*?".join(parts), re.S)
+
+
+def plant(fault: Fault, text: str) -> Mutant:
+    body = re.search(rf"^\w[^\n(]*\b{fault.function}\([^;]*?\{{.*?^\}}", text, re.S | re.M)
+    matches = list(pattern_of(fault.old).finditer(text, *body.span())) if body else []
+    if len(matches) != 1:
+        raise SourceError(
+            f"{fault.name}: {fault.function} in {fault.path} has `{fault.old}` "
+            f"{len(matches)} times, not once; update tests/mutants/faults.py"
+        )
+    begin, end = matches[0].span()
+    planted = text[:begin] + fault.new + text[end:]
+    line = line_of(text, begin)
+    return Mutant(fault.name, fault.path, planted, line, fault.check, scenario=fault.scenario)
+
+
+def find(tree: Path) -> Iterator[Mutant]:
+    for fault in FAULTS:
+        yield plant(fault, (tree / fault.path).read_text())
