@@ -114,9 +114,9 @@ static bool may_be_stranded(const lp__gpu *gpu) {
     return false;
 }
 
-void lp__gpu_abandon_if_stranded(lp__gpu *gpu, uint64_t quiet_since, lp__jobs *retired) {
+void lp__gpu_abandon_if_stranded(lp__gpu *gpu, lp__jobs *retired) {
     uint64_t fault_at = gpu->cuda->fault_reported;
-    uint64_t quiet = lp__now_ns() - (quiet_since > fault_at ? quiet_since : fault_at);
+    uint64_t quiet = lp__now_ns() - (gpu->landed_at > fault_at ? gpu->landed_at : fault_at);
     if ((quiet < MAX_GRACE_NS && quiet < gpu->overrun_ns) || !may_be_stranded(gpu))
         return;
     for (lp__lane *lane = gpu->lanes; lane < gpu->lanes + LP_GPU_LANES; lane++)

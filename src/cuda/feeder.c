@@ -11,12 +11,21 @@
  * may stall it. */
 #define TIDY_AFTER_NS (1000 * LP_NS_PER_MS)
 
+/* Out of work, it stays awake this long, which is about what a sleep and a wake would cost. Looking
+ * only now and then lets a submitter keep the inbox's cache line for a batch of jobs. */
+#define LINGER_NS UINT64_C(20000)
+#define LOOK_EVERY_NS UINT64_C(3000)
+
+/* After this many jobs it polls, and then looks into its inbox. */
+enum { POLL_EVERY = 32 };
+
 typedef struct feeder {
     lp__gpu *gpu;
     lp_cuda *cuda;
     lp__gpu_visit visit; /* lasts from the first job on */
     lp__jobs retired;
-    uint64_t tidy_at; /* or 0 */
+    uint64_t tidy_at, linger_until; /* or 0 */
+    unsigned unpolled;              /* jobs that it has enqueued since it last polled */
 } feeder;
 
 /* ---- Sleeping ---- */
@@ -115,7 +124,8 @@ static void enqueue(feeder *self, lp__job *job) {
     if (status)
         lp__job_fail(job, status, error);
     lp__job_enqueued(job, !unrecorded, &self->retired);
-    self->tidy_at = 0;
+    self->tidy_at = self->linger_until = 0;
+    self->unpolled++;
 }
 
 static int open_device(feeder *self) {
@@ -146,10 +156,11 @@ static void prepare(feeder *self, lp__job *job) {
     }
 }
 
-static void finish(feeder *self) {
-    pthread_mutex_unlock(&self->cuda->lock);
-    lp__jobs_finish(&self->retired);
-    pthread_mutex_lock(&self->cuda->lock);
+static void poll_lanes(feeder *self) {
+    self->unpolled = 0;
+    self->gpu->feeder_polls++;
+    if (self->gpu->in_flight > 0)
+        lp__gpu_poll(self->gpu, &self->retired);
 }
 
 static void tidy(feeder *self) {
@@ -177,6 +188,8 @@ static void rest(feeder *self) {
     uint64_t tidy_at = tidy_time(self);
     bool due = tidy_at != LP_FOREVER && lp__now_ns() >= tidy_at;
     if (!due && !lp__load(&gpu->inbox, LP_SEQ_CST)) {
+        if (gpu->in_flight > 0)
+            lp__gpu_rouse_poller(gpu, LP_NAP_STANDBY);
         lp__cuda_sleep(self->cuda, &gpu->feeder_asleep, tidy_at);
         return;
     }
@@ -187,26 +200,49 @@ static void rest(feeder *self) {
     }
 }
 
+/* False once it is time to sleep. It does not yield: where every CPU is busy, that would cost a
+ * whole time slice, while a sleeper is woken at once. */
+static bool linger(feeder *self) {
+    uint64_t now = lp__now_ns();
+    if (self->linger_until == 0)
+        self->linger_until = now + LINGER_NS;
+    if (now >= self->linger_until || lp__gpu_has_backlog(self->gpu))
+        return false;
+    pthread_mutex_unlock(&self->cuda->lock);
+    while (lp__now_ns() < now + LOOK_EVERY_NS)
+        lp__cpu_relax();
+    pthread_mutex_lock(&self->cuda->lock);
+    return true;
+}
+
+/* It rests only if it has held the lock ever since it found nothing to do. */
 static void step(feeder *self) {
-    lp__gpu *gpu = self->gpu;
-    lp__gpu_take_inbox(gpu);
-    lp__job *job = lp__gpu_next_job(gpu, &self->retired);
+    if (self->unpolled == 0)
+        lp__gpu_take_inbox(self->gpu);
+    lp__job *job = lp__gpu_next_job(self->gpu, &self->retired);
     if (job && lp__job_unprepared(job))
         prepare(self, job);
     else if (job)
         enqueue(self, job);
-    else if (!self->retired.first)
+    else if (self->retired.first)
+        return;
+    else if (linger(self) || self->unpolled > 0)
+        poll_lanes(self);
+    else
         rest(self);
-    if (self->retired.first)
-        finish(self);
 }
 
 void *lp__feeder_main(void *gpu) {
     feeder self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda};
     lp__thread_name("lp-gpu-feeder");
+    (void)lp__own_heap(); /* so that the records it frees go home in batches */
     pthread_mutex_lock(&self.cuda->lock);
-    while (!lp__load(&self.cuda->stopping, LP_RELAXED))
+    while (!lp__load(&self.cuda->stopping, LP_RELAXED)) {
         step(&self);
+        if (self.unpolled >= POLL_EVERY)
+            poll_lanes(&self);
+        lp__jobs_finish(self.cuda, &self.retired);
+    }
     pthread_mutex_unlock(&self.cuda->lock);
     lp__gpu_leave(&self.visit);
     return NULL;

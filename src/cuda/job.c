@@ -52,14 +52,14 @@ int lp__job_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *
     lp__job *job = size > LP_MAX_RECORD ? lp__alloc(size) : lp__record_new(size);
     if (!job)
         return lp__cuda_pass(LP_ERR_MEMORY);
-    *job = (lp__job){.cuda = gpu->cuda,
-                     .gpu = gpu,
-                     .parents = (lp__job **)(job + 1),
-                     .cleanup = options->cleanup,
-                     .cleanup_arg = options->cleanup_arg,
-                     .kind = (uint8_t)kind,
-                     .large = size > LP_MAX_RECORD,
-                     .urgent = options->priority == LP_PRIORITY_HIGH};
+    memset(job, 0, head); /* much faster than the string instruction that an initializer gets */
+    job->cuda = gpu->cuda;
+    job->gpu = gpu;
+    job->cleanup = options->cleanup;
+    job->cleanup_arg = options->cleanup_arg;
+    job->kind = (uint8_t)kind;
+    job->large = size > LP_MAX_RECORD;
+    job->urgent = options->priority == LP_PRIORITY_HIGH;
     char *bytes = (char *)job + offset;
     if (payload)
         payload->bytes = bytes;
@@ -69,12 +69,13 @@ int lp__job_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *
     return 0;
 }
 
-/* Lets go of what the job needed only until it ran. */
-static void release_inputs(lp__job *job) {
+static void release_parents(const lp__job *job) {
     for (unsigned i = 0; i < job->parent_count; i++)
         lp_release(job->parents[i]->task);
-    if (job->kind == LP_JOB_KERNEL)
-        lp__kernel_release(job->launch.kernel);
+}
+
+static lp_cuda_kernel *kernel_of(const lp__job *job) {
+    return job->kind == LP_JOB_KERNEL ? job->launch.kernel : NULL;
 }
 
 /* ---- Parents that are not this manager's ---- */
@@ -189,7 +190,8 @@ int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **
     if (gate)
         lp_release(gate);
     if (status) {
-        release_inputs(job);
+        release_parents(job);
+        lp__kernel_release(kernel_of(job), 1);
         if (job->gated)
             turn_key(job);
         else
@@ -221,14 +223,30 @@ static void complete(const lp__job *job) {
                                  error ? error->text : NULL);
 }
 
-void lp__jobs_finish(lp__jobs *retired) {
+/* In runs, since submitters write the same counter. */
+static void release_kernels(const lp__jobs *jobs) {
+    size_t run = 1;
+    for (const lp__job *job = jobs->first; job; job = job->next, run++) {
+        if (job->next && kernel_of(job->next) == kernel_of(job))
+            continue;
+        lp__kernel_release(kernel_of(job), run);
+        run = 0;
+    }
+}
+
+void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired) {
+    if (!retired->first)
+        return;
+    pthread_mutex_unlock(&cuda->lock);
+    release_kernels(retired);
     for (lp__job *job; (job = lp__jobs_take(retired));) {
-        release_inputs(job);
+        release_parents(job);
         complete(job);
         if (job->error)
             lp__free(job->error);
         lp_release(job->task);
     }
+    pthread_mutex_lock(&cuda->lock);
 }
 
 void lp__job_describe(const lp__job *job, char *text, size_t size) {

@@ -74,11 +74,12 @@ typedef struct lp__callback {
 } lp__callback;
 
 struct lp__job {
+    lp__job *next; /* in the inbox, or under the manager's lock in one lp__jobs */
+
     /* Fixed by the submitter. */
     lp_cuda *cuda; /* may dangle once the task has finished */
     struct lp__gpu *gpu;
     lp_task *task;
-    lp__job **parents;
     const char *name; /* or NULL */
     lp_cleanup_fn *cleanup;
     void *cleanup_arg;
@@ -97,7 +98,6 @@ struct lp__job {
     };
 
     /* From the inbox on, under the manager's lock. */
-    lp__job *next;     /* in the inbox, or in one lp__jobs */
     lp__jobs waiters;  /* children that wait for its next stage */
     lp__circle flight; /* while it has an event */
     lp__circle watch;  /* if it is gated or has a cleanup */
@@ -112,6 +112,8 @@ struct lp__job {
     uint8_t route;         /* lp__route */
     bool doomed;           /* its task is sure to fail, so its children are skipped */
     bool by_fault;
+
+    lp__job *parents[]; /* fixed by the submitter */
 };
 
 static inline void lp__jobs_append(lp__jobs *jobs, lp__job *job) {
@@ -151,8 +153,8 @@ int lp__job_create(struct lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_op
 /* Makes its task and hands it to its device. If that is refused, the job is gone. */
 int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out);
 
-/* Completes the tasks of retired jobs. That may run the log callback, so hold no lock. */
-void lp__jobs_finish(lp__jobs *retired);
+/* Completes the tasks of retired jobs. It needs the manager's lock, and unlocks meanwhile. */
+void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired);
 
 /* Writes what a log line calls it, such as `kernel shade of task "frame 7"`. */
 void lp__job_describe(const lp__job *job, char *text, size_t size);

@@ -29,10 +29,10 @@ typedef struct lp__lane {
     lp_cuda_stream stream;
     char *staging; /* pinned; reused in stream order */
     bool staging_refused;
-    /* Under the lock. Only the feeder appends, and only the poller takes. */
+    /* Under the lock. Only the feeder appends, and only the thread that is polling takes. */
     lp__jobs jobs;
     uint64_t appended, taken;
-    /* The poller's own, about the first job. */
+    /* Of the thread that is polling, about the first job. */
     uint64_t running_since; /* or 0 */
     bool overran;
     unsigned failed_queries;
@@ -54,6 +54,13 @@ typedef struct lp__stream_wait {
 } lp__stream_wait;
 
 typedef enum lp__peer_state { LP_PEER_UNTRIED, LP_PEER_ENABLED, LP_PEER_LEFT } lp__peer_state;
+
+/* What ends the poller's nap early. */
+typedef enum lp__nap {
+    LP_NAP_BRIEF,  /* nothing; or it is awake */
+    LP_NAP_LONG,   /* new work */
+    LP_NAP_STANDBY /* the feeder going to sleep */
+} lp__nap;
 
 /* What a launch may ask for. */
 typedef struct lp__limits {
@@ -80,7 +87,7 @@ typedef struct lp__gpu {
 
     /* Any thread writes these. */
     alignas(LP_CACHE_LINE) LP_ATOMIC(lp__job *) inbox; /* newest first */
-    LP_ATOMIC(uint32_t) feeder_asleep;
+    alignas(LP_CACHE_LINE) LP_ATOMIC(uint32_t) feeder_asleep;
     LP_ATOMIC(bool) untidy; /* it has spare memory or dead modules */
 
     /* The feeder's own. */
@@ -95,7 +102,10 @@ typedef struct lp__gpu {
     lp__lane lanes[LP_GPU_LANES];
     lp__event *free_events;
     unsigned in_flight; /* the sum of the weights */
-    bool poller_dozing; /* it is idle, or in a nap too long for new work */
+    bool polling;       /* one of its threads is */
+    unsigned feeder_polls;
+    uint64_t landed_at; /* when a poll last found a job done */
+    lp__nap poller_nap;
     LP_ATOMIC(uint32_t) poller_asleep;
 
     /* Under the resource lock. */
@@ -199,10 +209,20 @@ static inline bool lp__job_unprepared(const lp__job *job) {
     return !job->gpu->open || job->route == LP_ROUTE_UNPINNED;
 }
 
+static inline bool lp__gpu_has_backlog(const lp__gpu *gpu) {
+    return gpu->urgent.first || gpu->ready.first;
+}
+
 /* ---- feeder.c and poller.c ---- */
 
 void *lp__feeder_main(void *gpu);
 void *lp__poller_main(void *gpu);
+
+/* Locked, but it unlocks for the queries. Inside a visit. Looks at every lane once, unless the
+ * other thread is at it. */
+void lp__gpu_poll(lp__gpu *gpu, lp__jobs *retired);
+/* Locked. Wakes the poller if it is in this kind of nap. */
+void lp__gpu_rouse_poller(lp__gpu *gpu, lp__nap kind);
 
 /* A thread sets its `asleep` word under the lock, then unlocks and sleeps until that is cleared. */
 void lp__cuda_sleep(lp_cuda *cuda, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_ns);
@@ -228,7 +248,7 @@ void lp__gpu_fault(lp__gpu *gpu, lp__cu_result result);
 /* LP_ERR_GPU once there has been a fault. */
 int lp__cuda_healthy(lp_cuda *cuda);
 /* Locked. Gives up the jobs of a device that seems to wait for work that the fault has dropped. */
-void lp__gpu_abandon_if_stranded(lp__gpu *gpu, uint64_t quiet_since, lp__jobs *retired);
+void lp__gpu_abandon_if_stranded(lp__gpu *gpu, lp__jobs *retired);
 /* Its task is about to be ended although its work may still run. With or without the lock. */
 void lp__job_abandon(lp__job *job);
 

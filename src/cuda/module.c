@@ -108,8 +108,8 @@ static void free_module(lp_cuda_module *module) {
 }
 
 /* The ACQ_REL puts every use before the last release. */
-static void release(lp_cuda_module *module) {
-    if (lp__fetch_sub(&module->users, 1, LP_ACQ_REL) == 1)
+static void release(lp_cuda_module *module, size_t users) {
+    if (lp__fetch_sub(&module->users, users, LP_ACQ_REL) == users)
         free_module(module);
 }
 
@@ -117,13 +117,14 @@ void lp__kernel_retain(lp_cuda_kernel *kernel) {
     lp__fetch_add(&kernel->module->users, 1, LP_RELAXED);
 }
 
-void lp__kernel_release(lp_cuda_kernel *kernel) {
-    release(kernel->module);
+void lp__kernel_release(lp_cuda_kernel *kernel, size_t launches) {
+    if (kernel)
+        release(kernel->module, launches);
 }
 
 void lp_cuda_module_release(lp_cuda_module *module) {
     if (module && module->cuda->fork_epoch == lp__fork_epoch())
-        release(module);
+        release(module, 1);
 }
 
 void lp__modules_release_all(lp_cuda *cuda) {

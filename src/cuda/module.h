@@ -7,9 +7,9 @@
 const char *lp__kernel_name(const lp_cuda_kernel *kernel);
 const lp_cuda *lp__kernel_manager(const lp_cuda_kernel *kernel);
 
-/* A launch keeps its kernel's module alive. */
+/* A launch keeps its kernel's module alive. Releasing NULL does nothing. */
 void lp__kernel_retain(lp_cuda_kernel *kernel);
-void lp__kernel_release(lp_cuda_kernel *kernel);
+void lp__kernel_release(lp_cuda_kernel *kernel, size_t launches);
 
 /* On the device's feeder: gives the function, ready for this launch, loading it if need be. */
 int lp__launch_function(const lp__launch *launch, lp__gpu *gpu, lp__cu_function *out);

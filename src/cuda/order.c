@@ -84,6 +84,10 @@ void lp__gpu_take_inbox(lp__gpu *gpu) {
     /* Acquires the jobs from push_to_inbox. */
     for (lp__job *job = lp__exchange(&gpu->inbox, NULL, LP_ACQUIRE), *older; job; job = older) {
         older = job->next;
+        /* These lines are in the submitter's cache. Asking for them together overlaps the misses.
+         */
+        for (size_t offset = 0; offset <= sizeof *job; offset += LP_CACHE_LINE)
+            lp__prefetch((char *)job + offset);
         lp__jobs_prepend(&arrived, job);
         gpu->cuda->unretired++;
     }
@@ -123,8 +127,10 @@ lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
         find_doom(job);
         if (gpu->cuda->fault_reported)
             lp__job_fail_by_fault(job);
+        /* Skipped jobs are finished first, since the next call may block. */
+        bool may_go = skips == 0 && (lp__job_unprepared(job) || has_room(gpu));
         if (!job->doomed)
-            return lp__job_unprepared(job) || has_room(gpu) ? lp__jobs_take(queue) : NULL;
+            return may_go ? lp__jobs_take(queue) : NULL;
         retire(lp__jobs_take(queue), retired);
     }
     return NULL;
@@ -186,14 +192,18 @@ static void wait_for(lp__gpu *gpu, const lp__job *parent) {
 
 /* ---- In flight ---- */
 
+static void offer_room(lp__gpu *gpu) {
+    if (lp__gpu_has_backlog(gpu))
+        lp__cuda_wake(&gpu->feeder_asleep);
+}
+
 static void release_event(lp__event *event) {
     if (--event->users > 0)
         return;
     lp__gpu *gpu = event->gpu;
     event->next_free = gpu->free_events;
     gpu->free_events = event;
-    if (gpu->urgent.first || gpu->ready.first)
-        lp__cuda_wake(&gpu->feeder_asleep);
+    offer_room(gpu);
 }
 
 static uint8_t weigh(const lp__job *job) {
@@ -234,9 +244,7 @@ static void land(lp__job *job, lp__jobs *retired) {
     else
         retire(job, retired);
     release_event(job->event);
-    /* Another feeder may hold on to the event, yet there is more room. */
-    if (gpu->urgent.first || gpu->ready.first)
-        lp__cuda_wake(&gpu->feeder_asleep);
+    offer_room(gpu); /* also if another feeder holds on to the event */
 }
 
 void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
@@ -248,10 +256,8 @@ void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
         return;
     }
     lp__lane *lane = job->lane;
-    if (!lane->jobs.first && gpu->poller_dozing) {
-        gpu->poller_dozing = false;
-        lp__cuda_wake(&gpu->poller_asleep);
-    }
+    if (!lane->jobs.first)
+        lp__gpu_rouse_poller(gpu, LP_NAP_LONG);
     job->serial = lane->appended++;
     lp__jobs_append(&lane->jobs, job);
     if (!has_more_legs(job))

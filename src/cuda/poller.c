@@ -1,5 +1,8 @@
-/* The thread that learns when a device's jobs are done. It polls events, because the driver calls
- * no host function after a fault, and a blocking wait covers only one stream. */
+/* Learning when a device's jobs are done. We poll events, because the driver calls no host function
+ * after a fault, and a blocking wait covers only one stream.
+ *
+ * A busy feeder polls between its jobs, which saves two thread switches for every batch. The poller
+ * stands by meanwhile, and takes over when the feeder sleeps or is stuck in a call. */
 #include "cuda/manager.h"
 
 #include "pool/extend.h"
@@ -7,12 +10,14 @@
 #include "pool/os.h"
 #include "queue/host.h"
 
-/* After news it spins this long. Then each nap is an eighth of the time since, so that a result is
- * seen at most an eighth late, plus the system's timer slack, and never more than MAX_NAP_NS. */
-#define SPIN_NS UINT64_C(20000)
+/* Each nap is an eighth of the time since the last news, so that a result is seen at most an eighth
+ * late, plus the system's timer slack. */
+#define MIN_NAP_NS UINT64_C(10000)
 #define MAX_NAP_NS LP_NS_PER_MS
 /* New work cuts a longer nap short. */
 #define DOZE_NS UINT64_C(100000)
+/* It takes two of these to see that the feeder has stopped polling. */
+#define STANDBY_NS (MAX_NAP_NS / 2)
 
 /* A query that fails this often in a row will never tell us anything: that counts as a fault. */
 enum { MAX_FAILED_QUERIES = 8 };
@@ -22,7 +27,8 @@ typedef struct poller {
     lp_cuda *cuda;
     lp__gpu_visit visit; /* lasts from the first job on */
     lp__jobs retired;
-    uint64_t news_at; /* when a job last landed, or new work woke it */
+    uint64_t roused_at;
+    unsigned feeder_polls; /* at its last look */
 } poller;
 
 /* ---- One lane ---- */
@@ -66,9 +72,9 @@ static void watch_for_overrun(lp__gpu *gpu, lp__lane *lane) {
     pthread_mutex_lock(&gpu->cuda->lock);
 }
 
-static bool poll_lane(poller *self, lp__lane *lane) {
+static bool poll_lane(lp__gpu *gpu, lp__lane *lane, lp__jobs *retired) {
     lp__job *first = lane->jobs.first, *last = lane->jobs.last;
-    pthread_mutex_unlock(&self->cuda->lock);
+    pthread_mutex_unlock(&gpu->cuda->lock);
     lp__cu_result result = query(first);
     uint64_t done = result == 0 ? count_done(first, last) : 0;
     bool failed = result != 0 && result != LP_CU_ERROR_NOT_READY;
@@ -76,10 +82,10 @@ static bool poll_lane(poller *self, lp__lane *lane) {
     bool dead = failed && lp__cu_error_kind(result) == LP_CU_STICKY;
     bool unknowable = !dead && lane->failed_queries >= MAX_FAILED_QUERIES;
     if (dead || unknowable)
-        lp__gpu_fault(self->gpu, result);
-    pthread_mutex_lock(&self->cuda->lock);
+        lp__gpu_fault(gpu, result);
+    pthread_mutex_lock(&gpu->cuda->lock);
 
-    lp__cuda_notice_cancels(self->cuda);
+    lp__cuda_notice_cancels(gpu->cuda);
     if (dead || unknowable) {
         if (unknowable)
             lp__job_abandon(first);
@@ -87,10 +93,25 @@ static bool poll_lane(poller *self, lp__lane *lane) {
         done = 1;
     }
     for (uint64_t i = 0; i < done; i++)
-        lp__lane_land(lane, &self->retired);
+        lp__lane_land(lane, retired);
     if (done == 0)
-        watch_for_overrun(self->gpu, lane);
+        watch_for_overrun(gpu, lane);
     return done > 0;
+}
+
+void lp__gpu_poll(lp__gpu *gpu, lp__jobs *retired) {
+    if (gpu->polling)
+        return;
+    gpu->polling = true;
+    bool landed = false;
+    for (int i = 0; i < LP_GPU_LANES; i++)
+        if (gpu->lanes[i].jobs.first)
+            landed |= poll_lane(gpu, &gpu->lanes[i], retired);
+    if (landed)
+        gpu->landed_at = lp__now_ns();
+    else if (gpu->cuda->fault_reported)
+        lp__gpu_abandon_if_stranded(gpu, retired);
+    gpu->polling = false;
 }
 
 /* ---- The loop: each step starts and ends with the lock ---- */
@@ -108,61 +129,55 @@ static void enter(poller *self) {
     pthread_mutex_lock(&self->cuda->lock);
 }
 
-static bool poll_lanes(poller *self) {
+static void nap(poller *self, uint64_t deadline_ns, lp__nap kind) {
     lp__gpu *gpu = self->gpu;
-    bool landed = false;
-    for (int i = 0; i < LP_GPU_LANES; i++)
-        if (gpu->lanes[i].jobs.first)
-            landed |= poll_lane(self, &gpu->lanes[i]);
-    if (!landed && self->cuda->fault_reported)
-        lp__gpu_abandon_if_stranded(gpu, self->news_at, &self->retired);
-    if (self->retired.first) {
-        pthread_mutex_unlock(&self->cuda->lock);
-        lp__jobs_finish(&self->retired);
-        pthread_mutex_lock(&self->cuda->lock);
-    }
-    return landed;
-}
-
-static void nap(poller *self, uint64_t deadline_ns, bool dozing) {
-    lp__gpu *gpu = self->gpu;
-    gpu->poller_dozing = dozing;
+    gpu->poller_nap = kind;
     lp__store(&gpu->poller_asleep, 1, LP_RELAXED);
     lp__cuda_sleep(self->cuda, &gpu->poller_asleep, deadline_ns);
-    if (dozing && !gpu->poller_dozing)
-        self->news_at = lp__now_ns();
-    gpu->poller_dozing = false;
+    if (gpu->poller_nap != kind)
+        self->roused_at = lp__now_ns();
+    gpu->poller_nap = LP_NAP_BRIEF;
 }
 
-static void back_off(poller *self, uint64_t now) {
-    uint64_t quiet = now - self->news_at;
-    if (quiet < SPIN_NS) {
-        pthread_mutex_unlock(&self->cuda->lock);
-        lp__thread_yield();
-        pthread_mutex_lock(&self->cuda->lock);
+void lp__gpu_rouse_poller(lp__gpu *gpu, lp__nap kind) {
+    if (gpu->poller_nap != kind)
         return;
-    }
-    uint64_t length = quiet / 8 < MAX_NAP_NS ? quiet / 8 : MAX_NAP_NS;
-    nap(self, now + length, length > DOZE_NS);
+    gpu->poller_nap = LP_NAP_BRIEF;
+    lp__cuda_wake(&gpu->poller_asleep);
+}
+
+static void back_off(poller *self) {
+    uint64_t now = lp__now_ns(), landed_at = self->gpu->landed_at;
+    uint64_t length = (now - (landed_at > self->roused_at ? landed_at : self->roused_at)) / 8;
+    length = length < MIN_NAP_NS ? MIN_NAP_NS : length > MAX_NAP_NS ? MAX_NAP_NS : length;
+    nap(self, now + length, length > DOZE_NS ? LP_NAP_LONG : LP_NAP_BRIEF);
+}
+
+static bool feeder_is_polling(poller *self) {
+    unsigned before = self->feeder_polls;
+    self->feeder_polls = self->gpu->feeder_polls;
+    return self->feeder_polls != before && !lp__load(&self->gpu->feeder_asleep, LP_RELAXED);
 }
 
 static void step(poller *self) {
+    if (feeder_is_polling(self)) {
+        nap(self, lp__now_ns() + STANDBY_NS, LP_NAP_STANDBY);
+        return;
+    }
     if (!any_enqueued(self->gpu)) {
-        nap(self, LP_FOREVER, true);
+        nap(self, LP_FOREVER, LP_NAP_LONG);
         return;
     }
     if (!self->visit.gpu)
         enter(self);
-    bool landed = poll_lanes(self);
-    uint64_t now = lp__now_ns();
-    if (landed || self->news_at == 0)
-        self->news_at = now;
+    lp__gpu_poll(self->gpu, &self->retired);
+    lp__jobs_finish(self->cuda, &self->retired);
     if (any_enqueued(self->gpu))
-        back_off(self, now);
+        back_off(self);
 }
 
 void *lp__poller_main(void *gpu) {
-    poller self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda};
+    poller self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda, .roused_at = lp__now_ns()};
     lp__thread_name("lp-gpu-poller");
     (void)lp__own_heap(); /* so that the records it frees go home in batches */
     pthread_mutex_lock(&self.cuda->lock);

@@ -111,7 +111,7 @@ SIM_VARIANTS(waits_return_whether_other_devices_run_fail_or_hang, 6) {
     await_enqueued(1, third);
     lp_task *unrelated = NOTHING(1);
     cudasim_release(0);
-    EXPECT_FAULT(third);
+    EXPECT_EQ(lp_wait(third), LP_ERR_GPU); /* a waiter that fails may be seen first, with 719 */
     int status = lp_wait(unrelated);
     EXPECT(status == 0 || status == LP_ERR_GPU);
     close_manager();
