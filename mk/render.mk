@@ -1,4 +1,5 @@
 # The path tracer in examples/render/, and its Check suites in tests/render/.
+include mk/cudasim.mk
 
 PACKAGES += libpng-dev libjemalloc-dev
 
@@ -12,8 +13,20 @@ TEST_PROGRAMS += $(RENDER_TESTS)
 $(BUILD)/obj/examples/render/% $(BUILD)/obj/tests/render/%: \
 	FILE_FLAGS += -iquote tests -ffp-contract=off -fno-math-errno -ftree-vectorize
 
-$(RENDER): $(call objects,$(RENDER_SOURCES)) $(LIB)
+$(RENDER) $(BUILD)/tests/render/without_kernel: $(call objects,$(RENDER_SOURCES)) $(LIB)
+	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(RENDER_LIBS) $(JEMALLOC_LIBS) -o $@
+
+$(BUILD)/gpu/examples/render/kernel.ptx: NVCC_FLAGS += -fmad=false
+
+# With the toolkit, the program gets its kernel, and its suite the simulator.
+ifdef HAVE_CUDA
+RENDER_ON_CUDASIM := $(BUILD)/tests/render/support/kernel.kernels.so
+$(RENDER): $(call cuda_images,examples/render/kernel.cu)
+$(BUILD)/tests/render/program: | $(RENDER_ON_CUDASIM) $(BUILD)/tests/render/without_kernel
+$(call objects,tests/render/program.c): $(BUILD)/gpu/examples/render/kernel.ptx
+$(call objects,tests/render/program.c): private FILE_FLAGS += -DHAVE_CUDA
+endif
 
 $(RENDER_TESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o $(CHECK_MAIN) $(CHECK_SUPPORT) $(LIB) \
 		$(call objects,examples/render/scene.c examples/render/bvh.c) | $(RENDER)

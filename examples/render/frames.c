@@ -2,10 +2,13 @@
  *
  *     trace (a loop over tiles)  ->  save (encoded on the pool, then written by an I/O thread)
  *
+ * With GPUs, the kernels and downloads of gpus.c take the loop's place.
+ *
  * Several frames are in flight, so one frame's last tiles, encoding and saving overlap the next
  * one's tracing. A new frame starts only when the oldest is saved, which bounds the memory. */
 #include "frames.h"
 
+#include "gpus.h"
 #include "output.h"
 
 #include <stdio.h>
@@ -13,14 +16,14 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { TILE = 16, IN_FLIGHT = 3, BAR_WIDTH = 30, REDRAW_NS = 100 * 1000 * 1000 };
+enum { TILE = 16, BAR_WIDTH = 30, REDRAW_NS = 100 * 1000 * 1000 };
 
 /* Each task sees what the one before it wrote, so nothing here needs a lock. */
 typedef struct frame {
     const scene_view *view;
     shot camera;
     char *path;
-    uint8_t *pixels; /* written by trace, each tile by one call */
+    uint8_t *pixels; /* among the animation's pictures; written by trace, each part by one call */
     lp_task *trace, *save;
 } frame;
 
@@ -29,7 +32,10 @@ typedef struct animation {
     const scene *world;
     const render_options *settings;
     lp_group *tasks;
-    bool on_terminal;
+    gpu_team *gpus;    /* NULL: the CPU traces */
+    uint8_t *pictures; /* one for each of `frames` */
+    size_t picture_size;
+    bool gpus_failed, on_terminal;
     uint32_t saved;          /* frames so far */
     frame frames[IN_FLIGHT]; /* frame n is at n % IN_FLIGHT */
 } animation;
@@ -59,6 +65,14 @@ static int encode_frame(void *arg, lp_output *output) {
 
 /* ---- One frame ---- */
 
+static int start_tracing(animation *a, frame *f) {
+    if (a->gpus && !a->gpus_failed)
+        return gpus_trace(a->gpus, (unsigned)(f - a->frames), f->camera, a->tasks, &f->trace);
+    size_t tiles = (size_t)tiles_across(f->camera.width) * tiles_across(f->camera.height);
+    lp_task_options loop = {.grain = 1, .group = a->tasks, .name = "trace"};
+    return lp_submit_for(a->pool, tiles, trace_tiles, f, &loop, &f->trace);
+}
+
 static int start_frame(animation *a, uint32_t number) {
     const render_options *settings = a->settings;
     frame *f = &a->frames[number % IN_FLIGHT];
@@ -67,18 +81,16 @@ static int start_frame(animation *a, uint32_t number) {
                            settings->height, settings->samples);
     size_t path_size = strlen(settings->output) + sizeof "/frame-4294967295.png";
     f->path = malloc(path_size);
-    f->pixels = malloc((size_t)settings->width * settings->height * 3);
-    if (!f->path || !f->pixels)
+    f->pixels = a->pictures + number % IN_FLIGHT * a->picture_size;
+    if (!f->path)
         return LP_ERR_MEMORY;
     snprintf(f->path, path_size, "%s/frame-%05u.png", settings->output, number);
 
-    size_t tiles = (size_t)tiles_across(settings->width) * tiles_across(settings->height);
-    lp_task_options loop = {.grain = 1, .group = a->tasks, .name = "trace"};
-    int status = lp_submit_for(a->pool, tiles, trace_tiles, f, &loop, &f->trace);
+    int status = start_tracing(a, f);
     if (status != 0)
         return status;
 
-    /* The encoder goes ahead of other frames' tiles, so that its frame's memory is freed soon. */
+    /* The encoder goes ahead of other frames' tiles, so that its frame's slot is free soon. */
     lp_write_options save = {.after = &f->trace,
                              .after_count = 1,
                              .group = a->tasks,
@@ -91,7 +103,6 @@ static void clear_frame(frame *f) {
     lp_release(f->trace);
     lp_release(f->save);
     free(f->path);
-    free(f->pixels);
     *f = (frame){0};
 }
 
@@ -104,7 +115,7 @@ static void draw_progress(const animation *a) {
             continue;
         size_t done, total;
         lp_task_progress(f->trace, &done, &total);
-        frames_traced += (double)done / (double)total;
+        frames_traced += total ? (double)done / (double)total : 0;
     }
     double fraction = frames_traced / a->settings->frames;
     char bar[BAR_WIDTH + 1] = "";
@@ -122,6 +133,23 @@ static void erase_progress(const animation *a) {
 
 /* ---- All the frames ---- */
 
+static bool report_start(const animation *a, int status) {
+    if (status != 0) {
+        erase_progress(a);
+        fprintf(stderr, "render: cannot start a frame: %s\n", lp_strerror(status));
+    }
+    return status == 0;
+}
+
+/* The CPU traces a frame that a GPU has failed, and all that start later. */
+static bool retrace_oldest_frame(animation *a, const lp_failure *failure) {
+    if (!a->gpus_failed)
+        fprintf(stderr, "render: a GPU has failed, so the CPU takes over: %s\n", failure->message);
+    a->gpus_failed = true;
+    clear_frame(&a->frames[a->saved % IN_FLIGHT]);
+    return report_start(a, start_frame(a, a->saved));
+}
+
 static bool finish_oldest_frame(animation *a) {
     frame *f = &a->frames[a->saved % IN_FLIGHT];
     do {
@@ -132,6 +160,8 @@ static bool finish_oldest_frame(animation *a) {
     lp_failure failure;
     if (lp_task_failure(f->save, &failure) == 0) {
         erase_progress(a);
+        if (failure.status == LP_ERR_GPU)
+            return retrace_oldest_frame(a, &failure);
         fprintf(stderr, "render: cannot %s %s: %s\n", failure.name, f->path,
                 failure.code != 0 ? strerror(failure.code) : failure.message);
         return false;
@@ -148,16 +178,21 @@ static bool finish_oldest_frame(animation *a) {
 bool render_frames(lp_pool *pool, const scene *world, const render_options *settings) {
     animation a = {
         .pool = pool, .world = world, .settings = settings, .on_terminal = isatty(STDOUT_FILENO)};
-    int status = lp_group_create(&a.tasks);
-    for (uint32_t started = 0; status == 0 && a.saved < settings->frames;) {
+    a.picture_size = (size_t)settings->width * settings->height * 3;
+    a.pictures = malloc(IN_FLIGHT * a.picture_size);
+    bool going = report_start(&a, a.pictures ? lp_group_create(&a.tasks) : LP_ERR_MEMORY);
+    if (going && !settings->cpu_only)
+        a.gpus = gpus_open(pool, world, a.pictures, a.picture_size);
+    fflush(stdout);
+    for (uint32_t started = 0; going && a.saved < settings->frames;) {
         if (started < settings->frames && started - a.saved < IN_FLIGHT)
-            status = start_frame(&a, started++);
-        else if (!finish_oldest_frame(&a))
-            break;
+            going = report_start(&a, start_frame(&a, started++));
+        else
+            going = finish_oldest_frame(&a);
     }
     erase_progress(&a);
-    if (status != 0)
-        fprintf(stderr, "render: cannot start a frame: %s\n", lp_strerror(status));
+    if (going && a.gpus && !a.gpus_failed)
+        gpus_summarize(a.gpus);
 
     /* After a failure, later frames may still be using their buffers. */
     if (a.tasks) {
@@ -167,5 +202,7 @@ bool render_frames(lp_pool *pool, const scene *world, const render_options *sett
     }
     for (int i = 0; i < IN_FLIGHT; i++)
         clear_frame(&a.frames[i]);
+    gpus_close(a.gpus);
+    free(a.pictures);
     return a.saved == settings->frames;
 }

@@ -1,4 +1,4 @@
-/* A path tracer on libpool. bvh.c shows lp_join, and frames.c a task graph. */
+/* A path tracer on libpool. bvh.c shows lp_join, frames.c a task graph, and gpus.c GPU tasks. */
 #include "frames.h"
 #include "output.h"
 

@@ -24,6 +24,7 @@ _Noreturn static void show_help(void) {
            "  --size WxH    pixels, up to %d a side (default: %ux%u)\n"
            "  --samples N   paths a pixel, up to %d (default: %u)\n"
            "  --output DIR  folder for the frames, created if missing (default: %s)\n"
+           "  --cpu         trace on the CPU (default: on all GPUs, if there are any)\n"
            "  --help        show this text\n\n"
            "Exit status: 0 if every frame was saved, 1 if not, 2 for a wrong command line.\n",
            MAX_THREADS, MAX_FRAMES, defaults.frames, MAX_SIDE, defaults.width, defaults.height,
@@ -67,13 +68,11 @@ static void parse_size(const char *value, render_options *out) {
 }
 
 render_options parse_options(int argc, char **argv) {
-    static const struct option flags[] = {{"threads", required_argument, NULL, 't'},
-                                          {"frames", required_argument, NULL, 'f'},
-                                          {"size", required_argument, NULL, 'z'},
-                                          {"samples", required_argument, NULL, 's'},
-                                          {"output", required_argument, NULL, 'o'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {NULL, 0, NULL, 0}};
+    static const struct option flags[] = {
+        {"threads", required_argument, NULL, 't'}, {"frames", required_argument, NULL, 'f'},
+        {"size", required_argument, NULL, 'z'},    {"samples", required_argument, NULL, 's'},
+        {"output", required_argument, NULL, 'o'},  {"cpu", no_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0}};
     render_options chosen = defaults;
     for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
         switch (flag) {
@@ -91,6 +90,9 @@ render_options parse_options(int argc, char **argv) {
             break;
         case 'o':
             chosen.output = optarg;
+            break;
+        case 'c':
+            chosen.cpu_only = true;
             break;
         case 'h':
             show_help();

@@ -1,12 +1,14 @@
 #ifndef RENDER_OPTIONS_H
 #define RENDER_OPTIONS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct render_options {
     uint32_t threads; /* 0: the library's default */
     uint32_t frames, width, height, samples;
     const char *output;
+    bool cpu_only;
 } render_options;
 
 /* Reads the command line. Exits with 0 after --help, and with 2 after explaining a mistake. */

@@ -18,12 +18,13 @@
 enum { WIDTH = 50, HEIGHT = 35, FRAMES = 5, PICTURE_BYTES = WIDTH * HEIGHT * 3 };
 #define SMALL "--size=50x35", "--frames=5", "--samples=2"
 
-static char output[1 << 16];   /* what the last run printed */
+static char output[1 << 16]; /* what the last run printed */
+static const char *program_name = "../../render";
 static rlim_t file_size_limit; /* for the program; 0 leaves it alone */
 
 /* Runs the program with both streams going to `writer`, and returns its exit status. */
 static int run_through(int reader, int writer, const char *const *arguments) {
-    const char *program = beside_program("../../render");
+    const char *program = beside_program(program_name);
     pid_t child = fork();
     ck_assert_int_ge(child, 0);
     if (child == 0) {
@@ -71,16 +72,20 @@ static size_t count_files(const char *pattern) {
     return count;
 }
 
+static void expect_same_frames(const char *folder, const char *reference) {
+    for (int number = 0; number < FRAMES; number++) {
+        uint8_t expected[PICTURE_BYTES], actual[PICTURE_BYTES];
+        read_frame(reference, number, expected);
+        read_frame(folder, number, actual);
+        ck_assert_mem_eq(actual, expected, PICTURE_BYTES);
+    }
+}
+
 START_TEST(pixels_are_identical_at_every_thread_count) {
     static const char *const counts[] = {"1", "2", "3", "16"};
     for (int i = 0; i < 4; i++) {
         ck_assert_int_eq(RUN(SMALL, "--threads", counts[i], "--output", counts[i]), 0);
-        for (int number = 0; number < FRAMES; number++) {
-            uint8_t expected[PICTURE_BYTES], actual[PICTURE_BYTES];
-            read_frame(counts[0], number, expected);
-            read_frame(counts[i], number, actual);
-            ck_assert_mem_eq(actual, expected, PICTURE_BYTES);
-        }
+        expect_same_frames(counts[i], counts[0]);
     }
     EXPECT_OUTPUT("threads: 16");
 }
@@ -183,7 +188,90 @@ START_TEST(a_write_that_fails_halfway_keeps_the_old_frame) {
 }
 END_TEST
 
+START_TEST(with_no_gpu_the_cpu_traces_and_says_why) {
+    ck_assert_int_eq(RUN(SMALL), 0);
+#ifdef HAVE_CUDA
+    EXPECT_OUTPUT("Tracing on the CPU: no GPU: ");
+    program_name = "without_kernel";
+    ck_assert_int_eq(RUN(SMALL), 0);
+#endif
+    EXPECT_OUTPUT("Tracing on the CPU: this program was built without the CUDA toolkit\n");
+    ck_assert_uint_eq(count_files("frames/*"), FRAMES);
+}
+END_TEST
+
+#ifdef HAVE_CUDA
+
+/* A broken rule or a leak would turn the exit status into 99. */
+static void expect_the_cpu_picture_on(const char *machine) {
+    char settings[256];
+    snprintf(settings, sizeof settings, "%s,fail_on_leaks=1", machine);
+    setenv("CUDASIM", settings, 1);
+    setenv("LD_LIBRARY_PATH", beside_program("../../cudasim"), 1);
+    setenv("CUDASIM_KERNELS", beside_program("support/kernel.kernels.so"), 1);
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    ck_assert_int_eq(RUN(SMALL, "--cpu", "--output=cpu"), 0);
+    ck_assert_ptr_null(strstr(output, "GPU"));
+    ck_assert_msg(RUN(SMALL, "--output=gpu") == 0, "%.1000s", output);
+    expect_same_frames("gpu", "cpu");
+}
+
+static const int gpu_counts[] = {1, 2, 8};
+
+START_TEST(gpus_give_the_cpu_picture) {
+    char text[64];
+    int count = gpu_counts[_i];
+    snprintf(text, sizeof text, "shuffle=%d,devices=%d", count, count);
+    expect_the_cpu_picture_on(text);
+    ck_assert_msg(!strstr(output, "CPU"), "%.1000s", output);
+    for (int device = 0; device < count; device++) {
+        snprintf(text, sizeof text, "Tracing on GPU %d (", device);
+        EXPECT_OUTPUT(text);
+        snprintf(text, sizeof text, "GPU %d traced 0 rows", device);
+        ck_assert_msg(!strstr(output, text), "%.1000s", output);
+    }
+    int rows = 0;
+    for (const char *at = output; (at = strstr(at, " traced "));)
+        rows += (int)strtol(at += strlen(" traced "), NULL, 10);
+    ck_assert_int_eq(rows, FRAMES * HEIGHT);
+}
+END_TEST
+
+/* A machine, and what the program must say on it. */
+static const char *const troubles[][2] = {
+    {"profile=2", "Tracing on the CPU: no GPU: the driver finds no device"},
+    {"device0.compute_mode=2", "Tracing on the CPU: no GPU"},
+    {"devices=2,device0.compute_mode=2", "Leaving out GPU 0"},
+    {"devices=2,device.no_register=1", "Tracing on GPU 1"},
+    {"devices=2,fail=cuLaunchKernel:3:701", "the CPU takes over"},
+    {"devices=2,fault=cuLaunchKernel:3:700", "the CPU takes over"}};
+
+START_TEST(trouble_with_a_gpu_is_explained_and_costs_no_frame) {
+    expect_the_cpu_picture_on(troubles[_i][0]);
+    EXPECT_OUTPUT(troubles[_i][1]);
+}
+END_TEST
+
+/* The simulator runs the host's build, so only the PTX shows how a GPU would round. */
+START_TEST(the_kernel_rounds_each_operation) {
+    FILE *ptx = fopen(beside_program("../../gpu/examples/render/kernel.ptx"), "r");
+    ck_assert_ptr_nonnull(ptx);
+    int products = 0;
+    for (char line[1024]; fgets(line, sizeof line, ptx);) {
+        products += strstr(line, "mul.rn.f32") != NULL;
+        ck_assert_msg(!strstr(line, "fma.") && !strstr(line, "mul.f32") &&
+                          !strstr(line, ".approx") && !strstr(line, ".ftz"),
+                      "%s", line);
+    }
+    fclose(ptx);
+    ck_assert_int_gt(products, 0);
+}
+END_TEST
+
+#endif
+
 Suite *test_suite(void) {
+    setenv("CUDA_VISIBLE_DEVICES", "", 1); /* The machine's own GPUs stay out of this. */
     TCase *tests = tcase_create("program");
     tcase_add_checked_fixture(tests, enter_scratch_folder, remove_scratch_folder);
     tcase_add_test(tests, pixels_are_identical_at_every_thread_count);
@@ -195,6 +283,14 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_folder_that_cannot_be_made_is_named);
     tcase_add_test(tests, a_frame_that_cannot_be_saved_is_named_and_ends_the_run);
     tcase_add_test(tests, a_write_that_fails_halfway_keeps_the_old_frame);
+    tcase_add_test(tests, with_no_gpu_the_cpu_traces_and_says_why);
+#ifdef HAVE_CUDA
+    tcase_add_loop_test(tests, gpus_give_the_cpu_picture, 0,
+                        sizeof gpu_counts / sizeof *gpu_counts);
+    tcase_add_loop_test(tests, trouble_with_a_gpu_is_explained_and_costs_no_frame, 0,
+                        sizeof troubles / sizeof *troubles);
+    tcase_add_test(tests, the_kernel_rounds_each_operation);
+#endif
     Suite *suite = suite_create("render: the program");
     suite_add_tcase(suite, tests);
     return suite;

@@ -1,0 +1,25 @@
+/* Tracing on every GPU that can be used. */
+#ifndef RENDER_GPUS_H
+#define RENDER_GPUS_H
+
+#include "scene.h"
+
+enum { IN_FLIGHT = 3 }; /* frames at once; each has a slot */
+
+typedef struct gpu_team gpu_team;
+
+/* Copies the scene to the GPUs, and pins `pictures`: IN_FLIGHT of `picture_size` bytes, side by
+ * side. Prints which GPUs will trace, or why none can, and then gives NULL. */
+gpu_team *gpus_open(lp_pool *pool, const scene *world, uint8_t *pictures, size_t picture_size);
+
+/* Submits the tasks that fill the slot's picture. `*out` finishes after them all. The slot's last
+ * frame must have finished. Returns 0 or an LP_ERR_ code. */
+int gpus_trace(gpu_team *team, unsigned slot, shot camera, lp_group *group, lp_task **out);
+
+/* Prints each GPU's share of the work. */
+void gpus_summarize(const gpu_team *team);
+
+/* Call it after the tasks have finished. NULL is ignored. */
+void gpus_close(gpu_team *team);
+
+#endif
