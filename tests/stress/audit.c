@@ -49,7 +49,9 @@ static uint64_t possible_outcomes(probe *task) {
     /* A gate can be failed before its parents have finished, and the first failure wins. */
     bool fails_early = task->plan.kind == PROBE_GATE && task->plan.status;
     uint64_t own = may_start || fails_early ? own_outcomes(task) : 0;
-    if (may_start && task->plan.may_fail)
+    if (task->plan.runs_ahead && peek(&task->failed))
+        own |= status_bit(task->plan.status);
+    if ((may_start || task->plan.runs_ahead) && task->plan.may_fail)
         own |= status_bit(task->plan.may_fail);
     bool failure_stands = ran && own && !(own & SUCCESS);
     return own | (ran ? 0 : inherited) |

@@ -1,5 +1,6 @@
 #include "stress/options.h"
 
+#include "stress/gpus.h"
 #include "stress/watchdog.h"
 
 #include <errno.h>
@@ -66,12 +67,19 @@ static const scenario *find_scenario(const char *name, size_t length) {
     refuse("there is no scenario \"%.*s\"", (int)length, name);
 }
 
+static bool can_run(const scenario *candidate) {
+    return !gpus_missing() || strncmp(candidate->name, "gpu", 3) != 0;
+}
+
 static void choose(options *out, const char *list) {
     for (bool more = true; more;) {
         size_t length = strcspn(list, ",");
         if (out->chosen_count == MAX_SCENARIOS)
             refuse("--scenario takes at most %d names", MAX_SCENARIOS);
-        out->chosen[out->chosen_count++] = find_scenario(list, length);
+        const scenario *found = find_scenario(list, length);
+        if (!can_run(found))
+            refuse("the scenario \"%s\" cannot run: %s", found->name, gpus_missing());
+        out->chosen[out->chosen_count++] = found;
         more = list[length] != '\0';
         list += length + 1;
     }
@@ -129,6 +137,7 @@ options options_parse(int argc, char **argv) {
         out.seconds = DEFAULT_SECONDS;
     if (!out.chosen_count)
         for (size_t i = 0; i < COUNT_OF(scenarios); i++)
-            out.chosen[out.chosen_count++] = &scenarios[i];
+            if (can_run(&scenarios[i]))
+                out.chosen[out.chosen_count++] = &scenarios[i];
     return out;
 }

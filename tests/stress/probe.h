@@ -52,7 +52,8 @@ typedef struct task_plan {
     probe_kind kind;
     completion completion;
     bool cleanup, detached, high, timed, named;
-    bool explain; /* fail through lp_fail or lp_complete_with */
+    bool runs_ahead; /* it may work, and so fail, before its parents have finished */
+    bool explain;    /* fail through lp_fail or lp_complete_with */
 } task_plan;
 
 typedef struct probe_link {

@@ -1,6 +1,7 @@
 #include "stress/round.h"
 
 #include "pool/testing.h"
+#include "stress/gpus.h"
 #include "stress/oracle.h"
 #include "stress/watchdog.h"
 
@@ -185,6 +186,7 @@ size_t round_end(void) {
     for (unsigned i = 0; i < peek(&pool_count); i++)
         if (!pools[i].destroyed)
             destroy(&pools[i]);
+    gpus_audit();
     completer_stop();
     poke(&trimmer.stopping, true);
     if (trimmer.started)

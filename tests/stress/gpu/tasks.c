@@ -1,0 +1,230 @@
+#include "stress/gpu/machine.h"
+
+#include "cudasim/images.h"
+#include "stress/oracle.h"
+#include "stress/round.h"
+#include "stress/watchdog.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+#include <pool/cuda.h>
+
+/* Tasks past MAX_CELLS in a round become barriers. */
+enum { MAX_DEVICES = 16, MAX_CELLS = 4096, WORDS = 4, CELL_BYTES = WORDS * sizeof(uint32_t) };
+
+CUDASIM_IMAGES(kernels);
+
+/* Written when it is opened, except for `cells_used`. */
+struct test_gpus {
+    test_pool *pool;
+    lp_cuda *cuda;
+    lp_cuda_kernel *iota, *affine;
+    unsigned device_count;
+    int devices[MAX_DEVICES]; /* those that can be used */
+    lp_cuda_ptr cells[MAX_DEVICES];
+    uint32_t *pinned; /* as many cells, on the host */
+    atomic_uint cells_used;
+    __typeof__(cuMemsetD32Async) *fill;
+};
+
+/* Written by the submitter, before the submission. */
+typedef struct job {
+    probe *task;
+    test_gpus *gpus;
+    const struct job *source; /* a parent that has a cell, or NULL */
+    int device;
+    lp_cuda_ptr cell;     /* 0 if it writes none */
+    uint32_t *host;       /* what a copy reads or writes */
+    uint32_t first, step; /* word i is to become first + i * step */
+} job;
+
+static test_gpus managers[2];
+static unsigned manager_count;
+static job *jobs[MAX_PROBES]; /* by the id of the probe */
+
+/* ---- Managers ---- */
+
+#define MUST(call) REQUIRE((call) == 0, "result", "%s: %s", #call, lp_cuda_error(NULL))
+
+static void open_devices(test_gpus *gpus, lp_cuda_module *module) {
+    for (int device = 0; device < lp_cuda_devices(gpus->cuda); device++) {
+        if (gpus->device_count == MAX_DEVICES || lp_cuda_module_load(module, device) != 0)
+            continue;
+        MUST(lp_cuda_alloc(gpus->cuda, device, MAX_CELLS * CELL_BYTES,
+                           &gpus->cells[gpus->device_count]));
+        gpus->devices[gpus->device_count++] = device;
+        watchdog_feed();
+    }
+    REQUIRE(gpus->device_count, "result", "no device can be used: %s", lp_cuda_error(NULL));
+}
+
+test_gpus *gpus_open(test_pool *pool, rng *random) {
+    if (gpus_missing())
+        return NULL;
+    for (unsigned i = 0; i < manager_count; i++)
+        if (managers[i].pool == pool)
+            return &managers[i];
+    REQUIRE(manager_count < COUNT_OF(managers), "harness", "the round has too many managers");
+    if (manager_count == 0)
+        machine_begin(random);
+    test_gpus *gpus = &managers[manager_count++];
+    *gpus = (test_gpus){.pool = pool};
+    lp_cuda_options options = {.max_in_flight = rng_spread(random, 255)};
+    MUST(lp_cuda_create(pool->pool, &options, &gpus->cuda));
+    lp_cuda_module *module;
+    MUST(lp_cuda_module_create(gpus->cuda, kernels_fatbin, kernels_fatbin_size, NULL, &module));
+    MUST(lp_cuda_module_kernel(module, "iota", &gpus->iota));
+    MUST(lp_cuda_module_kernel(module, "affine", &gpus->affine));
+    open_devices(gpus, module);
+    void *pinned;
+    MUST(lp_cuda_alloc_host(gpus->cuda, gpus->devices[0], MAX_CELLS * CELL_BYTES, &pinned));
+    gpus->pinned = pinned;
+    gpus->fill = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemsetD32Async");
+    REQUIRE(gpus->fill, "harness", "the driver has no cuMemsetD32Async");
+    return gpus;
+}
+
+void gpus_audit(void) {
+    if (manager_count == 0)
+        return;
+    while (manager_count) {
+        EXPECT(lp_cuda_destroy(managers[--manager_count].cuda), 0);
+        watchdog_feed();
+    }
+    for (size_t id = 0; id < record_count(); id++)
+        jobs[id] = NULL;
+    machine_end();
+}
+
+/* ---- The kinds of task ---- */
+
+static int barrier(job *self, lp_cuda_task_options *options, lp_task **out) {
+    self->cell = 0;
+    return lp_cuda_submit(self->gpus->cuda, self->device, NULL, NULL, options, out);
+}
+
+static int launch(job *self, lp_cuda_task_options *options, lp_task **out) {
+    const job *source = self->source;
+    uint32_t count = WORDS, factor = 3, term = self->first;
+    lp_cuda_ptr input = source && source->device == self->device ? source->cell : 0;
+    lp_cuda_arg iota[] = {LP_CUDA_ARG(self->cell), LP_CUDA_ARG(count), LP_CUDA_ARG(term)};
+    lp_cuda_arg affine[] = {LP_CUDA_ARG(self->cell), LP_CUDA_ARG(input), LP_CUDA_ARG(count),
+                            LP_CUDA_ARG(factor), LP_CUDA_ARG(term)};
+    lp_cuda_launch_config config = {self->gpus->iota, {1}, {WORDS}, 0, iota, COUNT_OF(iota)};
+    if (input) {
+        config.kernel = self->gpus->affine;
+        config.args = affine;
+        config.arg_count = COUNT_OF(affine);
+        self->first = source->first * factor + term;
+        self->step = source->step * factor;
+    }
+    return lp_cuda_launch(self->gpus->cuda, self->device, &config, options, out);
+}
+
+static int upload(job *self, lp_cuda_task_options *options, lp_task **out) {
+    for (uint32_t i = 0; i < WORDS; i++)
+        self->host[i] = self->first + i * self->step;
+    return lp_cuda_upload(self->gpus->cuda, self->device, self->cell, self->host, CELL_BYTES,
+                          options, out);
+}
+
+static int copy(job *self, lp_cuda_task_options *options, lp_task **out) {
+    const job *source = self->source;
+    if (!source)
+        return upload(self, options, out);
+    self->first = source->first;
+    self->step = source->step;
+    return lp_cuda_copy(self->gpus->cuda, self->device, self->cell, source->device, source->cell,
+                        CELL_BYTES, options, out);
+}
+
+static void check_download(void *arg, int status) {
+    const job *self = arg;
+    for (uint32_t i = 0; i < WORDS && status == 0; i++)
+        REQUIRE(self->host[i] == self->source->first + i * self->source->step, "visibility",
+                "download %zu brought a wrong word %u", id_of(self->task), i);
+    if (self->task->plan.cleanup)
+        oracle_cleanup(self->task, status);
+}
+
+static int download(job *self, lp_cuda_task_options *options, lp_task **out) {
+    if (!self->source)
+        return launch(self, options, out);
+    self->cell = 0;
+    options->cleanup = check_download;
+    options->cleanup_arg = self;
+    return lp_cuda_download(self->gpus->cuda, self->source->device, self->host, self->source->cell,
+                            CELL_BYTES, options, out);
+}
+
+static const job *job_of(const probe *task, const test_gpus *gpus) {
+    const job *found = task ? jobs[id_of(task)] : NULL;
+    return found && found->gpus == gpus ? found : NULL;
+}
+
+static int enqueue_fill(void *arg, int device, lp_cuda_stream stream) {
+    const job *self = arg;
+    const task_plan *plan = &self->task->plan;
+    EXPECT(device, self->device);
+    REQUIRE(!peek(&self->task->sealed), "order", "callback %zu ran after it had counted as over",
+            id_of(self->task));
+    for (unsigned i = 0; i < plan->after_count; i++)
+        if (plan->after[i] && !job_of(plan->after[i], self->gpus))
+            oracle_reported(plan->after[i], 0);
+    if (self->gpus->fill(self->cell, self->first, WORDS, stream) != CUDA_SUCCESS)
+        return LP_ERR_GPU;
+    poke(&self->task->failed, plan->status != 0);
+    return plan->status;
+}
+
+static int callback(job *self, lp_cuda_task_options *options, lp_task **out) {
+    self->step = 0;
+    return lp_cuda_submit(self->gpus->cuda, self->device, enqueue_fill, self, options, out);
+}
+
+/* ---- Submitting ---- */
+
+static job *new_job(test_gpus *gpus, probe *task, unsigned cell, rng *random) {
+    unsigned index = rng_range(random, 0, gpus->device_count - 1);
+    job *self = round_alloc(sizeof *self);
+    *self = (job){.task = task, .gpus = gpus, .device = gpus->devices[index], .step = 1};
+    self->first = (uint32_t)rng_next(random) + cell;
+    self->cell = gpus->cells[index] + cell * CELL_BYTES;
+    self->host = rng_one_in(random, 2) ? gpus->pinned + cell * WORDS : round_alloc(CELL_BYTES);
+    for (unsigned i = 0; i < task->plan.after_count; i++) {
+        const job *parent = job_of(task->plan.after[i], gpus);
+        if (parent && parent->cell && (!self->source || rng_one_in(random, 2)))
+            self->source = parent;
+    }
+    return jobs[id_of(task)] = self;
+}
+
+probe *gpus_submit(test_gpus *gpus, task_plan plan, uint64_t choice) {
+    typedef int kind_fn(job *, lp_cuda_task_options *, lp_task **);
+    static kind_fn *const kinds[] = {launch,   launch,   launch,   upload,   copy,   copy,
+                                     download, download, download, callback, barrier};
+    rng random = {choice};
+    unsigned cell = bump(&gpus->cells_used, 1);
+    kind_fn *kind = plan.status ? callback : kinds[rng_range(&random, 0, COUNT_OF(kinds) - 1)];
+    plan.kind = PROBE_FOREIGN;
+    plan.pool = gpus->pool;
+    plan.units = plan.copy = 0;
+    plan.timed = false;
+    plan.runs_ahead = true;
+    plan.may_fail = machine_faulty() ? LP_ERR_GPU : 0;
+
+    lp_task_options plain;
+    probe *task = probe_prepare(&plan, &plain);
+    lp_cuda_task_options options = {.after = plain.after,
+                                    .after_count = plain.after_count,
+                                    .cleanup = plain.cleanup,
+                                    .cleanup_arg = task,
+                                    .group = plain.group,
+                                    .name = plain.name,
+                                    .priority = plain.priority};
+    job *self = new_job(gpus, task, cell % MAX_CELLS, &random);
+    lp_task *handle = NULL;
+    MUST((cell < MAX_CELLS ? kind : barrier)(self, &options, plan.detached ? NULL : &handle));
+    probe_adopt(task, handle);
+    return task;
+}
