@@ -67,6 +67,7 @@ typedef int lp_fn(void *arg);
 typedef int lp_range_fn(void *arg, size_t begin, size_t end);
 typedef int lp_start_fn(void *arg, lp_task *task);
 typedef void lp_cleanup_fn(void *arg, int status);
+typedef void lp_drop_fn(void *data);
 typedef void lp_worker_fn(void *arg, unsigned worker); /* workers count from 0 */
 
 /* ---- Pools ---- */
@@ -102,7 +103,8 @@ static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out);
 /* Finishes what was submitted, and what that submits, then stops the workers. Manual tasks that are
  * unstarted or have no `start` are cancelled; started ones are waited for. Handles and groups stay
  * valid. The default pool comes back on its next use.
- * LP_ERR_DEADLOCK inside the pool's own work; LP_ERR_CLOSED if another call got there first. */
+ * LP_ERR_DEADLOCK inside the pool's work or a prerequisite of it; LP_ERR_CLOSED if another call got
+ * there first. */
 LP_API int lp_pool_destroy(lp_pool *pool);
 
 /* Sets `threads` (0: the default). It waits for no task: a surplus worker leaves after its current
@@ -186,10 +188,10 @@ LP_API void lp_release(lp_task *task);
 /* ---- Waiting ----
  *
  * A waiting thread works. lp_for, lp_join and any wait inside a task run only related work: what is
- * awaited, its unfinished prerequisites, and what those submitted. A wait outside any task may run
- * anything, so do not hold a lock there that some task takes. */
+ * awaited, its unfinished prerequisites, and what those submit or wait for in turn. A wait outside
+ * any task may run anything, so do not hold a lock there that some task takes. */
 
-/* Returns the task's status once it has finished, or LP_ERR_DEADLOCK at once if the caller is
+/* Returns the task's status once it has finished, or LP_ERR_DEADLOCK if the caller is
  * inside that task or one of its prerequisites. The handle stays yours. */
 LP_API int lp_wait(lp_task *task);
 
@@ -207,6 +209,51 @@ static inline int lp_for(lp_pool *pool, size_t count, lp_range_fn *run, void *ar
  * required, and both always run. Returns the status of `a` if that is nonzero, else that of `b`. */
 LP_API int lp_join(lp_pool *pool, lp_fn *a, void *a_arg, lp_fn *b, void *b_arg);
 
+/* ---- Tiles ----
+ *
+ * A loop whose units are the tiles of a rectangle, row by row. Tiles start at multiples of their
+ * size, the last of a row or column may be smaller, and every unstarted one stays available to idle
+ * threads. LP_ERR_INVALID without `tiling` or `run`, for a tile size of 0, or with a `grain`.
+ * LP_ERR_LIMIT past LP_MAX_BLOCKS tiles, or for an `arg_size` within 64 bytes of its limit. */
+
+typedef struct lp_tiling {
+    size_t width, height, tile_width, tile_height;
+} lp_tiling;
+
+typedef struct lp_tile {
+    size_t x_begin, x_end, y_begin, y_end;
+} lp_tile;
+
+typedef int lp_tile_fn(void *arg, const lp_tile *tile);
+
+/* As lp_for and lp_submit_for. `tiling` is not kept after the call. */
+static inline int lp_for_tiles(lp_pool *pool, const lp_tiling *tiling, lp_tile_fn *run, void *arg,
+                               const lp_task_options *options);
+static inline int lp_submit_tiles(lp_pool *pool, const lp_tiling *tiling, lp_tile_fn *run,
+                                  void *arg, const lp_task_options *options, lp_task **out);
+
+/* ---- Reducing ---- */
+
+typedef struct lp_reducer {
+    size_t size; /* of a value; values are aligned up to 64 bytes, and never moved or copied */
+    /* Writes the value of one block to `value`, which is uninitialised. If it fails, it has made
+     * no value. */
+    int (*block)(void *arg, size_t begin, size_t end, void *value);
+    /* Merges `right` into `left`, whose units come just before. Both remain values, even if it
+     * fails. */
+    int (*combine)(void *arg, void *left, void *right);
+    lp_drop_fn *drop; /* if set, gets every value that does not become the result */
+} lp_reducer;
+
+/* Runs a loop as lp_for does, and combines the values of its blocks into `*result`: blocks 0 and 1,
+ * 2 and 3 and so on, then those pairs likewise, an odd one at the end moving up as it is. So the
+ * result depends on `count` and `grain`, never on threads or timing. Grain 0 means count / 1024,
+ * rounded up. The values alive at once grow with the threads and the logarithm of the blocks.
+ * A count of 0 leaves `*result` alone; after a failure it holds no value. LP_ERR_INVALID without
+ * `size`, `block`, `combine` or `result`, and with an `arg_size` or a `cleanup`. */
+static inline int lp_reduce(lp_pool *pool, size_t count, const lp_reducer *reducer, void *arg,
+                            void *result, const lp_task_options *options);
+
 /* ---- Cancellation and failure ---- */
 
 /* Skips the task's unstarted units and all its dependants. Calls in progress run on, and a manual
@@ -222,6 +269,16 @@ LP_API bool lp_cancelled(void);
  * of `message` (or NULL; cut after 8 KiB) for lp_task_failure. The first failure wins. Returns
  * `status` wherever it is called, so write `return lp_fail(...)`. In lp_for it fails that loop. */
 LP_API int lp_fail(int status, int code, const char *message);
+
+/* lp_fail, keeping an object such as an exception with the failure. `kind` is a static string that
+ * names its type. `drop` (or NULL) gets `data` once, on any thread: when no handle or group can
+ * reach the failure any more, or at once if the failure is not kept. */
+LP_API int lp_fail_carrying(int status, const char *message, const char *kind, void *data,
+                            lp_drop_fn *drop);
+
+/* The `data` of the failure that ended this task, if it has finished and the kinds are equal as
+ * strings; else NULL. It lasts as long as the handle. For a group, ask lp_failure.task. */
+LP_API void *lp_failure_data(lp_task *task, const char *kind);
 
 /* lp_complete, with a code and a message as for lp_fail. */
 LP_API int lp_complete_with(lp_task *task, int status, int code, const char *message);
@@ -272,7 +329,7 @@ LP_API void lp_group_release(lp_group *group);
 LP_API int lp_group_cancel(lp_group *group);
 
 /* Waits until no member is unfinished. Returns the status of the first that failed or was
- * cancelled, or 0; or LP_ERR_DEADLOCK at once inside a member or a member's prerequisite. */
+ * cancelled, or 0; or LP_ERR_DEADLOCK inside a member or a member's prerequisite. */
 LP_API int lp_group_wait(lp_group *group);
 
 /* Tells why that first member failed. LP_ERR_STATE if none has. */
@@ -302,6 +359,12 @@ LP_API int lp_submit_manual_sized(lp_pool *pool, lp_start_fn *start, void *arg,
                                   const lp_task_options *options, size_t size, lp_task **out);
 LP_API int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                         const lp_task_options *options, size_t size);
+LP_API int lp_for_tiles_sized(lp_pool *pool, const lp_tiling *tiling, lp_tile_fn *run, void *arg,
+                              const lp_task_options *options, size_t size);
+LP_API int lp_submit_tiles_sized(lp_pool *pool, const lp_tiling *tiling, lp_tile_fn *run, void *arg,
+                                 const lp_task_options *options, size_t size, lp_task **out);
+LP_API int lp_reduce_sized(lp_pool *pool, size_t count, const lp_reducer *reducer, void *arg,
+                           void *result, const lp_task_options *options, size_t size);
 LP_API int lp_task_failure_sized(lp_task *task, lp_failure *out, size_t size);
 LP_API int lp_group_failure_sized(lp_group *group, lp_failure *out, size_t size);
 
@@ -327,6 +390,21 @@ static inline int lp_submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,
 static inline int lp_for(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                          const lp_task_options *options) {
     return lp_for_sized(pool, count, run, arg, options, sizeof *options);
+}
+
+static inline int lp_for_tiles(lp_pool *pool, const lp_tiling *tiling, lp_tile_fn *run, void *arg,
+                               const lp_task_options *options) {
+    return lp_for_tiles_sized(pool, tiling, run, arg, options, sizeof *options);
+}
+
+static inline int lp_submit_tiles(lp_pool *pool, const lp_tiling *tiling, lp_tile_fn *run,
+                                  void *arg, const lp_task_options *options, lp_task **out) {
+    return lp_submit_tiles_sized(pool, tiling, run, arg, options, sizeof *options, out);
+}
+
+static inline int lp_reduce(lp_pool *pool, size_t count, const lp_reducer *reducer, void *arg,
+                            void *result, const lp_task_options *options) {
+    return lp_reduce_sized(pool, count, reducer, arg, result, options, sizeof *options);
 }
 
 static inline int lp_task_failure(lp_task *task, lp_failure *out) {

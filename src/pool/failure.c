@@ -12,8 +12,9 @@
 
 typedef struct lp__detail {
     int code;
+    const char *kind;
     void *data;
-    void (*drop)(void *);
+    lp_drop_fn *drop;
     char message[];
 } lp__detail;
 
@@ -27,7 +28,7 @@ static bool set_status(lp_task *task, int status) {
 
 /* False if `data` was not kept. Without memory for the details, the status still stands. */
 static bool fail(lp_task *task, int status, const lp__detail *head, const char *message) {
-    if (!set_status(task, status) || !(head->code || head->data || message))
+    if (!set_status(task, status) || !(head->code || head->kind || message))
         return false;
     size_t length = message ? strnlen(message, LONGEST_MESSAGE) : 0;
     lp__detail *detail = lp__record_new(sizeof *detail + length + 1);
@@ -78,12 +79,17 @@ int lp_fail(int status, int code, const char *message) {
     return status;
 }
 
-int lp__fail_carrying(int status, const char *message, void *data, void (*drop)(void *)) {
+int lp_fail_carrying(int status, const char *message, const char *kind, void *data,
+                     lp_drop_fn *drop) {
     lp_task *task = running_task();
-    if (!task || !fail(task, status, &(lp__detail){.data = data, .drop = drop}, message))
-        if (drop)
-            drop(data);
+    const lp__detail head = {.kind = kind ? kind : "", .data = data, .drop = drop};
+    if (!(task && fail(task, status, &head, message)) && drop)
+        drop(data);
     return status;
+}
+
+int lp__fail_carrying(int status, const char *message, void *data, void (*drop)(void *)) {
+    return lp_fail_carrying(status, message, "lp__layer", data, drop);
 }
 
 bool lp_cancelled(void) {
@@ -151,9 +157,13 @@ int lp_task_failure_sized(lp_task *task, lp_failure *out, size_t size) {
     return 0;
 }
 
-void *lp__failure_data(lp_task *task) {
+void *lp_failure_data(lp_task *task, const char *kind) {
     const lp__detail *detail = task && lp__task_is_over(task) ? detail_of(origin_of(task)) : NULL;
-    return detail ? detail->data : NULL;
+    return detail && detail->kind && kind && strcmp(detail->kind, kind) == 0 ? detail->data : NULL;
+}
+
+void *lp__failure_data(lp_task *task) {
+    return lp_failure_data(task, "lp__layer");
 }
 
 void lp__failure_free(lp_task *task) {

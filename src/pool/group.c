@@ -80,7 +80,7 @@ int lp_group_cancel(lp_group *group) {
     if (lp__exchange(&group->cancelled, true, LP_SEQ_CST))
         return 0;
     lp__count_cancel();
-    lp__roster_visit(&group->members, lp__manual_abandon_listed, NULL);
+    lp__roster_visit(&group->members, 0, lp__manual_abandon_listed, NULL);
     return 0;
 }
 

@@ -2,6 +2,10 @@
 #include "pool/ready.h"
 #include "pool/wait.h"
 
+/* What is stolen back may be detached, wait, and steal back its own successor, without end. No wait
+ * needs stealing back to finish, so a cap bounds the stack and costs only some help. */
+#define MOST_STOLEN_BACK 16
+
 static bool is_running(const lp__frame *frame, const void *task) {
     return frame->task == task;
 }
@@ -18,7 +22,7 @@ static bool enter(lp__helper *helper, lp_pool *pool, lp__visit *visit) {
 
 bool lp__help_runner(lp__helper *helper, lp_pool *pool, lp__runner *runner) {
     uint64_t note = lp__runner_read(runner);
-    if (!note)
+    if (!note || lp__self.stolen_back == MOST_STOLEN_BACK)
         return false;
     lp__seat *victim = lp__seat_at(pool, lp__runner_seat(note));
     lp__offer offer;
@@ -32,9 +36,11 @@ bool lp__help_runner(lp__helper *helper, lp_pool *pool, lp__runner *runner) {
     if (offer.item & LP_UNRELATED || !lp__runner_pushed(runner, note, &offer) ||
         !enter(helper, pool, &visit))
         return false;
+    lp__self.stolen_back++;
     if (lp__deque_take(&victim->deque, &offer))
         lp__ready_push_child(
             visit.seat, lp__entry_run(visit.seat, lp__entry_of(offer.item), helper->interrupt));
+    lp__self.stolen_back--;
     lp__visit_end(&visit);
     return true;
 }
@@ -66,6 +72,8 @@ static bool help_sequel(lp__helper *helper, lp__manual *manual) {
 }
 
 bool lp__help_task(lp__helper *helper, lp_task *task) {
+    if (helper->only_looks)
+        return helper->deadlock = lp__inside_task(task);
     uint32_t pending = lp__node_pending(&task->node);
     lp__visit visit;
     if (pending == 0 && enter(helper, task->pool, &visit)) {

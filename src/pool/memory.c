@@ -207,6 +207,10 @@ void lp__large_free(void *memory) {
 #ifdef LP_TESTING
 LP_ATOMIC(size_t) lp__live_records;
 
+size_t lp__test_live_records(void) {
+    return lp__load(&lp__live_records, LP_RELAXED);
+}
+
 void lp__test_trim(void) {
     trim();
 }

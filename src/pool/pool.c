@@ -2,7 +2,6 @@
 #include "pool/env.h"
 #include "pool/memory.h"
 #include "pool/ready.h"
-#include "pool/testing.h"
 #include "pool/topology.h"
 #include "pool/wait.h"
 
@@ -98,7 +97,7 @@ static int open_pool(const lp_pool_options *options, unsigned cpus, bool is_defa
     pool->worker_start = options->worker_start;
     pool->worker_stop = options->worker_stop;
     pool->worker_arg = options->worker_arg;
-    pool->stopping = false;
+    lp__store(&pool->stopping, false, LP_RELAXED);
     lp__store(&pool->has_foreign_edge, false, LP_RELAXED);
 
     int error =
@@ -354,23 +353,40 @@ static int begin_draining(lp_pool *pool) {
     return open ? 0 : LP_ERR_CLOSED;
 }
 
-/* A submission that races with the sealing is either refused or waited for. */
-static int drain(lp_pool *pool) {
-    lp__roster_visit(&pool->roster, lp__manual_abandon_listed, NULL);
-    int error = wait_until_idle(pool);
+static void seal(lp_pool *pool) {
     LP_PAUSE("pool.seal");
     lp__control_lock();
-    if (!error && pool->is_default)
+    if (pool->is_default)
         lp__store(&lp__default_pool, NULL, LP_RELAXED);
-    set_state(pool, error ? LP_POOL_OPEN : LP_POOL_SEALED);
+    set_state(pool, LP_POOL_SEALED);
     lp__control_unlock();
-    return error ? error : wait_until_idle(pool);
+}
+
+/* A submission that races with the sealing is either refused or waited for. This fails only if such
+ * a late task depends on the caller; the pool then stays open. */
+static int drain(lp_pool *pool) {
+    lp__roster_visit(&pool->roster, 0, lp__manual_abandon_listed, NULL);
+    int error = wait_until_idle(pool);
+    if (!error) {
+        seal(pool);
+        error = wait_until_idle(pool);
+    }
+    if (error) {
+        lp__control_lock();
+        set_state(pool, LP_POOL_OPEN);
+        if (pool->is_default && !lp__pool_or_default(NULL)) /* release: to that call. */
+            lp__store(&lp__default_pool, pool, LP_RELEASE);
+        lp__control_unlock();
+    }
+    return error;
 }
 
 int lp_pool_destroy(lp_pool *pool) {
     if (!(pool = lp__pool_or_default(pool)))
         return 0;
-    int error = lp__inside_pool(pool) ? LP_ERR_DEADLOCK : begin_draining(pool);
+    if (lp__inside_pool(pool) || (lp__self.frame && lp__roster_needs_caller(&pool->roster)))
+        return LP_ERR_DEADLOCK;
+    int error = begin_draining(pool);
     if (error || (error = drain(pool)))
         return error;
 
@@ -419,14 +435,3 @@ void lp__pools_forked(void) {
         set_state(pool, closed ? LP_POOL_DEAD : LP_POOL_FORKED);
     }
 }
-
-#ifdef LP_TESTING
-size_t lp__test_live_records(void) {
-    /* A thread that readies a task may queue it after a waiter has run it and destroyed the pool.
-     */
-    for (lp_pool *pool = all_pools; pool; pool = pool->next)
-        if (state_of(pool) == LP_POOL_DEAD)
-            lp__ready_sweep(pool);
-    return lp__load(&lp__live_records, LP_RELAXED);
-}
-#endif

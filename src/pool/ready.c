@@ -21,16 +21,43 @@ void lp__ready_wake(lp_pool *pool) {
         lp__ring(&pool->helpers);
 }
 
-void lp__ready_push_shared(lp_pool *pool, lp__entry *entry) {
-    if (entry->priority == LP_PRIORITY_HIGH)
-        lp__fetch_add(&pool->urgent, 1, LP_RELAXED);
-    lp__stack_push(&pool->inbox[entry->priority], &entry->link);
-    lp__ready_notify(pool);
-}
-
 static void count_taken(lp_pool *pool, const lp__entry *entry) {
     if (entry->priority == LP_PRIORITY_HIGH)
         lp__fetch_sub(&pool->urgent, 1, LP_RELAXED);
+}
+
+static void drop_entry(lp_pool *pool, lp__entry *entry) {
+    count_taken(pool, entry);
+    lp__task_release(lp__entry_task(entry));
+}
+
+/* For a pool that was stopping a moment ago. It may have been reused since, so live entries stay.
+ */
+static void drop_stale(lp_pool *pool, lp__stack *inbox) {
+    for (lp__link *link = lp__stack_take_in_order(inbox), *next; link; link = next) {
+        next = link->next;
+        if (lp__entry_is_stale(entry_at(link))) {
+            drop_entry(pool, entry_at(link));
+        } else {
+            lp__stack_push(inbox, link);
+            lp__ready_notify(pool);
+        }
+    }
+}
+
+static void push_on_inbox(lp_pool *pool, lp__entry *entry) {
+    lp__stack *inbox = &pool->inbox[entry->priority];
+    lp__stack_push(inbox, &entry->link);
+    if (lp__pool_is_stopping(pool))
+        drop_stale(pool, inbox);
+    else
+        lp__ready_notify(pool);
+}
+
+void lp__ready_push_shared(lp_pool *pool, lp__entry *entry) {
+    if (entry->priority == LP_PRIORITY_HIGH)
+        lp__fetch_add(&pool->urgent, 1, LP_RELAXED);
+    push_on_inbox(pool, entry);
 }
 
 /* ---- Visiting the seats that may hold entries ---- */
@@ -266,21 +293,12 @@ void lp__ready_hand_over(lp__seat *seat) {
     for (int lane = 0; lane < LP_LANES; lane++) {
         for (lp__link *link = lp__stack_take(&seat->backlog[lane]), *next; link; link = next) {
             next = link->next;
-            lp__stack_push(&pool->inbox[lane], link);
-            lp__ready_notify(pool);
+            push_on_inbox(pool, entry_at(link));
         }
     }
 }
 
 /* ---- Stale entries ---- */
-
-static void drop_entries(lp_pool *pool, lp__link *list) {
-    for (lp__link *next; list; list = next) {
-        next = list->next;
-        count_taken(pool, entry_at(list));
-        lp__task_release(lp__entry_task(entry_at(list)));
-    }
-}
 
 /* Moves a lane's live entries to the seat's backlog, in their order, and returns their number. */
 static size_t clear_out(lp__seat *seat, int lane) {
@@ -305,7 +323,10 @@ static size_t clear_out(lp__seat *seat, int lane) {
         lp__stack_place(&seat->backlog[lane], live.next);
         lp__ready_notify(seat->pool);
     }
-    drop_entries(seat->pool, stale);
+    for (lp__link *next; stale; stale = next) {
+        next = stale->next;
+        drop_entry(seat->pool, entry_at(stale));
+    }
     return count;
 }
 
@@ -336,12 +357,8 @@ void lp__ready_retract(lp__seat *seat, lp__entry *entry) {
 }
 
 void lp__ready_sweep(lp_pool *pool) {
+    for (lp__seat *seat = NULL; (seat = lp__seat_next(pool, seat));)
+        lp__ready_hand_over(seat);
     for (int lane = 0; lane < LP_LANES; lane++)
-        drop_entries(pool, lp__stack_take(&pool->inbox[lane]));
-    for (lp__seat *seat = NULL; (seat = lp__seat_next(pool, seat));) {
-        for (int lane = 0; lane < LP_LANES; lane++)
-            drop_entries(pool, lp__stack_take(&seat->backlog[lane]));
-        for (uintptr_t item; (item = lp__deque_steal(&seat->deque));)
-            lp__task_release(lp__entry_task(lp__entry_of(item)));
-    }
+        drop_stale(pool, &pool->inbox[lane]);
 }

@@ -76,14 +76,14 @@ lp__entry *lp__ready_steal(lp__seat *thief);
 /* The last look before sleeping: true if any queue of the pool has an entry. */
 bool lp__ready_has_work(lp_pool *pool);
 
-/* For a worker that leaves: moves what is in its queues to the inboxes. */
+/* Moves what is in a seat's queues to the inboxes. The seat's owner is in no lp_join. */
 void lp__ready_hand_over(lp__seat *seat);
 
 /* Disposes of a stale entry that is still queued: at once if it is at the bottom of the seat's own
  * deque, and otherwise soon enough that stale entries cannot pile up. */
 void lp__ready_retract(lp__seat *seat, lp__entry *entry);
 
-/* Drops what is left in the queues of a pool that has no unfinished task. */
+/* Drops what is left in the queues of a pool that is stopping. */
 void lp__ready_sweep(lp_pool *pool);
 
 #endif

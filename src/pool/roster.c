@@ -5,7 +5,9 @@
 #include "pool/task.h"
 
 void lp__roster_init(lp__roster *roster) {
-    lp__stack_init(&roster->listings);
+    lp__stack_init(&roster->arrivals);
+    roster->filed = NULL;
+    roster->last_number = 0;
     lp__store(&roster->added, 0, LP_RELAXED);
     lp__store(&roster->finished, 0, LP_RELAXED);
     lp__store(&roster->pruned, 0, LP_RELAXED);
@@ -17,7 +19,7 @@ void lp__roster_init(lp__roster *roster) {
 void lp__roster_add(lp__roster *roster, lp__listing *listing, lp_task *task) {
     listing->task = task;
     lp__node_retain(&task->node);
-    lp__stack_push(&roster->listings, &listing->link);
+    lp__stack_push(&roster->arrivals, &listing->link);
     LP_PAUSE("roster.add");
     lp__fetch_add(&roster->added, 1, LP_SEQ_CST);
     lp__ring(&roster->watchers);
@@ -32,32 +34,41 @@ bool lp__roster_is_idle(lp__roster *roster) {
     return finished == lp__roster_added(roster);
 }
 
-static lp_task *task_at(lp__link *link) {
-    return LP_CONTAINER(link, lp__listing, link)->task;
+static lp__listing *listing_at(lp__link *link) {
+    return LP_CONTAINER(link, lp__listing, link);
 }
 
 static bool try_to_hold(lp__roster *roster) {
     return !lp__exchange(&roster->busy, true, LP_SEQ_CST);
 }
 
-/* Visits the unfinished tasks, drops the others, and lets go of the list. */
-static void go_through(lp__roster *roster, void (*visit)(lp_task *, void *), void *arg) {
-    lp__link kept = {NULL}, *last = &kept, *finished = NULL;
-    uint64_t pruned = 0;
-    for (lp__link *link = lp__stack_take(&roster->listings), *next; link; link = next) {
+static void file_arrivals(lp__roster *roster) {
+    for (lp__link *link = lp__stack_take_in_order(&roster->arrivals), *next; link; link = next) {
         next = link->next;
-        if (lp__node_is_finished(&task_at(link)->node)) {
+        listing_at(link)->number = ++roster->last_number;
+        link->next = roster->filed;
+        roster->filed = link;
+    }
+}
+
+/* Visits the unfinished tasks after `since`, drops the finished ones, and lets go of the list. */
+static uint64_t go_through(lp__roster *roster, uint64_t since, lp__visitor *visit, void *arg) {
+    file_arrivals(roster);
+    lp__link *finished = NULL;
+    uint64_t pruned = 0, last_number = roster->last_number;
+    for (lp__link **at = &roster->filed, *link; (link = *at) && listing_at(link)->number > since;) {
+        lp_task *task = listing_at(link)->task;
+        if (lp__node_is_finished(&task->node)) {
+            *at = link->next;
             link->next = finished;
             finished = link;
             pruned++;
         } else {
             if (visit)
-                visit(task_at(link), arg);
-            last = last->next = link;
+                visit(task, arg);
+            at = &link->next;
         }
     }
-    if (last != &kept)
-        lp__stack_push_chain(&roster->listings, kept.next, last);
     lp__fetch_add(&roster->pruned, pruned, LP_SEQ_CST);
     LP_PAUSE("roster.let_go");
     lp__store(&roster->busy, false, LP_SEQ_CST);
@@ -65,8 +76,9 @@ static void go_through(lp__roster *roster, void (*visit)(lp_task *, void *), voi
 
     for (lp__link *next; finished; finished = next) {
         next = finished->next;
-        lp__task_release(task_at(finished));
+        lp__task_release(listing_at(finished)->task);
     }
+    return last_number;
 }
 
 static bool is_half_finished(lp__roster *roster) {
@@ -78,7 +90,7 @@ static bool is_half_finished(lp__roster *roster) {
 
 static void prune(lp__roster *roster) {
     while (is_half_finished(roster) && try_to_hold(roster))
-        go_through(roster, NULL, NULL);
+        go_through(roster, 0, NULL, NULL);
 }
 
 void lp__roster_finished(lp__roster *roster) {
@@ -88,7 +100,7 @@ void lp__roster_finished(lp__roster *roster) {
     prune(roster);
 }
 
-void lp__roster_visit(lp__roster *roster, void (*visit)(lp_task *, void *), void *arg) {
+uint64_t lp__roster_visit(lp__roster *roster, uint64_t since, lp__visitor *visit, void *arg) {
     while (!try_to_hold(roster)) {
         unsigned bell = lp__own_bell();
         uint32_t ticket = lp__bell_ticket(bell);
@@ -96,6 +108,7 @@ void lp__roster_visit(lp__roster *roster, void (*visit)(lp_task *, void *), void
         if (lp__load(&roster->busy, LP_SEQ_CST))
             lp__bell_sleep(bell, ticket, LP_FOREVER);
     }
-    go_through(roster, visit, arg);
+    uint64_t last_number = go_through(roster, since, visit, arg);
     prune(roster);
+    return last_number;
 }

@@ -15,10 +15,13 @@
 typedef struct lp__listing {
     lp__link link;
     lp_task *task;
+    uint64_t number; /* the holder of `busy`; rises with each listing that it files */
 } lp__listing;
 
 typedef struct lp__roster {
-    lp__stack listings;
+    lp__stack arrivals; /* submitters */
+    lp__link *filed;    /* the holder of `busy`, as is the next; the newest first */
+    uint64_t last_number;
     LP_ATOMIC(uint64_t) added;    /* submitters */
     LP_ATOMIC(uint64_t) finished; /* finishers */
     LP_ATOMIC(uint64_t) pruned;   /* the holder of `busy` */
@@ -39,7 +42,11 @@ void lp__roster_finished(lp__roster *roster);
 uint64_t lp__roster_added(lp__roster *roster);
 bool lp__roster_is_idle(lp__roster *roster);
 
-/* Calls `visit` for each unfinished task. It must not run a user's callback, or release a task. */
-void lp__roster_visit(lp__roster *roster, void (*visit)(lp_task *, void *), void *arg);
+/* Must not run a user's callback, or release a task. */
+typedef void lp__visitor(lp_task *task, void *arg);
+
+/* Calls `visit` for each unfinished task that is new since the visit that returned `since`, or for
+ * all if that is 0. */
+uint64_t lp__roster_visit(lp__roster *roster, uint64_t since, lp__visitor *visit, void *arg);
 
 #endif

@@ -96,7 +96,8 @@ struct lp_pool {
 
     /* Written under the control lock. */
     lp_pool *next; /* among all pools, dead ones too */
-    bool is_default, stopping;
+    bool is_default;
+    LP_ATOMIC(bool) stopping; /* its last task has finished, and it is being destroyed or is dead */
     LP_ATOMIC(int) state;
     LP_ATOMIC(unsigned) threads;
     LP_ATOMIC(unsigned) workers;      /* a worker with this number or a higher one is surplus */
@@ -141,8 +142,9 @@ typedef struct lp__thread {
     lp__frame *frame; /* NULL outside any task */
     lp__seat *seat;
     struct lp__heap *heap;
-    lp_pool *hook_of; /* set during a worker_start or worker_stop */
-    unsigned bell;    /* plus one; 0 until it is needed */
+    lp_pool *hook_of;     /* set during a worker_start or worker_stop */
+    unsigned stolen_back; /* entries on this stack that a wait has stolen back */
+    unsigned bell;        /* plus one; 0 until it is needed */
 } lp__thread;
 
 /* A few words of static TLS: no call to reach them, and no allocation that could fail. */
@@ -228,6 +230,12 @@ void lp__sleep(uint32_t ticket, uint64_t deadline_ns);
 static inline lp__seat *lp__seat_at(lp_pool *pool, uint32_t number) {
     /* acquire: from lp__seat_ensure. */
     return lp__load(&pool->seats[number], LP_ACQUIRE);
+}
+
+/* A thread that has readied a task may queue it only after a waiter has run it and destroyed the
+ * pool. seq_cst: either it sees this after its push, or the destroyer's sweep sees the entry. */
+static inline bool lp__pool_is_stopping(lp_pool *pool) {
+    return lp__load(&pool->stopping, LP_SEQ_CST);
 }
 
 /* The pool as given, or the default pool if there is one yet. */

@@ -1,6 +1,7 @@
 /* Seats, and how a thread enters and leaves a pool. */
 #include "pool/scheduler.h"
 
+#include "pool/ready.h"
 #include "pool/topology.h"
 
 void lp__seat_reset(lp__seat *seat) {
@@ -119,6 +120,8 @@ void lp__visit_end(lp__visit *visit) {
     if (visit->changed_flush)
         lp__restore_flush(visit->flush);
     lp__self.seat = visit->seat->outer;
+    if (lp__pool_is_stopping(visit->seat->pool))
+        lp__ready_hand_over(visit->seat);
     lp__slot_release(visit->seat);
     lp__seat_report(visit->seat);
     give_back(visit->seat);

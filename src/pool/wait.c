@@ -11,9 +11,9 @@ typedef struct waiter {
     lp__helper helper;
     lp__walk walk;
     bool walk_has_task;
-    uint64_t roster_seen;
-    lp__visit visit; /* to `any_work_of` */
-    lp__entry *next; /* a child that we readied there */
+    uint64_t roster_added, roster_visited; /* what those two calls last returned */
+    lp__visit visit;                       /* to `any_work_of` */
+    lp__entry *next;                       /* a child that we readied there */
 } waiter;
 
 static bool has_expired(const lp__wait *wait) {
@@ -69,17 +69,18 @@ static bool reaches_other_pools(const lp__wait *wait) {
            (wait->spans_pools && lp__load(wait->spans_pools, LP_SEQ_CST));
 }
 
-/* False if the roster has nothing that the walk lacks. */
-static bool add_roster_to_walk(waiter *self) {
+static void add_roster_to_walk(waiter *self) {
     lp__roster *roster = self->wait->roster;
+    lp__walk *walk = &self->walk;
     lp__helper_watch(&self->helper, &roster->watchers);
     uint64_t added = lp__roster_added(roster);
-    if (added == self->roster_seen && !self->walk.dropped_one)
-        return false;
-    self->roster_seen = added;
-    self->walk.dropped_one = false;
-    lp__roster_visit(roster, lp__walk_add, &self->walk);
-    return self->walk.fresh != NULL;
+    bool again = walk->dropped_one && !walk->first.task; /* there is room for one at least */
+    if (added == self->roster_added && !again)
+        return;
+    walk->dropped_one &= !again;
+    self->roster_added = added;
+    self->roster_visited =
+        lp__roster_visit(roster, again ? 0 : self->roster_visited, lp__walk_add, walk);
 }
 
 static bool help_with_related(waiter *self) {
@@ -88,8 +89,10 @@ static bool help_with_related(waiter *self) {
         self->walk_has_task = true;
         lp__walk_add(wait->task, &self->walk);
     }
+    if (wait->roster)
+        add_roster_to_walk(self);
     return lp__walk_help(&self->walk, &self->helper) ||
-           (wait->roster && add_roster_to_walk(self)) ||
+           (self->walk.dropped_one && !self->walk.first.task) ||
            (wait->runner && lp__help_runner(&self->helper, wait->runner_pool, wait->runner));
 }
 
@@ -103,10 +106,22 @@ static bool help(waiter *self) {
         return false;
     if (wait->roster)
         lp__watch(&wait->roster->watchers, lp__own_bell());
-    bool progress = (!self->visit.seat || reaches_other_pools(wait)) && help_with_related(self);
-    if (self->visit.seat)
-        lp__seat_report(self->visit.seat);
-    return progress;
+    if (self->visit.seat && !reaches_other_pools(wait))
+        return false;
+    /* Work of another pool must not find itself inside this one. */
+    lp__visit_end(&self->visit);
+    self->visit = (lp__visit){0};
+    return help_with_related(self);
+}
+
+bool lp__roster_needs_caller(lp__roster *roster) {
+    lp__walk walk = {0};
+    lp__helper helper = {.only_looks = true};
+    lp__roster_visit(roster, 0, lp__walk_add, &walk);
+    while (lp__walk_help(&walk, &helper) && !helper.deadlock) {
+    }
+    lp__walk_end(&walk);
+    return helper.deadlock;
 }
 
 /* ---- The loop ---- */

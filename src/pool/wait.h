@@ -28,14 +28,18 @@ typedef struct lp__wait {
 /* Returns 0, LP_ERR_TIMEOUT or LP_ERR_DEADLOCK. */
 int lp__wait_run(const lp__wait *wait);
 
+/* Whether the caller is inside a prerequisite of one of these tasks. Runs nothing. */
+bool lp__roster_needs_caller(lp__roster *roster);
+
 /* ---- help.c ---- */
 
 /* One attempt to help. */
 typedef struct lp__helper {
     const lp__interrupt *interrupt;
-    bool watching;  /* the last attempt before sleeping: watch each object, then look at it */
-    bool must_poll; /* out: there was work that we could not take for lack of memory */
-    bool deadlock;  /* out: we are inside something that we wait for */
+    bool only_looks; /* for a deadlock */
+    bool watching;   /* the last attempt before sleeping: watch each object, then look at it */
+    bool must_poll;  /* out: there was work that we could not take for lack of memory */
+    bool deadlock;   /* out: we are inside something that we wait for */
 } lp__helper;
 
 static inline void lp__helper_watch(const lp__helper *helper, lp__watchers *watchers) {
@@ -66,6 +70,7 @@ typedef struct lp__goal {
 typedef struct lp__walk {
     lp__goal *fresh;    /* to be looked at */
     lp__goal *frontier; /* not known to be blocked */
+    lp__goal **resume;  /* the link in the frontier where the last attempt stopped, or NULL */
     lp__goal **buckets; /* NULL while `only_bucket` serves */
     lp__goal *only_bucket;
     size_t bucket_mask, count;

@@ -154,8 +154,8 @@ static bool help_goal(lp__helper *helper, lp_task *goal) {
     return progress;
 }
 
-bool lp__walk_help(lp__walk *walk, lp__helper *helper) {
-    lp__goal **link = &walk->frontier;
+/* Goes through the fresh goals, and through the frontier from `link` to its end. */
+static bool help_from(lp__walk *walk, lp__goal **link, lp__helper *helper) {
     for (;;) {
         /* A fresh goal joins the frontier right where we are, so that none is looked at twice. */
         lp__goal *goal = walk->fresh;
@@ -175,7 +175,17 @@ bool lp__walk_help(lp__walk *walk, lp__helper *helper) {
         } else {
             link = &goal->next;
         }
-        if (progress)
+        if (progress) {
+            walk->resume = link;
             return true;
+        }
     }
+}
+
+/* Going on from the last success keeps goals that we cannot help from being passed again and again.
+ */
+bool lp__walk_help(lp__walk *walk, lp__helper *helper) {
+    lp__goal **resume = walk->resume;
+    walk->resume = NULL;
+    return (resume && help_from(walk, resume, helper)) || help_from(walk, &walk->frontier, helper);
 }

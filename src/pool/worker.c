@@ -159,7 +159,7 @@ static bool leave(lp__seat *seat) {
     LP_PAUSE("worker.leave");
     lp__control_lock();
     bool leaving = is_surplus(seat);
-    if (leaving && !pool->stopping) {
+    if (leaving && !lp__pool_is_stopping(pool)) {
         pthread_detach(seat->thread);
         seat->has_thread = false;
         shrink_span(pool);
@@ -262,7 +262,8 @@ int lp__workers_set(lp_pool *pool, unsigned count) {
 }
 
 void lp__workers_dismiss(lp_pool *pool) {
-    pool->stopping = true;
+    /* seq_cst: against lp__pool_is_stopping. */
+    lp__store(&pool->stopping, true, LP_SEQ_CST);
     lp__workers_set(pool, 0);
 }
 

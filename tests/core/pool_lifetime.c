@@ -225,3 +225,28 @@ TEST(work_that_races_a_destroy_of_the_default_pool_is_run_or_refused) {
     EXPECT_OK(join_thread(a) || join_thread(b) || lp_pool_destroy(NULL));
     EXPECT_EQ(calls, accepted);
 }
+
+/* ---- From a task of another pool ---- */
+
+static int destroy_in_vain(void *doomed) {
+    EXPECT_EQ(lp_pool_destroy(doomed), LP_ERR_DEADLOCK);
+    return 0;
+}
+
+POOL_TEST(a_destroy_that_is_refused_inside_a_prerequisite_cancels_nothing) {
+    lp_pool *other = new_shaped_pool(NO_WORKERS);
+    lp_task *bystander = LATCH(pool), *go = LATCH(other);
+    lp_task *child =
+        SUBMIT(pool, succeed, NULL, AFTER(SUBMIT(other, destroy_in_vain, pool, AFTER(go))));
+    EXPECT_OK(lp_complete(go, 0));
+    EXPECT_OK(lp_wait(child));
+    EXPECT_OK(lp_complete(bystander, 0));
+    EXPECT_OK(lp_wait(bystander));
+}
+
+POOL_TEST(a_waiter_that_helps_two_pools_is_not_inside_both) {
+    lp_group *group = new_group();
+    DETACH(pool, succeed, NULL, .group = group);
+    DETACH(new_shaped_pool(NO_WORKERS), wait_for_pool, pool, .group = group);
+    EXPECT_OK(lp_group_wait(group));
+}

@@ -398,3 +398,64 @@ POOL_TEST(a_task_waits_for_a_long_chain_that_is_skipped) {
     occupy_workers(pool, variant);
     EXPECT_EQ(run_as_task(pool, wait_for_skipped_chain, NULL), FAILURE);
 }
+
+/* ---- Bounds on what a wait takes on ---- */
+
+static _Thread_local int pipeline_depth;
+static counter frames_left;
+static lp_fn run_frame;
+
+/* Gives up in time, since the other thread may be inside a frame itself. */
+static int await_other_half(void *started) {
+    for (uint64_t until = now_ns() + 2 * MILLISECOND; !*(counter *)started && now_ns() < until;)
+        continue;
+    return 0;
+}
+
+/* Lingers, so that the frame's own waiter is the only thread free to take the next frame. */
+static int submit_next_frame(void *started) {
+    count_call(started);
+    if (--frames_left > 0)
+        DETACH(pool, run_frame, NULL);
+    for (uint64_t until = now_ns() + 200000; now_ns() < until;)
+        continue;
+    return 0;
+}
+
+static int run_frame(void *arg) {
+    counter started = 0;
+    EXPECT_LE(++pipeline_depth, 20);
+    EXPECT_OK(lp_join(pool, await_other_half, &started, submit_next_frame, &started));
+    pipeline_depth--;
+    return succeed(arg);
+}
+
+SHAPE_TEST(frames_that_each_submit_the_next_do_not_pile_up_on_one_stack, TWO_THREADS) {
+    frames_left = 300;
+    run_frame(NULL);
+    EXPECT_OK(lp_pool_wait(pool));
+    EXPECT_EQ(frames_left, 0);
+}
+
+enum { STEPS = SCALED(100000) };
+static lp_task *latches[STEPS];
+
+static int step_or_open_latches(void *group) {
+    if (++calls < STEPS)
+        DETACH(pool, step_or_open_latches, group, .group = group);
+    else
+        for (int i = 0; i < STEPS; i++)
+            EXPECT_OK(lp_complete(latches[i], 0));
+    return 0;
+}
+
+/* Going over every pending member for each new one would run into the suite's timeout. */
+SHAPE_TEST(a_group_wait_in_a_task_does_not_go_over_pending_members_again, NO_WORKERS) {
+    lp_group *group = new_group();
+    for (int i = 0; i < STEPS; i++)
+        latches[i] = submit_manual(pool, NULL, NULL, OPTIONS(.group = group));
+    DETACH(pool, step_or_open_latches, group, .group = group);
+    EXPECT_OK(lp_join(pool, wait_for_group, group, succeed, NULL));
+    for (int i = 0; i < STEPS; i++)
+        EXPECT_OK(wait_and_release(latches[i]));
+}
