@@ -1,4 +1,4 @@
-# Builds libpool.a. Each file in mk/ adds the targets of one area; `make help` lists them.
+# Builds libpool. Each file in mk/ adds the targets of one area; `make help` lists them.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -35,6 +35,7 @@ MAKEFLAGS += --no-print-directory
 
 # What the files in mk/ add to.
 PACKAGES := build-essential pkg-config libhwloc-dev
+CI_PACKAGES :=
 TEST_PROGRAMS :=
 TEST_TARGETS :=
 
@@ -42,7 +43,7 @@ include $(sort $(wildcard mk/*.mk))
 
 .PHONY: all test setup help clean FORCE
 
-all: $(LIB) ## Build build/libpool.a (variables: CC, CFLAGS, BUILD, HWLOC=0, SANITIZE=thread)
+all: $(LIB) $(SHARED_LIB) $(NANOTHREADS) $(LAUNCHER) ## Build the libraries, drop-ins and launcher (variables: CC, CFLAGS, BUILD, HWLOC=0, SANITIZE=thread)
 
 # libatomic may emulate an atomic with a lock, which tears it for readers that take none.
 $(LIB): $(call objects,$(LIB_SOURCES))
