@@ -1,0 +1,55 @@
+/* What the sides of the GPU benchmark share. Every kernel adds 1 to its words. */
+#ifndef BENCH_GPU_BENCH_H
+#define BENCH_GPU_BENCH_H
+
+#include <pool/cuda.h>
+
+#include <stdbool.h>
+
+enum { SLICE = 32, BLOCK = 256, LANES = 4 };
+
+typedef enum workload {
+    CHAIN,       /* `kernels` kernels in order, on the first slice */
+    INDEPENDENT, /* as many, each on a slice of its own */
+    PIPELINE,    /* `frames` times upload, kernel, download, through LANES device buffers */
+    WORKLOADS
+} workload;
+
+/* Both sides work on this memory, in the device's primary context. */
+typedef struct rig {
+    lp_pool *pool;
+    lp_cuda *cuda;
+    int device;
+    lp_cuda_kernel *kernel;
+    uint32_t kernels, frames, frame_words;
+    lp_cuda_ptr slices, lanes;
+    uint32_t *in, *out; /* pinned; `frames` frames each */
+} rig;
+
+static inline size_t frame_bytes(const rig *r) {
+    return r->frame_words * sizeof(uint32_t);
+}
+
+static inline lp_cuda_ptr slice_at(const rig *r, uint32_t index) {
+    return r->slices + (size_t)index * SLICE * sizeof(uint32_t);
+}
+
+/* Ends the program unless `result` is 0. */
+#define MUST(call) must((int)(call), #call)
+void must(int result, const char *call);
+
+/* Each runs the workload once, and returns when it has finished. */
+typedef void side_fn(const rig *r, workload which);
+side_fn run_by_hand, run_on_libpool;
+side_fn run_cpu_tasks; /* libpool's graph, with an empty CPU task for each GPU task */
+
+void by_hand_open(int device, const void *image);
+void by_hand_close(void);
+void by_hand_clear(lp_cuda_ptr words, size_t count);
+void by_hand_read(uint32_t *to, lp_cuda_ptr words, size_t count);
+
+/* A symbol of the loaded driver, or NULL. */
+typedef void any_fn(void);
+any_fn *driver_symbol(const char *name);
+
+#endif
