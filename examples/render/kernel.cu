@@ -2,10 +2,12 @@
 #include "trace.h"
 
 #ifdef __CUDACC__
-extern "C"
+#define KERNEL extern "C" __global__ void
+#else /* The tests also run it on a simulator. */
+#define KERNEL static void
 #endif
-    __global__ void
-    trace_rows(scene_view view, shot camera, uint32_t top, uint32_t bottom, uint8_t *image) {
+
+KERNEL trace_rows(scene_view view, shot camera, uint32_t top, uint32_t bottom, uint8_t *image) {
     uint32_t x = blockIdx.x * blockDim.x + threadIdx.x;
     uint32_t y = blockIdx.y * blockDim.y + threadIdx.y + top;
     if (x < camera.width && y < bottom)

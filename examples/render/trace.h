@@ -422,15 +422,15 @@ TRACE_FN vec3 background(const scene_view *scene, ray r, float bounce_density) {
 
 /* ---- Paths ---- */
 
-typedef struct path {
+typedef struct light_path {
     ray next;
     vec3 weight, radiance;
     float density;  /* of the last bounce */
     bool scattered; /* it has left a diffuse surface */
-} path;
+} light_path;
 
 /* Moves the path on from a surface. False if it ends there. */
-TRACE_FN bool scatter(const scene_view *scene, surface *s, sampler *random, path *p) {
+TRACE_FN bool scatter(const scene_view *scene, surface *s, sampler *random, light_path *p) {
     pair choice = next_pair(random);
     if (p->scattered) { /* Dulling what is seen only indirectly trades sparks for a little bias. */
         s->finish.roughness = greater(s->finish.roughness, 0.35f);
@@ -456,7 +456,7 @@ TRACE_FN bool scatter(const scene_view *scene, surface *s, sampler *random, path
 }
 
 TRACE_FN vec3 trace_path(const scene_view *scene, ray first, sampler *random) {
-    path p = {first, {1, 1, 1}, {0, 0, 0}, 0, false};
+    light_path p = {first, {1, 1, 1}, {0, 0, 0}, 0, false};
     for (int bounces = 0; bounces < TRACE_MAX_BOUNCES; bounces++) {
         hit h = {TRACE_FAR, 0, 0, 0};
         if (!hit_scene(scene, p.next, false, &h))
