@@ -1,24 +1,43 @@
-# The drop-in libnanothread.so, its Check suites, and Mitsuba on top of it. Each ABI generation is a
-# folder in src/nanothread/ with an abi.cpp and an exports.map; the other sources serve them all.
+# The drop-in libnanothread.so of each ABI generation, the launcher that picks one, their tests, and
+# Mitsuba on top of them.
 
 # Dr.Jit 1.5 cannot compile Mitsuba's kernels with LLVM 15, so the unversioned packages will not do.
 PACKAGES += python3-venv libllvm19
 PYTHON ?= python3
 
-NANOTHREAD := $(BUILD)/nanothread/1.4/libnanothread.so
-NANOTHREAD_COMMON := $(call objects,$(wildcard src/nanothread/*.cpp))
+GENERATIONS := 0.4 1.0 1.2 1.4
+NANOTHREADS := $(GENERATIONS:%=$(BUILD)/nanothread/%/libnanothread.so)
+NANOTHREAD := $(lastword $(NANOTHREADS))
+LAUNCHER := $(BUILD)/bin/with-libpool
+NANOTHREAD_COMMON := $(call objects,$(filter-out %/generation.cpp,$(wildcard src/nanothread/*.cpp)))
 
-.PHONY: nanothread test-mitsuba
+# What differs between generations is built in $(BY_GENERATION)/GENERATION/.
+BY_GENERATION := $(BUILD)/obj/generations
+GENERATION_FLAG = -DLP_GENERATION=$(subst .,,$*)
 
-nanothread: $(NANOTHREAD) ## Build build/nanothread/1.4/libnanothread.so, for Dr.Jit 1.4 and 1.5
+.PHONY: nanothread test-launcher test-mitsuba provoke-mitsuba bench-mitsuba
+
+nanothread: $(NANOTHREADS) $(LAUNCHER) ## Build the nanothread drop-ins and their launcher, build/bin/with-libpool
+
+$(GENERATIONS:%=$(BY_GENERATION)/%/generation.o): $(BY_GENERATION)/%/generation.o: \
+		src/nanothread/generation.cpp $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(CXX) $(ALL_CPPFLAGS) $(ALL_CXXFLAGS) $(GENERATION_FLAG) -MMD -MP -c $< -o $@
+
+$(BY_GENERATION)/%/exports.map: src/nanothread/exports.map
+	@mkdir -p $(@D)
+	$(CC) -E -P -x c $(GENERATION_FLAG) $< -o $@
 
 # Clang leaves a sanitizer's runtime to the program, so only a plain build can resolve every symbol.
-$(BUILD)/nanothread/%/libnanothread.so: $(BUILD)/obj/src/nanothread/%/abi.cpp.o \
-		src/nanothread/%/exports.map $(NANOTHREAD_COMMON) $(LIB)
+$(NANOTHREADS): $(BUILD)/nanothread/%/libnanothread.so: $(BY_GENERATION)/%/generation.o \
+		$(BY_GENERATION)/%/exports.map $(NANOTHREAD_COMMON) $(LIB)
 	@mkdir -p $(@D)
 	$(CXX) -shared $(ALL_LDFLAGS) -Wl,-soname,$(@F) -Wl,--version-script,$(filter %.map,$^) \
 		-Wl,-Bsymbolic-functions $(if $(SANITIZE),,-Wl$(comma)-z$(comma)defs) \
 		$(filter %.o,$^) $(LIB) $(LIB_LIBS) -o $@
+
+$(LAUNCHER): src/nanothread/with-libpool
+	install -D -m 755 $< $@
 
 # ---- Check suites ----
 
@@ -31,11 +50,13 @@ TEST_PROGRAMS += $(NANOTHREAD_TESTS)
 
 $(NANOTHREAD_C_TESTS): %: $(NANOTHREAD)
 $(NANOTHREAD_C_TESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o
+$(BUILD)/tests/nanothread/generations: | $(NANOTHREADS)
+$(BUILD)/tests/nanothread/generations: LINK_FLAGS += -ldl
 $(NANOTHREAD_EXCEPTIONS): $(call objects,tests/nanothread/exceptions.cpp) $(NANOTHREAD)
 
 # This one has the library's objects built in, so that the linker can make libpool refuse them.
-$(NANOTHREAD_REFUSALS): $(call objects,tests/nanothread/refusals.cpp src/nanothread/1.4/abi.cpp) \
-	$(NANOTHREAD_COMMON) $(LIB)
+$(NANOTHREAD_REFUSALS): $(call objects,tests/nanothread/refusals.cpp) \
+	$(BY_GENERATION)/1.4/generation.o $(NANOTHREAD_COMMON) $(LIB)
 $(NANOTHREAD_REFUSALS): LINK_FLAGS += $(LIB_LIBS) $(addprefix -Wl$(comma)--wrap=,lp__thread_start \
 	lp_pool_create_sized lp_submit_sized lp_submit_for_sized)
 
@@ -43,6 +64,12 @@ $(NANOTHREAD_TESTS): $(NANOTHREAD_SUPPORT)
 	@mkdir -p $(@D)
 	$(CXX) $(ALL_LDFLAGS) $(filter %.o,$^) $(filter %.a %.so,$^) $(CHECK_LIBS) $(LINK_FLAGS) \
 		-Wl,-rpath,'$$ORIGIN/../../nanothread/1.4' -o $@
+
+# Python cannot load a library that needs a sanitizer's runtime.
+TEST_TARGETS += $(if $(SANITIZE)$(ONLY),,test-launcher)
+
+test-launcher: nanothread
+	$(PYTHON) -B tests/nanothread/launcher.py $(BUILD)
 
 # ---- Mitsuba ----
 

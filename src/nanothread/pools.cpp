@@ -4,6 +4,7 @@
 #include "pool/extend.h"
 #include "pool/os.h"
 
+#include <algorithm>
 #include <atomic>
 
 namespace dropin {
@@ -49,7 +50,7 @@ lp_pool *serving() {
 
 uint32_t exact_workers(uint32_t workers) {
     if (workers == LP_AUTOMATIC_SIZE)
-        return lp__default_threads() - 1;
+        return std::min<uint32_t>(lp__default_threads() - callers_in_size, LP_MAX_THREADS - 1);
     if (workers < LP_MAX_THREADS)
         return workers;
     lp__log("nanothread: a pool has at most %d threads", LP_MAX_THREADS);

@@ -7,6 +7,10 @@
 
 namespace dropin {
 
+// What this generation adds to a pool's workers to get its size. The automatic size is the same in
+// all of them, since clients split their work by it and not all expect 0.
+extern const uint32_t callers_in_size;
+
 // If memory has run out, this logs it and returns NULL, so that the client uses the shared pool.
 lp_pool *create_pool(uint32_t workers, bool flush_to_zero);
 

@@ -16,7 +16,7 @@ struct Submission {
     uint32_t payload_size;
     lp__deleter_fn *deleter;
     bool always_async;
-    bool profile;
+    bool profile = false;
 };
 
 // Returns NULL, or throws what a unit threw, if the work was done on the spot.

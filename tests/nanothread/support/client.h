@@ -3,7 +3,7 @@
 #ifndef TESTS_NANOTHREAD_CLIENT_H
 #define TESTS_NANOTHREAD_CLIENT_H
 
-#include "nanothread/1.4/abi.h"
+#include "nanothread/abi.h"
 #include "support/suite.h"
 
 #include <sys/types.h>
