@@ -26,8 +26,9 @@ $(CUDA_SUITES): $(BUILD)/%: $(BUILD)/obj/%.c.o $(call objects,tests/cuda/support
 	$(link_cuda_suite)
 
 $(CUDA_TESTS)/starting: LINK_FLAGS += -Wl,--wrap=dlopen
-$(CUDA_TESTS)/steady_state: LINK_FLAGS += -Wl,--wrap=posix_memalign
-$(CUDA_TESTS)/ordinary_failures: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=pthread_create
+$(CUDA_TESTS)/steady_state: LINK_FLAGS += -Wl,--wrap=lp__alloc
+$(CUDA_TESTS)/ordinary_failures: LINK_FLAGS += \
+	-Wl,--wrap=lp__alloc,--wrap=lp__alloc_zeroed,--wrap=lp__thread_start
 
 $(CUDA_CONFORMANCE): $(call objects,tests/cuda/conformance.c) $(CUDA_RIG) \
 		$(call cuda_images,tests/cudasim/kernels.cu) $(CHECK_MAIN) $(CHECK_SUPPORT) $(LIB)

@@ -31,8 +31,8 @@ typedef struct lp_cuda_kernel lp_cuda_kernel;
 typedef unsigned long long lp_cuda_ptr;     /* the same type as CUdeviceptr */
 typedef struct CUstream_st *lp_cuda_stream; /* the same type as CUstream and cudaStream_t */
 
-/* Why the calling thread's last failed lp_cuda_ call failed, or "". If `code` is not NULL, it gets
- * the CUresult, or 0. The text lasts until the thread's next failure, or its end. For a task that
+/* Right after an lp_cuda_ call has failed on this thread: why. If `code` is not NULL, it gets
+ * the CUresult, or 0. The text lasts until the thread's next such call, or its end. For a task that
  * was accepted and then failed, ask lp_task_failure. */
 LP_API const char *lp_cuda_error(int *code);
 

@@ -92,19 +92,13 @@ static int enqueue_piece(lp__job *job) {
     return status;
 }
 
-static bool was_invalid_value(void) {
-    int code;
-    (void)lp_cuda_error(&code);
-    return code == LP_CU_ERROR_INVALID_VALUE;
-}
-
 /* A driver may refuse a range that is partly pinned, perhaps by someone else. Halving finds the
  * borders, and a range that is plainly wrong fails within a few dozen calls. */
 static int enqueue_pageable(const lp__job *job) {
     size_t total = job->transfer.size;
     for (size_t offset = 0, size = total; offset < total;) {
         int status = transfer(job, job->transfer.host + offset, offset, size);
-        if (status && (size == 1 || !was_invalid_value()))
+        if (status && (size == 1 || !lp__cuda_failed_with(LP_CU_ERROR_INVALID_VALUE)))
             return status;
         offset += status ? 0 : size;
         size = status ? size / 2 : total - offset;

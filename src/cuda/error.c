@@ -56,15 +56,16 @@ int lp__cuda_fail(int status, unsigned code, const char *format, ...) {
     return status;
 }
 
-int lp__cuda_pass(int status) {
-    return status ? lp__cuda_fail(status, 0, "%s", lp_strerror(status)) : 0;
-}
-
 const char *lp_cuda_error(int *code) {
     const lp__cuda_error *error = current();
     if (code)
         *code = error ? (int)error->code : 0;
     return error ? error->text : "";
+}
+
+bool lp__cuda_failed_with(unsigned code) {
+    const lp__cuda_error *error = current();
+    return error && error->code == code;
 }
 
 lp__cuda_error *lp__cuda_copy_error(void) {

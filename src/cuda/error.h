@@ -3,6 +3,8 @@
 #ifndef LP_CUDA_ERROR_H
 #define LP_CUDA_ERROR_H
 
+#include <pool/pool.h>
+
 typedef struct lp__cuda_error {
     unsigned code; /* a CUresult, or 0 */
     const char *text;
@@ -13,7 +15,14 @@ __attribute__((format(printf, 3, 4))) int lp__cuda_fail(int status, unsigned cod
                                                         const char *format, ...);
 
 /* The same for a status that says it all. 0 passes through. */
-int lp__cuda_pass(int status);
+static inline int lp__cuda_pass(int status) {
+    if (status)
+        (void)lp__cuda_fail(status, 0, "%s", lp_strerror(status));
+    return status;
+}
+
+/* Whether the thread's error has this code. */
+bool lp__cuda_failed_with(unsigned code);
 
 /* A copy of the thread's error, for lp__free. NULL if out of memory. */
 lp__cuda_error *lp__cuda_copy_error(void);

@@ -243,10 +243,10 @@ static int load(lp_cuda_module *module, lp__gpu *gpu) {
 
 /* The driver marks the end of the parameters by refusing their index. */
 static int read_sizes(lp__gpu *gpu, lp__cu_function function, uint16_t *sizes, unsigned *count) {
-    for (*count = 0; *count <= LP_CUDA_MAX_ARGS; ++*count) {
+    const lp__cu_driver *driver = &gpu->cuda->driver;
+    for (*count = 0; driver->cuFuncGetParamInfo && *count <= LP_CUDA_MAX_ARGS; ++*count) {
         size_t offset, size;
-        lp__cu_result result =
-            gpu->cuda->driver.cuFuncGetParamInfo(function, *count, &offset, &size);
+        lp__cu_result result = driver->cuFuncGetParamInfo(function, *count, &offset, &size);
         if (result == LP_CU_ERROR_INVALID_VALUE)
             break;
         if (result != 0)
@@ -274,7 +274,7 @@ static int bind(lp_cuda_kernel *kernel, lp__gpu *gpu) {
     binding found = {.sizes_known = gpu->cuda->driver.cuFuncGetParamInfo != NULL};
     uint16_t sizes[LP_CUDA_MAX_ARGS + 1];
     int status = find_function(kernel, gpu, &found.function);
-    if (status == 0 && found.sizes_known)
+    if (status == 0)
         status = read_sizes(gpu, found.function, sizes, &found.count);
     if (status)
         return status;
@@ -380,20 +380,20 @@ static lp_cuda_kernel *find_kernel(lp_cuda_kernel *newest, const char *name) {
     return newest;
 }
 
+/* Only an unknown name is the caller's error. Any other failure is for the launches to tell. */
 static int bind_where_loaded(lp_cuda_kernel *kernel) {
     lp_cuda *cuda = kernel->module->cuda;
-    int status = 0;
-    for (int i = 0; i < cuda->gpu_count && status == 0; i++) {
+    for (int i = 0; i < cuda->gpu_count; i++) {
         const loaded *module = lp__load(&kernel->module->on[i], LP_ACQUIRE);
-        if (!module || !module->handle)
-            continue;
         lp__gpu_visit visit;
-        status = lp__gpu_enter(&cuda->gpus[i], &visit);
-        if (status == 0)
-            status = bind(kernel, &cuda->gpus[i]);
+        if (!module || !module->handle || lp__gpu_enter(&cuda->gpus[i], &visit) != 0)
+            continue;
+        int status = bind(kernel, &cuda->gpus[i]);
         lp__gpu_leave(&visit);
+        if (status && lp__cuda_failed_with(LP_CU_ERROR_NOT_FOUND))
+            return status;
     }
-    return status;
+    return 0;
 }
 
 /* Two threads that race may add the same name, which does no harm. */

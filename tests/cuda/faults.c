@@ -56,6 +56,7 @@ SIM_TEST(afterwards_nothing_reaches_a_gpu) {
     struct outcome outcome = {0};
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_FAULT(held);
+    EXPECT_FAULT(IOTA(0, 8, 1, 0)); /* a kernel that is looked up only now */
     EXPECT_FAULT(NOTHING(2, .cleanup = note_cleanup, .cleanup_arg = &outcome));
     EXPECT_OUTCOME(outcome, 0, LP_ERR_GPU);
     EXPECT_CUDA(lp_cuda_free(cuda, memory));

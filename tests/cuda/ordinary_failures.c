@@ -3,8 +3,6 @@
 #include "cuda/driver.h"
 #include "cuda/support/sim.h"
 
-#include <errno.h>
-
 enum { WORDS = 8, BYTES = WORDS * sizeof(uint32_t) };
 
 /* ---- A job that touches every call, and survives any failure ---- */
@@ -185,15 +183,19 @@ static bool due(int resource) {
     return variant == resource && atomic_fetch_sub(&until_failure, 1) == 1;
 }
 
-int __real_posix_memalign(void **out, size_t alignment, size_t size);
-int __wrap_posix_memalign(void **out, size_t alignment, size_t size) {
-    return due(0) ? ENOMEM : __real_posix_memalign(out, alignment, size);
+void *__real_lp__alloc(size_t size);
+void *__wrap_lp__alloc(size_t size) {
+    return due(0) ? NULL : __real_lp__alloc(size);
 }
 
-int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
-int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
-                          void *arg) {
-    return due(1) ? EAGAIN : __real_pthread_create(thread, attributes, run, arg);
+void *__real_lp__alloc_zeroed(size_t size);
+void *__wrap_lp__alloc_zeroed(size_t size) {
+    return due(0) ? NULL : __real_lp__alloc_zeroed(size);
+}
+
+bool __real_lp__thread_start(pthread_t *thread, size_t stack, void *(*run)(void *), void *arg);
+bool __wrap_lp__thread_start(pthread_t *thread, size_t stack, void *(*run)(void *), void *arg) {
+    return !due(1) && __real_lp__thread_start(thread, stack, run, arg);
 }
 
 SIM_VARIANTS(each_allocation_and_thread_start_fails_in_turn, 2) {

@@ -8,7 +8,8 @@
 static const char *opened_instead;
 
 void *__real_dlopen(const char *name, int flags);
-void *__wrap_dlopen(const char *name, int flags) {
+/* The linker also turns shared libraries to it, and so wants it visible. */
+__attribute__((visibility("default"))) void *__wrap_dlopen(const char *name, int flags) {
     bool is_driver = name && strcmp(name, "libcuda.so.1") == 0;
     return __real_dlopen(is_driver && opened_instead ? opened_instead : name, flags);
 }

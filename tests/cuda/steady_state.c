@@ -9,10 +9,10 @@ enum { WORDS = 16 };
 
 static counter host_allocations;
 
-int __real_posix_memalign(void **out, size_t alignment, size_t size);
-int __wrap_posix_memalign(void **out, size_t alignment, size_t size) {
+void *__real_lp__alloc(size_t size);
+void *__wrap_lp__alloc(size_t size) {
     host_allocations++;
-    return __real_posix_memalign(out, alignment, size);
+    return __real_lp__alloc(size);
 }
 
 typedef struct tally {
@@ -46,8 +46,8 @@ SIM_VARIANTS(a_kernel_in_a_chain_takes_two_calls, 3) {
     tally made = calls_since(before);
     EXPECT_EQ(made.work, KERNELS);
     EXPECT_EQ(made.all - made.polls, 2 * KERNELS);
-    /* A thread that starts to allocate records, such as the janitor, gets a heap. */
-    EXPECT_LE(host_allocations - allocations, 2);
+    /* The poller may get its heap of records only now. */
+    EXPECT_LE(host_allocations - allocations, 1);
 }
 
 SIM_TEST(a_kernel_in_a_chain_across_devices_takes_three) {
