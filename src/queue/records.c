@@ -1,6 +1,7 @@
 #include "queue/records.h"
 
-#define UNMAPPING SIZE_MAX /* in lp__block.free_count */
+#define UNMAPPING SIZE_MAX   /* in lp__block.free_count */
+#define PREFETCHED_BYTES 512 /* of each record that comes back */
 
 static size_t records_per_block(const lp__bin *bin) {
     return (LP_BLOCK_SIZE - LP_CACHE_LINE) / bin->size;
@@ -82,10 +83,9 @@ static lp__batch *take_one_batch(lp__bin *bin) {
 
     /* Another core probably wrote these last. Fetching them together overlaps the misses. */
     lp__batch *batch = (lp__batch *)list;
-    for (size_t i = 0; i < batch->count; i++) {
-        lp__prefetch(batch->records[i]);
-        lp__prefetch((char *)batch->records[i] + LP_CACHE_LINE);
-    }
+    for (size_t i = 0; i < batch->count; i++)
+        for (size_t at = 0; at < bin->size && at < PREFETCHED_BYTES; at += LP_CACHE_LINE)
+            lp__prefetch((char *)batch->records[i] + at);
     if (rest) {
         lp__prefetch(rest);
         lp__prefetch((char *)rest + LP_CACHE_LINE);
