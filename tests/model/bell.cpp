@@ -49,7 +49,7 @@ struct two_changes : watched_objects {
         advance(&objects[0]);
     }
 };
-MODEL(two_changes, 2, 5, 9);
+MODEL(two_changes, 2, model::exhaustive, model::exhaustive);
 
 struct two_ringers : watched_objects {
     void thread(unsigned index) override {
@@ -59,7 +59,7 @@ struct two_ringers : watched_objects {
             await(&objects[0], 0, 2);
     }
 };
-MODEL(two_ringers, 3, 3, 5);
+MODEL(two_ringers, 3, 3, model::exhaustive);
 
 struct two_bells : watched_objects {
     void thread(unsigned index) override {
@@ -69,7 +69,7 @@ struct two_bells : watched_objects {
             advance(&objects[0]);
     }
 };
-MODEL(two_bells, 3, 3, 5);
+MODEL(two_bells, 3, 3, model::exhaustive);
 
 struct shared_bell : watched_objects {
     void thread(unsigned index) override {

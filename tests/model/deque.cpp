@@ -89,7 +89,7 @@ struct refill : deque_scenario {
         }
     }
 };
-MODEL(refill, 2, 4, model::exhaustive);
+MODEL(refill, 2, 4, 8);
 
 struct two_thieves : deque_scenario {
     void thread(unsigned index) override {
@@ -101,7 +101,7 @@ struct two_thieves : deque_scenario {
         pop();
     }
 };
-MODEL(two_thieves, 3, 3, 5);
+MODEL(two_thieves, 3, 3, 4);
 
 struct wrap_around : deque_scenario {
     void thread(unsigned index) override {

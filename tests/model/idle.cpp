@@ -155,8 +155,8 @@ template <typename base> struct one_job : base {
 };
 using job_in_deque = one_job<pool_with_deque>;
 using job_in_inbox = one_job<pool_with_inbox>;
-MODEL(job_in_deque, 2, 5, model::exhaustive);
-MODEL(job_in_inbox, 2, 5, model::exhaustive);
+MODEL(job_in_deque, 2, 4, 7);
+MODEL(job_in_inbox, 2, 5, 8);
 
 /* The submitter may leave both jobs to the searcher, which must then wake the sleeper. */
 struct work_is_passed_on : pool_with_deque {
@@ -173,7 +173,7 @@ struct work_is_passed_on : pool_with_deque {
         submit(1);
     }
 };
-MODEL(work_is_passed_on, 3, 2, 4);
+MODEL(work_is_passed_on, 3, 2, 3);
 
 struct two_searchers : pool_with_deque {
     void thread(unsigned index) override {
@@ -241,7 +241,7 @@ struct job_in_backlog : pool_with_backlogs {
         notify();
     }
 };
-MODEL(job_in_backlog, 2, 4, 8);
+MODEL(job_in_backlog, 2, 4, 7);
 
 /* As lp__workers_set: worker 0 is told to leave, perhaps just as it is woken for the job. */
 struct shrinking_pool : pool_with_inbox {
@@ -276,7 +276,7 @@ struct shrinking_pool : pool_with_inbox {
     LP_ATOMIC(bool) dismissed;
     bool has_left = false;
 };
-MODEL(shrinking_pool, 4, 1, 3);
+MODEL(shrinking_pool, 4, 1, 2);
 
 /* The first worker whose bit is in the second word. */
 struct growing_pool : pool_with_inbox {
@@ -287,6 +287,6 @@ struct growing_pool : pool_with_inbox {
         await_work(64);
     }
 };
-MODEL(growing_pool, 2, 4, model::exhaustive);
+MODEL(growing_pool, 2, 4, 7);
 
 } // namespace

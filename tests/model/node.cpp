@@ -93,7 +93,7 @@ struct link_or_finish : graph {
             submit(&children[0], 1);
     }
 };
-MODEL(link_or_finish, 2, 4, model::exhaustive);
+MODEL(link_or_finish, 2, model::exhaustive, model::exhaustive);
 
 struct two_submitters : graph {
     two_submitters() {
@@ -150,7 +150,7 @@ struct pinned_child : awaited_child {
         release(child);
     }
 };
-MODEL(pinned_child, 2, 4, 6);
+MODEL(pinned_child, 2, 4, model::exhaustive);
 
 /* As lp__wait_related: the waiter tries to claim the child, and otherwise sleeps until its end. */
 struct claim_or_wait : awaited_child {
@@ -184,7 +184,7 @@ struct woken_when_ready : awaited_child {
         graph::check();
     }
 };
-MODEL(woken_when_ready, 2, 5, model::exhaustive);
+MODEL(woken_when_ready, 2, model::exhaustive, model::exhaustive);
 
 struct last_reference : graph {
     last_reference() {

@@ -90,7 +90,7 @@ struct remote_free : heap {
         }
     }
 };
-MODEL(remote_free, 2, 5, model::exhaustive);
+MODEL(remote_free, 2, model::exhaustive, model::exhaustive);
 
 /* Either the owner gets a record of the free block, or the trimmer unmaps it. */
 struct get_or_unmap : heap {

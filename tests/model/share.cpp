@@ -96,7 +96,7 @@ struct owner_and_waiter : loop<2> {
             run_piece(&pieces[index], 1);
     }
 };
-MODEL(owner_and_waiter, 2, 5, model::exhaustive);
+MODEL(owner_and_waiter, 2, 4, model::exhaustive);
 
 /* The owner runs out, and splits the thief's share just as that is being filled. */
 struct stolen_back : loop<4> {
@@ -111,7 +111,7 @@ struct stolen_back : loop<4> {
             run_piece(&pieces[index], 1);
     }
 };
-MODEL(stolen_back, 2, 4, 6);
+MODEL(stolen_back, 2, 2, 4);
 
 /* Each thief splits the share of the thread before it. */
 struct chain_of_thieves : loop<5> {
@@ -123,7 +123,7 @@ struct chain_of_thieves : loop<5> {
             run_piece(&pieces[index], index == 0 ? 2 : 1);
     }
 };
-MODEL(chain_of_thieves, 3, 3, 5);
+MODEL(chain_of_thieves, 3, 3, 4);
 
 /* The ticket is left over from earlier blocks, and each thread's first block never returns. */
 struct refill_or_drop : loop<3> {

@@ -100,7 +100,7 @@ struct reused_node : stack_scenario {
             push(list);
     }
 };
-MODEL(reused_node, 3, 4, model::exhaustive);
+MODEL(reused_node, 3, model::exhaustive, model::exhaustive);
 
 /* As adopt_list in src/pool/ready.c. */
 struct stolen_backlog : stack_scenario {
@@ -116,6 +116,6 @@ struct stolen_backlog : stack_scenario {
         }
     }
 };
-MODEL(stolen_backlog, 2, 4, model::exhaustive);
+MODEL(stolen_backlog, 2, model::exhaustive, model::exhaustive);
 
 } // namespace

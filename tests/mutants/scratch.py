@@ -13,7 +13,8 @@ from pathlib import Path
 
 from mutant import Mutant
 
-COPIED = ["Makefile", "mk", "include", "src", "tests/model", "tests/stress"]
+COPIED = ["Makefile", "mk", "include", "src", "tests"]
+MAKE = ["make", "-s", "CUDA_SEARCH="]  # no check here needs the GPU parts
 STRESS_BUILD = ["BUILD=stress", "TESTING=1", "CFLAGS=-O0"]
 STRESS_SECONDS = {"control": 3, "mutant": 60}
 
@@ -59,7 +60,7 @@ class Scratch:
         )
 
     def make(self, *arguments: str) -> None:
-        done = self.run("make", "-s", *arguments)
+        done = self.run(*MAKE, *arguments)
         if done.returncode:
             raise CheckError(f"`make {' '.join(arguments)}` failed:\n{done.stderr}")
 
@@ -103,7 +104,7 @@ class Scratch:
 
     def check_build(self, path: str) -> str | None:
         self.make(*STRESS_BUILD, f"stress/obj/{path}.o")
-        done = self.run("make", "-s", *STRESS_BUILD, "stress/libpool.a")
+        done = self.run(*MAKE, *STRESS_BUILD, "stress/libpool.a")
         is_refused = "must not import from libatomic" in done.stderr
         if done.returncode and not is_refused:
             raise CheckError(f"the library does not build:\n{done.stderr}")

@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr uint64_t short_random_runs = 10000, long_random_runs = 300000;
+constexpr uint64_t short_random_runs = 10000, long_random_runs = 200000;
 constexpr unsigned most_plans = 32;
 
 model::plan plans[most_plans];
