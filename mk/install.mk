@@ -12,8 +12,7 @@ SONAME := libpool.so.$(firstword $(subst ., ,$(VERSION)))
 SHARED_LIB := $(BUILD)/libpool.so.$(VERSION)
 DIST := $(BUILD)/libpool-$(VERSION).tar.gz
 
-.PHONY: install uninstall dist ci-setup test-install test-docs test-symbols update-symbols \
-	test-aarch64 test-no-hwloc
+.PHONY: install uninstall dist ci-setup test-install test-docs test-symbols update-symbols
 
 $(SHARED_LIB): $(LIB) packaging/libpool.map
 	$(CC) -shared $(ALL_LDFLAGS) -Wl,-soname,$(SONAME) -Wl,--version-script,packaging/libpool.map \
@@ -44,9 +43,9 @@ dist: ## Pack the last commit as build/libpool-VERSION.tar.gz
 
 # ---- Tests ----
 
-CI_PACKAGES += cmake git python3-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+CI_PACKAGES += cmake git python3-dev
 
-ci-setup: ## Install the further packages that test-install and test-aarch64 need
+ci-setup: ## Install the further packages that test-install and test-portable need
 	@scripts/install-packages $(sort $(CI_PACKAGES))
 
 test-install: dist ## Install the last commit from its archive and from git, and build programs on it

@@ -6,14 +6,15 @@ PACKAGES += clang clang-tidy shellcheck python3-venv
 LINT_TOOLS := $(BUILD)/lint-tools
 LINT_TOOL_VERSIONS := clang-format==14.0.6 ruff==0.17.8 mypy==2.5.0
 
-CODE = $(sort $(shell find include src tests fuzz bench examples scripts .ci -type f \
+CODE = $(sort $(shell find include src tests fuzz bench examples packaging scripts .ci -type f \
 	-not -path '*/corpus/*' -not -path '*/__pycache__/*'))
 SCRIPTS = $(shell awk 'FNR == 1 && /^\#!.*sh$$/ { print FILENAME } { nextfile }' $(CODE))
 TYPED_PYTHON = $(filter-out tests/%,$(filter %.py,$(CODE)))
 
 # Sources whose headers come from a package that may be missing, as SOURCE:FILE_THAT_IT_NEEDS.
 LINT_NEEDS = bench/libraries/taskflow.cpp:$(BENCH_PEERS)/taskflow/include \
-	bench/libraries/nanothread.c:$(BENCH_DRJIT)/include
+	bench/libraries/nanothread.c:$(BENCH_DRJIT)/include \
+	tests/install/consumer/extension.c:$(PYTHON_INCLUDE)/Python.h
 LINT_SKIPS = $(foreach need,$(LINT_NEEDS), \
 	$(if $(wildcard $(lastword $(subst :, ,$(need)))),,$(firstword $(subst :, ,$(need)))))
 LINT_SOURCES ?= $(filter-out $(LINT_SKIPS),$(filter %.c %.cpp,$(CODE)))
@@ -31,7 +32,7 @@ lint: $(LINT_TOOLS)/installed | $(filter bench-setup,$(MAKECMDGOALS)) ## Run cla
 	@shellcheck $(SCRIPTS)
 	@$(LINT_TOOLS)/bin/ruff check --quiet --no-cache --line-length 100 $(filter %.py,$(CODE))
 	@$(LINT_TOOLS)/bin/mypy --strict --no-error-summary --cache-dir $(BUILD)/lint/mypy $(TYPED_PYTHON)
-	@$(if $(strip $(LINT_SKIPS)),echo 'Not linted until `make bench-setup`: $(strip $(LINT_SKIPS))')
+	@$(if $(strip $(LINT_SKIPS)),echo 'Not linted until `make bench-setup ci-setup`: $(strip $(LINT_SKIPS))')
 	@$(MAKE) -s BUILD=$(BUILD)/lint BENCH_PEERS=$(BENCH_PEERS) TESTING=1 CC=scripts/lint-source \
 		CXX=scripts/lint-source lint-objects
 

@@ -116,11 +116,13 @@ void register_test(const TTest *test, int first, int end) {
     tests[index].end = end;
 }
 
-/* Each test is a case of its own, so CK_RUN_CASE=name runs just that one. */
+/* Each test is a case of its own, so CK_RUN_CASE=name runs just that one, and
+ * CK_EXCLUDE_TAGS=name all but that one. */
 Suite *registered_suite(const char *name) {
     Suite *suite = suite_create(name);
     for (int i = 0; i < test_count; i++) {
         TCase *tcase = tcase_create(tests[i].test->name);
+        tcase_set_tags(tcase, tests[i].test->name);
         tcase_add_loop_test(tcase, tests[i].test, tests[i].first, tests[i].end);
         suite_add_tcase(suite, tcase);
     }

@@ -1,0 +1,52 @@
+# The core suites in two more builds: without hwloc, and for AArch64 under qemu-user.
+
+CI_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+
+.PHONY: test-portable test-no-hwloc test-aarch64 run-portable
+
+test-portable: test-no-hwloc test-aarch64 ## Run the core suites with HWLOC=0, and for AArch64 under qemu
+
+# The suites that look at CPUs, pinning or linking. The AArch64 build has no hwloc either.
+NO_HWLOC_SUITES := cgroup_quotas embedding environment topologies worker_threads
+
+test-no-hwloc:
+	@$(MAKE) -s BUILD=$(BUILD)/no-hwloc HWLOC=0 CFLAGS=-O0 SUITES='$(NO_HWLOC_SUITES)' run-portable
+
+# These measure the process's memory, which would be the emulator's, or need an arm64 jemalloc.
+AARCH64_SUITES := $(filter-out memory_use host_allocator,$(basename $(notdir $(wildcard tests/core/*.c))))
+
+# qemu has a thread of its own.
+QEMU_SKIPS := nothing_starts_at_load_time
+# They start an AArch64 program, or load AArch64 code into the host's Python.
+QEMU_SKIPS += workers_have_8_mib_of_stack_whatever_the_rlimit it_loads_inside_python
+# qemu keeps host signals for itself, so it has none for SIGRTMAX.
+QEMU_SKIPS += workers_block_asynchronous_signals_and_the_caller_keeps_its_mask
+# qemu ignores RLIMIT_AS.
+QEMU_SKIPS += really_running_out_of_memory_loses_nothing
+# qemu 7.2 aborts when the child of a process with threads starts one.
+QEMU_SKIPS += a_child_may_use_resize_or_destroy_the_pool \
+	inherited_tasks_report_the_fork_and_never_run_or_clean_up \
+	a_fork_may_come_while_other_threads_are_busy_in_the_library \
+	a_child_does_not_miss_the_janitor_of_its_parent
+
+ARM64_CHECK := $(BUILD)/arm64-check/usr
+ARM64_CHECK_LIBS := $(addprefix $(ARM64_CHECK)/lib/aarch64-linux-gnu/,libcheck_pic.a libsubunit.a)
+
+$(ARM64_CHECK)/fetched: tests/install/fetch-arm64-check
+	$< $(dir $(@D))
+	@touch $@
+
+test-aarch64: $(ARM64_CHECK)/fetched
+	@CK_EXCLUDE_TAGS='$(QEMU_SKIPS)' $(MAKE) -s BUILD=$(BUILD)/aarch64 HWLOC=0 SANITIZE= \
+		CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar CFLAGS=-O2 \
+		CPPFLAGS='-isystem $(ARM64_CHECK)/include' CHECK_LIBS='$(ARM64_CHECK_LIBS) -lm' \
+		EMULATOR='qemu-aarch64 -L /usr/aarch64-linux-gnu' SUITES='$(AARCH64_SUITES)' run-portable
+
+# A target for each suite, so that `make -j` runs several at once.
+ifneq ($(filter run-portable,$(MAKECMDGOALS)),)
+PORTABLE_RUNS := $(foreach suite,$(SUITES),$(if $(findstring $(or $(ONLY),$(suite)),$(suite)),run-$(suite)))
+.PHONY: $(PORTABLE_RUNS)
+run-portable: $(PORTABLE_RUNS)
+$(PORTABLE_RUNS): run-%: $(CORE)/%
+	@$(EMULATOR) $<
+endif
