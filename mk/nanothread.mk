@@ -73,12 +73,27 @@ test-launcher: nanothread
 
 # ---- Mitsuba ----
 
-MITSUBA_VENV := $(BUILD)/mitsuba/venv
+# Each version of the wheel has a virtual environment, $(BUILD)/mitsuba/VERSION.
+MITSUBA_VERSION ?= current
+MITSUBA := $(BUILD)/mitsuba/$(MITSUBA_VERSION)
+# The crash was reported in this one.
+MITSUBA_REPORTED := $(BUILD)/mitsuba/$(patsubst current,3.3.0,$(MITSUBA_VERSION))
 
-$(MITSUBA_VENV)/installed: | $(filter setup,$(MAKECMDGOALS))
+$(BUILD)/mitsuba/%/installed: | $(filter setup,$(MAKECMDGOALS))
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile mitsuba numpy
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile \
+		mitsuba$(addprefix ==,$(filter-out current,$*)) 'numpy$(if $(filter 3.2.% 3.3.% 3.4.% 3.5.%,$*),<2)'
 	@touch $@
 
-test-mitsuba: $(NANOTHREAD) $(MITSUBA_VENV)/installed ## Render with Mitsuba from PyPI on the drop-in and on stock nanothread, and compare
-	$(MITSUBA_VENV)/bin/python tests/mitsuba/compare.py $(NANOTHREAD) $(BUILD)/mitsuba
+$(BUILD)/mitsuba/pauses.so: $(call objects,tests/mitsuba/pauses.c)
+	@mkdir -p $(@D)
+	$(CC) -shared $(ALL_LDFLAGS) $^ -lrt -o $@
+
+test-mitsuba: nanothread $(MITSUBA)/installed ## Render with Mitsuba from PyPI on the drop-in and on stock nanothread, and compare (MITSUBA_VERSION=3.3.0)
+	$(MITSUBA)/bin/python -B tests/mitsuba/compare.py $(LAUNCHER) $(MITSUBA)/images
+
+provoke-mitsuba: nanothread $(BUILD)/mitsuba/pauses.so $(MITSUBA_REPORTED)/installed ## Provoke nanothread's abort in Mitsuba 3.3.0, and try the same on the drop-in
+	$(MITSUBA_REPORTED)/bin/python -B tests/mitsuba/provoke.py $(LAUNCHER) $(BUILD)/mitsuba/pauses.so $(MITSUBA_ARGS)
+
+bench-mitsuba: nanothread $(MITSUBA)/installed ## Time Mitsuba and Dr.Jit with and without the drop-in
+	$(MITSUBA)/bin/python -B tests/mitsuba/timing.py $(LAUNCHER) $(MITSUBA_ARGS)

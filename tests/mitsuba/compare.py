@@ -1,11 +1,9 @@
-"""Usage: compare.py DROP_IN FOLDER
+"""Usage: compare.py LAUNCHER FOLDER
 
 Runs render.py twice on stock nanothread and once on the drop-in, and compares the EXR files.
 """
 
-import importlib.util
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,8 +12,9 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 from render import FILTERS, VARIANTS
+from wheel_under_test import DRJIT, describe, environment
 
-OLDEST_LLVM = 18
+ADDED_IN_0_4_4 = {"core_count", "pool_work_until"}
 
 # Threads add up a pixel's samples in any order. With the box filter there are only two, and a + b
 # is b + a, so stock runs are identical and the drop-in must be too. With the Gaussian, two stock
@@ -25,36 +24,24 @@ OLDEST_LLVM = 18
 ROUNDING = {"box": 0.0, "gaussian": 2e-5}
 
 
-def find_llvm():
-    """DRJIT_LIBLLVM_PATH, or else the newest libLLVM that is installed."""
-    if chosen := os.environ.get("DRJIT_LIBLLVM_PATH"):
-        return chosen
-    found = []
-    for pattern in ("lib*/libLLVM*.so*", "lib/*/libLLVM*.so*", "lib/llvm*/lib/libLLVM*.so*"):
-        for path in Path("/usr").glob(pattern):
-            version = re.match(r"libLLVM(?:-|\.so\.)(\d+)", path.name)
-            if version and path.exists() and "i386" not in str(path):
-                found.append((int(version[1]), str(path)))
-    if not found or max(found)[0] < OLDEST_LLVM:
-        sys.exit(f"Mitsuba needs LLVM {OLDEST_LLVM} or later: `make setup`, or DRJIT_LIBLLVM_PATH")
-    return max(found)[1]
-
-
 def exports(library):
     listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     return {name for name in listing.split()[2::3] if not name.startswith("_")}
 
 
-def run(folder, library, threads, **variables):
+def chosen_by(launcher):
+    command = [launcher, sys.executable, "-c", "import os; print(os.environ['LD_PRELOAD'])"]
+    return Path(subprocess.check_output(command, env=environment(), text=True).strip()).resolve()
+
+
+def run(folder, library, threads, *launcher, **variables):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    environment = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "LP_THREADS")}
-    # Dr.Jit keeps its kernel cache under HOME.
-    environment.update(variables, HOME=str(folder.parent), DRJIT_LIBLLVM_PATH=find_llvm())
     script = Path(__file__).with_name("render.py")
-    command = [sys.executable, script, library, folder, *map(str, threads)]
-    if status := subprocess.run(command, env=environment, timeout=600, check=False).returncode:
-        sys.exit(f"the run for {folder} ended with status {status}")
+    command = [*launcher, sys.executable, "-B", script, library, folder, *map(str, threads)]
+    result = subprocess.run(command, env=environment(**variables), timeout=600, check=False)
+    if result.returncode:
+        sys.exit(f"the run for {folder} ended with status {result.returncode}")
 
 
 def read(path):
@@ -114,20 +101,20 @@ def judge(folder, name, rounding):
 
 
 def main():
-    drop_in, folder = (Path(argument).resolve() for argument in sys.argv[1:])
-    stock = Path(importlib.util.find_spec("drjit").origin).with_name("libnanothread.so")
-    if unshared := exports(stock) ^ exports(drop_in):
+    launcher, folder = (Path(argument).resolve() for argument in sys.argv[1:])
+    stock, drop_in = DRJIT / "libnanothread.so", chosen_by(launcher)
+    if unshared := (exports(stock) | ADDED_IN_0_4_4) ^ exports(drop_in):
         sys.exit(f"this Dr.Jit has another ABI generation: see {', '.join(sorted(unshared))}")
     mi.set_variant("scalar_rgb")
     cores = len(os.sched_getaffinity(0))
     counts = (max(2, cores), 2 * cores + 5)
-    print(f"Mitsuba {mi.__version__}, {find_llvm()}, {cores} cores", flush=True)
+    print(describe(), flush=True)
 
     run(folder / "stock-1", stock, counts)
     run(folder / "stock-2", stock, counts)
-    run(folder / "drop-in", drop_in, counts, LD_PRELOAD=str(drop_in))
+    run(folder / "drop-in", drop_in, counts, launcher)
     # Stock nanothread hangs in OpenEXR without workers, so render.py's own checks must do here.
-    run(folder / "one-cpu", drop_in, [0], LD_PRELOAD=str(drop_in), LP_THREADS="1")
+    run(folder / "one-cpu", drop_in, [0], launcher, LP_THREADS="1")
 
     print(f"{'variant-filter-threads':32}{'stock : stock':>14}{'stock : drop-in':>16}{'limit':>10}")
     images = [(f"{v}-{f}-{n}.exr", f) for v in VARIANTS for f in FILTERS for n in counts]
