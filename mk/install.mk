@@ -59,8 +59,8 @@ DOCS_KERNELS := $(addprefix $(BUILD)/gpu/tests/cudasim/kernels.,ptx cubin fatbin
 
 test-docs: $(LIB) $(if $(HAVE_CUDA),$(CUDASIM_PLUGIN) $(DOCS_KERNELS),cuda-skipped) ## Compile and run every program in the docs (DOCS=FILE picks a page)
 	@$(call passing,CC CXX) LIBS='$(abspath $(LIB)) $(STATIC_LIBS)' $(if $(HAVE_CUDA), \
-		$(call on_cudasim,$(CUDASIM_PLUGIN)) KERNELS='$(abspath $(DOCS_KERNELS))') \
-		tests/install/check-docs $(DOCS)
+		$(call on_cudasim,$(CUDASIM_PLUGIN)) KERNELS='$(abspath $(DOCS_KERNELS))' \
+		DRIVER='$(CUDA_FLAGS) $(CUDASIM_LIBS)') tests/install/check-docs $(DOCS)
 
 $(BUILD)/symbols.txt: $(SHARED_LIB)
 	nm --dynamic --defined-only --portability $< | awk '$$2 != "A" { print $$1 }' | LC_ALL=C sort > $@
