@@ -19,6 +19,10 @@ $(IO_WRITING_TESTS): $(call objects,$(wildcard tests/io/support/*.c))
 $(IO_WRITING_TESTS): LINK_FLAGS += $(IO_WRAP_FLAGS)
 $(BUILD)/tests/io/write_resources: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=mmap,--wrap=pthread_create
 
+# tests/stress/files.c disturbs the same calls.
+$(addprefix $(BUILD)/,harness any-driver/harness faults fuzzer): $(call objects,tests/io/support/calls.c)
+STRESS_LIBS += $(IO_WRAP_FLAGS)
+
 .PHONY: bench-io
 
 bench-io: $(BUILD)/bench/io/writes ## Measure the memory and throughput of file writes (BENCH_ARGS="FOLDER FRAMES")

@@ -169,7 +169,7 @@ FILE_TEST(a_name_that_is_too_long_is_an_error) {
 FILE_TEST(a_path_of_the_maximum_length_works) {
     char path[LP_MAX_PATH + 1] = "";
     for (size_t i = 0; i < LP_MAX_PATH; i++)
-        path[i] = i % 186 == 185 ? '/' : 'x';
+        path[i] = (char)(i % 186 == 185 ? '/' : 'x');
     EXPECT_OK(lp_wait(WRITE(path, "first", .make_folders = 1)));
     EXPECT_OK(lp_wait(WRITE(path, "second")));
     EXPECT(holds(path, "second"));

@@ -9,9 +9,10 @@
 #include <time.h>
 
 #if UNDER_TSAN
-/* Stops at the first report, while the round that caused it is still the current one. */
+/* Stops at the first report, while the round that caused it is still the current one. After a
+ * failed check, libFuzzer saves the input in a signal handler, and a report on that would hang. */
 __attribute__((visibility("default"))) const char *__tsan_default_options(void) {
-    return "halt_on_error=1";
+    return "halt_on_error=1 report_signal_unsafe=0";
 }
 #endif
 

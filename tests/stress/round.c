@@ -1,6 +1,7 @@
 #include "stress/round.h"
 
 #include "pool/testing.h"
+#include "stress/files.h"
 #include "stress/gpus.h"
 #include "stress/oracle.h"
 #include "stress/watchdog.h"
@@ -191,6 +192,7 @@ size_t round_end(void) {
     poke(&trimmer.stopping, true);
     if (trimmer.started)
         pthread_join(trimmer.thread, NULL);
+    files_audit();
     size_t tasks = audit();
     records_reset();
     poke(&pool_count, 0);

@@ -1,0 +1,300 @@
+#include "stress/files.h"
+
+#include "io/support/calls.h"
+#include "stress/oracle.h"
+#include "stress/round.h"
+#include "stress/watchdog.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pool/io.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MAX_FILES 4096 /* in one round */
+#define MAX_SIZE (3u << 19)
+
+/* A version starts with this. The rest is one byte, repeated. */
+typedef struct header {
+    uint32_t number, size;
+} header;
+
+typedef struct version {
+    struct version *earlier;
+    probe *task;
+    test_file *file;
+    header head;
+    char *buffer;
+    bool durable;
+} version;
+
+struct test_file {
+    pthread_mutex_t submitting; /* so that the numbers follow the order of submission */
+    version *last;              /* under `submitting` */
+    uint32_t replaced;          /* the version before the last rename; written by I/O threads */
+    atomic_uint reports;        /* by flushes */
+    bool faulty;
+};
+
+static test_file files[MAX_FILES];
+static atomic_uint file_count;
+static pthread_mutex_t folder_lock = PTHREAD_MUTEX_INITIALIZER;
+static char folder[PATH_MAX / 2]; /* "" until the round's first file */
+
+/* ---- Contents ---- */
+
+static const char *path_of(const test_file *file, char *path) {
+    snprintf(path, PATH_MAX, "%s/%td", folder, file - files);
+    return path;
+}
+
+static test_file *file_named(const char *name) {
+    return &files[strtoul(name, NULL, 10) % MAX_FILES];
+}
+
+static char *make_contents(header head) {
+    char *bytes = malloc(head.size);
+    REQUIRE(bytes, "harness", "out of memory");
+    memset(bytes, (int)head.number, head.size);
+    return memcpy(bytes, &head, sizeof head);
+}
+
+/* The number of the version that the file holds, or 0 if there is no file. */
+static uint32_t read_version(const test_file *file) {
+    char path[PATH_MAX];
+    FILE *in = fopen(path_of(file, path), "r");
+    if (!in)
+        return 0;
+    header head;
+    REQUIRE(fread(&head, sizeof head, 1, in) == 1 && head.size >= sizeof head &&
+                head.size <= MAX_SIZE,
+            "file", "%s has no valid header", path);
+    char *wanted = make_contents(head), *found = malloc(head.size + 1);
+    size_t rest = head.size - sizeof head;
+    REQUIRE(found && fread(found, 1, rest + 1, in) == rest &&
+                memcmp(found, wanted + sizeof head, rest) == 0,
+            "file", "version %u of %s is torn", head.number, path);
+    free(wanted);
+    free(found);
+    fclose(in);
+    return head.number;
+}
+
+/* ---- System calls ---- */
+
+static void check_before_rename(test_file *file) {
+    uint32_t number = read_version(file);
+    REQUIRE(number >= file->replaced, "file", "file %td went back from version %u to %u",
+            file - files, file->replaced, number);
+    file->replaced = number;
+}
+
+static int disturb(struct call *call) {
+    static const int faults[] = {ENOSPC, EDQUOT, EFBIG, EIO, EMFILE, EACCES};
+    static _Thread_local test_file *file; /* NULL until the write looks its name up */
+    static _Thread_local rng random;
+    random.state += now_ns();
+    if (call->flags & O_PATH)
+        file = NULL;
+    else if (is_call(call, "fstatat"))
+        file = file_named(call->name);
+
+    if (rng_one_in(&random, 32))
+        linger_ns(rng_spread(&random, 2000000));
+    if (rng_one_in(&random, 16))
+        return EINTR;
+    if (opens_unnamed_file(call) && rng_one_in(&random, 4))
+        return ENOTSUP;
+    if (file && file->faulty && !is_call(call, "unlinkat") && rng_one_in(&random, 24))
+        return faults[rng_range(&random, 0, COUNT_OF(faults) - 1)];
+    if (call->size && rng_one_in(&random, 2))
+        call->size = rng_range(&random, 1, (unsigned)call->size);
+    if (is_call(call, "renameat"))
+        check_before_rename(file_named(call->name));
+    return 0;
+}
+
+/* ---- Writing ---- */
+
+/* In memory where possible, since a real disk would only make the rounds fewer. */
+static void make_folder(void) {
+    const char *places[] = {getenv("TMPDIR"), "/dev/shm", "/tmp"};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        if (!places[i] || places[i][0] != '/')
+            continue;
+        snprintf(folder, sizeof folder, "%s/lp-stress-XXXXXX", places[i]);
+        if (mkdtemp(folder))
+            return;
+    }
+    fail("harness", "cannot make a folder for files: %s", strerror(errno));
+}
+
+test_file *file_open(bool faulty) {
+    pthread_mutex_lock(&folder_lock);
+    if (!folder[0]) {
+        make_folder();
+        set_call_hook(disturb);
+    }
+    pthread_mutex_unlock(&folder_lock);
+    unsigned index = bump(&file_count, 1);
+    REQUIRE(index < MAX_FILES, "harness", "the round has too many files");
+    files[index] = (test_file){.submitting = PTHREAD_MUTEX_INITIALIZER, .faulty = faulty};
+    return &files[index];
+}
+
+static int encode(void *arg, lp_output *output) {
+    version *self = arg;
+    char *bytes = make_contents(self->head);
+    uint32_t half = self->head.size / 2;
+    EXPECT(lp_output_append(output, bytes, half), 0);
+    int status = oracle_run(self->task, 0, 1);
+    EXPECT(lp_output_append(output, bytes + half, self->head.size - half), 0);
+    free(bytes);
+    return status;
+}
+
+static void clean_up(void *arg, int status) {
+    version *self = arg;
+    free(self->buffer);
+    uint32_t number = read_version(self->file);
+    REQUIRE(status || number >= self->head.number, "file",
+            "task %zu has written version %u, but its file has %u", id_of(self->task),
+            self->head.number, number);
+    oracle_cleanup(self->task, status);
+}
+
+static int submit_version(version *self, write_source source, const lp_write_options *options,
+                          lp_task **out) {
+    char path[PATH_MAX];
+    lp_pool *pool = self->task->plan.pool->pool;
+    path_of(self->file, path);
+    if (source == WRITE_ENCODED)
+        return lp_write_encoded(pool, path, encode, self, options, out);
+    if (source == WRITE_BUFFER)
+        return lp_write_buffer(pool, path, self->buffer, self->head.size, self, options, out);
+    return lp_write_copy(pool, path, self->buffer, self->head.size, options, out);
+}
+
+/* Takes out of the plan what a write from this source cannot do. */
+static void fit_plan(task_plan *plan, const test_file *file, write_source source) {
+    plan->kind = PROBE_FOREIGN;
+    plan->units = source == WRITE_ENCODED;
+    plan->status = plan->units ? plan->status : 0;
+    plan->may_fail = file->faulty ? LP_ERR_IO : 0;
+    plan->cleanup = source != WRITE_COPY;
+    plan->detached &= plan->cleanup;
+    plan->named = true;
+    plan->timed = false;
+    plan->copy = 0;
+}
+
+probe *file_write(test_file *file, write_source source, task_plan plan) {
+    rng random = {plan.number};
+    lp_task_options common;
+    fit_plan(&plan, file, source);
+    version *self = round_alloc(sizeof *self);
+    self->file = file;
+    self->task = probe_prepare(&plan, &common);
+    self->durable = rng_one_in(&random, 8);
+    self->head.size = sizeof(header) + rng_spread(&random, 8192);
+    if (rng_one_in(&random, 100))
+        self->head.size = rng_range(&random, MAX_SIZE / 2, MAX_SIZE);
+    lp_write_options options = {.after = common.after,
+                                .after_count = common.after_count,
+                                .cleanup = plan.cleanup ? clean_up : NULL,
+                                .group = common.group,
+                                .name = common.name,
+                                .priority = common.priority,
+                                .durable = self->durable,
+                                .no_block = rng_one_in(&random, 4)};
+
+    lp_task *handle = NULL, **out = plan.detached ? NULL : &handle;
+    pthread_mutex_lock(&file->submitting);
+    self->earlier = file->last;
+    self->head.number = file->last ? file->last->head.number + 1 : 1;
+    self->buffer = source == WRITE_ENCODED ? NULL : make_contents(self->head);
+    file->last = self;
+    if (self->earlier)
+        link_push(&self->task->needs, self->earlier->task);
+    int result = submit_version(self, source, &options, out);
+    if (result == LP_ERR_WOULD_BLOCK && options.no_block && source != WRITE_ENCODED) {
+        options.no_block = false;
+        result = submit_version(self, source, &options, out);
+    }
+    pthread_mutex_unlock(&file->submitting);
+    expect_result(result, 0, "a write's submission");
+
+    probe_adopt(self->task, handle);
+    if (source == WRITE_COPY) {
+        free(self->buffer);
+        probe_retain(self->task); /* for the audit to learn its status */
+    }
+    watchdog_feed();
+    return self->task;
+}
+
+void files_configure(rng *random) {
+    lp_io_options options = {.budget = 1 + rng_spread(random, 1u << 17),
+                             .threads = rng_range(random, 1, 6)};
+    EXPECT(lp_io_configure(&options), 0);
+}
+
+static void note_report(void *first_status, const char *path, const lp_failure *failure) {
+    bump(&file_named(strrchr(path, '/') + 1)->reports, 1);
+    if (!*(int *)first_status)
+        *(int *)first_status = failure->status;
+}
+
+void files_flush(void) {
+    int first_status = 0;
+    thread_state before = oracle_begin_wait(NULL, HELP_ANY);
+    int status = lp_io_flush(note_report, &first_status);
+    oracle_end_wait(before);
+    expect_result(status, first_status, "lp_io_flush");
+}
+
+/* ---- The audit ---- */
+
+static bool ended_with(const version *self, int status) {
+    return peek(&self->task->seen) == status_bit(status);
+}
+
+/* A cancel may come after the rename, and so may the failure of a durable write. */
+static bool may_have_landed(const version *self) {
+    return ended_with(self, 0) || ended_with(self, LP_ERR_CANCELLED) ||
+           (self->durable && ended_with(self, LP_ERR_IO));
+}
+
+static void audit_file(test_file *file) {
+    check_before_rename(file);
+    unsigned detached_failures = 0;
+    for (version *self = file->last; self; self = self->earlier) {
+        if (!self->task->plan.cleanup)
+            EXPECT(probe_poll(self->task), true);
+        detached_failures += self->task->plan.detached && !ended_with(self, 0);
+        REQUIRE(self->head.number <= file->replaced || !ended_with(self, 0), "file",
+                "the write of task %zu succeeded, but is lost", id_of(self->task));
+        REQUIRE(self->head.number != file->replaced || may_have_landed(self), "file",
+                "the write of task %zu failed, but replaced its file", id_of(self->task));
+    }
+    REQUIRE(peek(&file->reports) == detached_failures, "file",
+            "%u detached writes failed, but flushes reported %u", detached_failures,
+            peek(&file->reports));
+    char path[PATH_MAX];
+    unlink(path_of(file, path));
+    pthread_mutex_destroy(&file->submitting);
+}
+
+void files_audit(void) {
+    EXPECT(lp_io_configure(NULL), 0);
+    if (!folder[0])
+        return;
+    files_flush();
+    for (unsigned i = swap(&file_count, 0); i; i--)
+        audit_file(&files[i - 1]);
+    REQUIRE(rmdir(folder) == 0, "file", "a temporary file is left in %s", folder);
+    folder[0] = '\0';
+}
