@@ -45,6 +45,7 @@ test-aarch64: $(ARM64_CHECK)/fetched
 # A target for each suite, so that `make -j` runs several at once.
 ifneq ($(filter run-portable,$(MAKECMDGOALS)),)
 PORTABLE_RUNS := $(foreach suite,$(SUITES),$(if $(findstring $(or $(ONLY),$(suite)),$(suite)),run-$(suite)))
+$(if $(strip $(PORTABLE_RUNS)),,$(error No suite matches $(ONLY)))
 .PHONY: $(PORTABLE_RUNS)
 run-portable: $(PORTABLE_RUNS)
 $(PORTABLE_RUNS): run-%: $(CORE)/%
