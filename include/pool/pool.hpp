@@ -1,0 +1,528 @@
+// libpool for C++17: lambdas, handles that release themselves, and exceptions.
+//
+// Each call is the C call of the same name, and pool.h states its rules. In addition:
+//   - A callback returns nothing, and fails by throwing. The exception is rethrown in every wait
+//     for its task, for a dependant, or for its group. Those waiters share one exception object.
+//   - Any other failure, a cancellation, or a refused call is thrown as an lp::error.
+//   - Handles convert to their C pointers, so the rest of the C API takes them. Such a pointer is
+//     borrowed. Where a pool is expected, nullptr is the default pool.
+//   - The submit calls keep a copy of the callback, moved in if it is an rvalue, and destroy it
+//     before any wait returns. Only one that is not trivially copyable costs a heap allocation.
+//   - The callbacks of loops run on many threads at once, so they are called as const.
+#ifndef LP_POOL_HPP
+#define LP_POOL_HPP
+
+#include <pool/pool.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <new>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace lp {
+
+// ---- Errors ----
+
+// The status that C code sees when a callback has thrown. The failure's message is its what().
+inline constexpr int exception_status = -11000;
+
+// Thrown from a callback, it fails the task with its status, code and message, as lp_fail does.
+class LP_API error final : public std::runtime_error {
+  public:
+    explicit error(int status, int code = 0, const char *message = nullptr)
+        : std::runtime_error(message ? message : lp_strerror(status)), status_(status),
+          code_(code) {}
+
+    int status() const noexcept {
+        return status_;
+    }
+    int code() const noexcept {
+        return code_;
+    }
+
+  private:
+    int status_, code_;
+};
+
+// Nothing in this namespace is public.
+namespace detail {
+
+// One process may hold both standard libraries, and neither can rethrow the other's exceptions.
+#ifdef _LIBCPP_VERSION
+inline constexpr const char *exception_kind = "std::exception_ptr of libc++";
+#else
+inline constexpr const char *exception_kind = "std::exception_ptr of libstdc++";
+#endif
+
+inline void check(int status) {
+    if (status)
+        throw error(status);
+}
+
+// Inside a handler. An exception of another language cannot be kept.
+inline std::exception_ptr caught() noexcept {
+    const std::exception_ptr thrown = std::current_exception();
+    return thrown ? thrown : std::make_exception_ptr(std::bad_exception());
+}
+
+inline int carry(const std::exception_ptr &thrown, const char *message) noexcept {
+    return lp_fail_carrying(exception_status, message, exception_kind,
+                            new (std::nothrow) std::exception_ptr(thrown),
+                            [](void *kept) { delete static_cast<std::exception_ptr *>(kept); });
+}
+
+// Fails the running task, and returns the status.
+inline int fail_with(const std::exception_ptr &thrown) noexcept {
+    try {
+        std::rethrow_exception(thrown);
+    } catch (const error &failure) {
+        return failure.status() ? lp_fail(failure.status(), failure.code(), failure.what())
+                                : carry(thrown, failure.what());
+    } catch (const std::exception &failure) {
+        return carry(thrown, failure.what());
+    } catch (...) {
+        return carry(thrown, "an exception that is no std::exception");
+    }
+}
+
+[[noreturn]] inline void throw_failure(const lp_failure &failure) {
+    if (const void *kept = lp_failure_data(failure.task, exception_kind))
+        std::rethrow_exception(*static_cast<const std::exception_ptr *>(kept));
+    throw error(failure.status, failure.code, failure.message);
+}
+
+// Throws the first failure among the tasks that has this status. If none has, the call was refused.
+[[noreturn]] inline void throw_status(int status, lp_task *const *tasks, size_t count) {
+    lp_failure failure;
+    for (size_t i = 0; i < count; i++)
+        if (lp_task_failure(tasks[i], &failure) == 0 && failure.status == status)
+            throw_failure(failure);
+    throw error(status);
+}
+
+template <auto Release> struct releaser {
+    template <class Handle> void operator()(Handle *handle) const noexcept {
+        Release(handle);
+    }
+};
+
+} // namespace detail
+
+// ---- Handles ----
+
+// A counted handle. Destroying it neither waits for the task nor stops it. An empty one counts as
+// finished.
+class task {
+  public:
+    task() noexcept = default;
+    // Takes over a handle from the C API.
+    explicit task(lp_task *handle) noexcept : handle_(handle) {}
+    task(const task &other) noexcept : handle_(other.handle_) {
+        lp_retain(handle_);
+    }
+    task(task &&other) noexcept : handle_(std::exchange(other.handle_, nullptr)) {}
+    task &operator=(task other) noexcept {
+        std::swap(handle_, other.handle_);
+        return *this;
+    }
+    ~task() {
+        if (handle_)
+            lp_release(handle_);
+    }
+
+    operator lp_task *() const noexcept {
+        return handle_;
+    }
+
+    void wait() const {
+        if (const int status = lp_wait(handle_))
+            detail::throw_status(status, &handle_, 1);
+    }
+
+    // False if the time ran out first.
+    template <class Rep, class Period>
+    [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> timeout) const {
+        const double ns = std::chrono::duration<double, std::nano>(timeout).count();
+        const uint64_t limit = ns >= 0x1p64 ? UINT64_MAX : ns > 0 ? static_cast<uint64_t>(ns) : 0;
+        const int result = lp_wait_for(handle_, limit, nullptr);
+        if (result == LP_ERR_TIMEOUT)
+            return false;
+        detail::check(result);
+        wait();
+        return true;
+    }
+
+    void cancel() const noexcept {
+        lp_cancel(handle_);
+    }
+
+    // Ends a manual task. False if it has no `start` and something else had already ended it.
+    bool complete(int status = 0, int code = 0, const char *message = nullptr) const {
+        const int result = lp_complete_with(handle_, status, code, message);
+        detail::check(result == LP_ERR_CANCELLED ? 0 : result);
+        return result == 0;
+    }
+
+  private:
+    lp_task *handle_ = nullptr;
+};
+
+// Destroying a group neither waits for its members nor stops them.
+class group {
+  public:
+    group() {
+        lp_group *created;
+        detail::check(lp_group_create(&created));
+        handle_.reset(created);
+    }
+
+    operator lp_group *() const noexcept {
+        return handle_.get();
+    }
+
+    void wait() const {
+        const int status = lp_group_wait(*this);
+        lp_failure failure;
+        if (status && lp_group_failure(*this, &failure) == 0 && failure.status == status)
+            detail::throw_failure(failure);
+        detail::check(status);
+    }
+
+    void cancel() const {
+        detail::check(lp_group_cancel(*this));
+    }
+
+  private:
+    std::unique_ptr<lp_group, detail::releaser<lp_group_release>> handle_;
+};
+
+// Destroying a pool finishes what was submitted, so declare it after the data of its tasks. Inside
+// its own work that is refused, and the pool stays. A moved-from one stands for the default pool.
+class pool {
+  public:
+    explicit pool(const lp_pool_options &settings) {
+        lp_pool *created;
+        detail::check(lp_pool_create(&settings, &created));
+        handle_.reset(created);
+    }
+    explicit pool(unsigned threads = 0) : pool(with_threads(threads)) {}
+
+    operator lp_pool *() const noexcept {
+        return handle_.get();
+    }
+
+    void wait() const {
+        detail::check(lp_pool_wait(*this));
+    }
+
+    void resize(unsigned threads) const {
+        detail::check(lp_pool_resize(*this, threads));
+    }
+
+  private:
+    static lp_pool_options with_threads(unsigned threads) noexcept {
+        lp_pool_options settings{};
+        settings.threads = threads;
+        return settings;
+    }
+
+    std::unique_ptr<lp_pool, detail::releaser<lp_pool_destroy>> handle_;
+};
+
+// ---- Options ----
+
+// The fields of lp_task_options, set in a chain: lp::options().after(a, b).name("tonemap").
+// It holds handles to the parents, and borrows the group and the name.
+class options {
+  public:
+    // Adds parents, which are lp::task or lp_task *. More than four in all take an allocation.
+    template <class... Tasks> options &after(const Tasks &...parents) {
+        (add_parent(parents), ...);
+        return *this;
+    }
+    options &grain(size_t units) noexcept {
+        return set(&lp_task_options::grain, units);
+    }
+    options &concurrency(size_t threads) noexcept {
+        return set(&lp_task_options::concurrency, threads);
+    }
+    options &group(lp_group *joined) noexcept {
+        return set(&lp_task_options::group, joined);
+    }
+    options &name(const char *text) noexcept {
+        return set(&lp_task_options::name, text);
+    }
+    options &priority(lp_priority level) noexcept {
+        return set(&lp_task_options::priority, level);
+    }
+    options &timed(bool on = true) noexcept {
+        return set(&lp_task_options::timed, on ? 1 : 0);
+    }
+
+    // For the C API. The result borrows from this object.
+    lp_task_options get() const noexcept {
+        static_assert(std::is_standard_layout_v<task> && sizeof(task) == sizeof(lp_task *));
+        lp_task_options result = fields_;
+        const task *parents = many_.empty() ? few_.data() : many_.data();
+        result.after = reinterpret_cast<lp_task *const *>(parents);
+        result.after_count = many_.empty() ? few_count_ : many_.size();
+        return result;
+    }
+
+  private:
+    template <class Field> options &set(Field lp_task_options::*field, Field value) noexcept {
+        fields_.*field = value;
+        return *this;
+    }
+
+    void add_parent(lp_task *handle) {
+        lp_retain(handle);
+        task parent(handle);
+        if (few_count_ < few_.size()) {
+            few_[few_count_++] = std::move(parent);
+            return;
+        }
+        if (many_.empty())
+            many_.assign(few_.begin(), few_.end());
+        many_.push_back(std::move(parent));
+    }
+
+    lp_task_options fields_{};
+    std::array<task, 4> few_;
+    size_t few_count_ = 0;
+    std::vector<task> many_; // all of the parents, once `few_` is too short
+};
+
+// ---- From C's callbacks to C++'s ----
+
+namespace detail {
+
+template <class F, class... Args> void call(F &callback, Args &&...args) {
+    static_assert(std::is_void_v<std::invoke_result_t<F &, Args...>>,
+                  "a callback returns nothing; to fail, throw");
+    callback(std::forward<Args>(args)...);
+}
+
+// A submitted callback, whose exception stays with its task.
+template <class F> struct submitted {
+    template <class... Args> static int run(void *arg, Args... args) noexcept {
+        try {
+            call(*static_cast<F *>(arg), std::move(args)...);
+            return 0;
+        } catch (...) {
+            return fail_with(caught());
+        }
+    }
+};
+
+// The first exception of a blocking call, which waits on the caller's stack.
+class catcher {
+  public:
+    explicit catcher(bool has_group = false) noexcept : has_group_(has_group) {}
+
+    template <class F> int guard(const F &body) noexcept {
+        try {
+            body();
+            return 0;
+        } catch (...) {
+            return keep(caught());
+        }
+    }
+
+    void rethrow() const {
+        if (first_)
+            std::rethrow_exception(first_);
+    }
+
+    // After a loop. With no exception of its own, it may have taken a parent's.
+    void finish(int status, const lp_task_options &used) const {
+        rethrow();
+        if (status)
+            throw_status(status, used.after, used.after_count);
+    }
+
+  private:
+    int keep(const std::exception_ptr &thrown) noexcept {
+        // This only picks the writer. The end of the call publishes what it wrote.
+        if (!taken_.exchange(true, std::memory_order_relaxed))
+            first_ = thrown;
+        return has_group_ ? fail_with(thrown) : exception_status;
+    }
+
+    std::exception_ptr first_;
+    std::atomic<bool> taken_{false};
+    bool has_group_;
+};
+
+// A callback of a blocking call, which is borrowed.
+template <class F> struct borrowed {
+    F &callback;
+    catcher errors;
+
+    template <class... Args> static int run(void *arg, Args... args) noexcept {
+        auto &self = *static_cast<borrowed *>(arg);
+        return self.errors.guard([&] { call(self.callback, args...); });
+    }
+};
+
+template <class Caller> int run_tile(void *arg, const lp_tile *tile) noexcept {
+    return Caller::run(arg, *tile);
+}
+
+template <class F> int run_start(void *arg, lp_task *handle) noexcept {
+    lp_retain(handle);
+    return submitted<F>::run(arg, task(handle));
+}
+
+// Stores the callback, and calls `c_call(arg, options, out)`.
+template <class F, class CCall> task submit_stored(F &&callback, const options &how, CCall c_call) {
+    using stored = std::decay_t<F>;
+    lp_task_options used = how.get();
+    lp_task *handle;
+    if constexpr (std::is_trivially_copyable_v<stored> && alignof(stored) <= 64) {
+        stored copy(std::forward<F>(callback));
+        used.arg_size = sizeof copy;
+        check(c_call(std::addressof(copy), &used, &handle));
+    } else {
+        auto copy = std::make_unique<stored>(std::forward<F>(callback));
+        used.cleanup = [](void *arg, int) { delete static_cast<stored *>(arg); };
+        check(c_call(copy.get(), &used, &handle));
+        [[maybe_unused]] const stored *owned_by_the_task = copy.release();
+    }
+    return task(handle);
+}
+
+template <class Value, class Block, class Combine> struct reduction {
+    const Block &block;
+    const Combine &combine;
+    catcher errors;
+
+    static Value &at(void *place) noexcept {
+        return *std::launder(static_cast<Value *>(place));
+    }
+    static int make(void *arg, size_t begin, size_t end, void *place) noexcept {
+        auto &self = *static_cast<reduction *>(arg);
+        return self.errors.guard([&] { ::new (place) Value(self.block(begin, end)); });
+    }
+    static int merge(void *arg, void *left, void *right) noexcept {
+        auto &self = *static_cast<reduction *>(arg);
+        return self.errors.guard([&] {
+            Value merged(self.combine(std::move(at(left)), std::move(at(right))));
+            at(left) = std::move(merged);
+        });
+    }
+    static void drop(void *place) noexcept {
+        at(place).~Value();
+    }
+};
+
+} // namespace detail
+
+// ---- Submitting ----
+
+// Submits `run()`.
+template <class F> task submit(lp_pool *on, F &&run, const options &how = {}) {
+    return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
+        return lp_submit(on, detail::submitted<std::decay_t<F>>::run, rest...);
+    });
+}
+
+// Submits a barrier.
+inline task submit(lp_pool *on, std::nullptr_t, const options &how = {}) {
+    const lp_task_options used = how.get();
+    lp_task *handle;
+    detail::check(lp_submit(on, nullptr, nullptr, &used, &handle));
+    return task(handle);
+}
+
+// Submits a loop of `run(size_t begin, size_t end)`.
+template <class F> task submit_for(lp_pool *on, size_t count, F &&run, const options &how = {}) {
+    return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
+        return lp_submit_for(on, count, detail::submitted<const std::decay_t<F>>::run, rest...);
+    });
+}
+
+// Submits a loop of `run(const lp_tile &)`.
+template <class F>
+task submit_tiles(lp_pool *on, const lp_tiling &tiling, F &&run, const options &how = {}) {
+    using caller = detail::submitted<const std::decay_t<F>>;
+    return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
+        return lp_submit_tiles(on, &tiling, detail::run_tile<caller>, rest...);
+    });
+}
+
+// Submits a manual task. `start(lp::task)` passes the handle to whoever will complete it. If it
+// throws, it must have started nothing.
+template <class F> task submit_manual(lp_pool *on, F &&start, const options &how = {}) {
+    return detail::submit_stored(std::forward<F>(start), how, [&](auto... rest) {
+        return lp_submit_manual(on, detail::run_start<std::decay_t<F>>, rest...);
+    });
+}
+
+// Submits a manual task without `start`.
+[[nodiscard]] inline task submit_manual(lp_pool *on, std::nullptr_t, const options &how = {}) {
+    const lp_task_options used = how.get();
+    lp_task *handle;
+    detail::check(lp_submit_manual(on, nullptr, nullptr, &used, &handle));
+    return task(handle);
+}
+
+// ---- Blocking calls, which borrow their callbacks ----
+
+// lp_for, of `run(size_t begin, size_t end)`.
+template <class F>
+void parallel_for(lp_pool *on, size_t count, const F &run, const options &how = {}) {
+    const lp_task_options used = how.get();
+    detail::borrowed<const F> body{run, detail::catcher(used.group != nullptr)};
+    body.errors.finish(lp_for(on, count, body.run, &body, &used), used);
+}
+
+// lp_for_tiles, of `run(const lp_tile &)`.
+template <class F>
+void for_tiles(lp_pool *on, const lp_tiling &tiling, const F &run, const options &how = {}) {
+    const lp_task_options used = how.get();
+    detail::borrowed<const F> body{run, detail::catcher(used.group != nullptr)};
+    body.errors.finish(lp_for_tiles(on, &tiling, detail::run_tile<decltype(body)>, &body, &used),
+                       used);
+}
+
+// Runs `a()` and `b()`. If both throw, the exception of `a` wins.
+template <class A, class B> void join(lp_pool *on, A &&a, B &&b) {
+    detail::borrowed<A> first{a, detail::catcher()};
+    detail::borrowed<B> second{b, detail::catcher()};
+    if (const int status = lp_join(on, first.run, &first, second.run, &second)) {
+        first.errors.rethrow();
+        second.errors.rethrow();
+        throw error(status);
+    }
+}
+
+// Merges the results of `block(size_t begin, size_t end)` with `combine(left, right)`, which gets
+// two rvalues and returns their merged value. The values need only be movable. A count of 0 gives
+// `if_empty`, which is otherwise unused.
+template <class Block, class Combine,
+          class Value = std::decay_t<std::invoke_result_t<const Block &, size_t, size_t>>>
+[[nodiscard]] Value reduce(lp_pool *on, size_t count, std::decay_t<Value> if_empty,
+                           const Block &block, const Combine &combine, const options &how = {}) {
+    static_assert(alignof(Value) <= 64, "values are aligned up to 64 bytes");
+    using reduction = detail::reduction<Value, Block, Combine>;
+    const lp_task_options used = how.get();
+    reduction state{block, combine, detail::catcher(used.group != nullptr)};
+    const lp_reducer reducer{sizeof(Value), reduction::make, reduction::merge, reduction::drop};
+    alignas(Value) unsigned char place[sizeof(Value)];
+    state.errors.finish(lp_reduce(on, count, &reducer, &state, place, &used), used);
+    if (count == 0)
+        return if_empty;
+    const std::unique_ptr<void, detail::releaser<reduction::drop>> result(place);
+    return std::move(reduction::at(place));
+}
+
+} // namespace lp
+
+#endif

@@ -1,0 +1,25 @@
+# pool.hpp: its Check suite, its warnings in each compiler and standard, and its cost over the C API.
+
+PACKAGES += clang
+
+CPP_SUITE := $(BUILD)/tests/cpp/interface
+CPP_OVERHEAD := $(BUILD)/tests/cpp/overhead
+TEST_PROGRAMS += $(CPP_SUITE)
+
+.PHONY: lint-cpp bench-cpp
+
+$(BUILD)/tests/core/reductions: LINK_FLAGS += -Wl,--wrap=posix_memalign
+
+$(CPP_SUITE): $(call objects,tests/support/main.c tests/support/expect.c)
+$(CPP_SUITE): LINK_FLAGS += $(CHECK_LIBS) -Wl,--wrap=_Znwm,--wrap=_ZnwmRKSt9nothrow_t
+$(CPP_SUITE) $(CPP_OVERHEAD): $(BUILD)/%: $(BUILD)/obj/%.cpp.o $(LIB)
+	@mkdir -p $(@D)
+	$(CXX) $(ALL_LDFLAGS) $(filter %.o,$^) $(LIB) $(LIB_LIBS) $(LINK_FLAGS) -o $@
+
+lint-cpp: ## Compile all of pool.hpp with strict warnings, in g++ and clang++, as C++17 and C++20
+	@set -e; for compiler in g++ clang++; do for standard in 17 20; do \
+		$$compiler -std=c++$$standard -Iinclude -iquote tests -fsyntax-only -Wall -Wextra \
+			-Wpedantic -Wshadow -Wconversion -Werror tests/cpp/interface.cpp; done; done
+
+bench-cpp: $(CPP_OVERHEAD) ## Time pool.hpp against the C calls that it wraps
+	$<

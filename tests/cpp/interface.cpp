@@ -1,0 +1,360 @@
+// pool.hpp. Each test runs in its own process, with no workers, with one, and with seven.
+//
+// TSan cannot see the C++ runtime count an exception's references. So a test that looks at an
+// exception keeps its task or group until then, and the pool's other threads never free it.
+#include <pool/pool.hpp>
+
+#include "support/suite.h"
+
+#include <cstring>
+#include <string>
+#include <thread>
+
+extern "C" {
+#include "support/expect.h"
+}
+
+namespace {
+
+std::atomic<long> allocations;
+thread_local bool out_of_memory;
+
+std::vector<const TTest *> &tests() {
+    static std::vector<const TTest *> all;
+    return all;
+}
+
+lp_pool_options shape(int index) {
+    lp_pool_options options{};
+    options.no_workers = index == 0;
+    options.threads = index == 2 ? 8 : 1;
+    return options;
+}
+
+#define TEST(name)                                                                                 \
+    void name##_body(const lp::pool &);                                                            \
+    START_TEST(name) {                                                                             \
+        name##_body(lp::pool(shape(_i)));                                                          \
+    }                                                                                              \
+    END_TEST                                                                                       \
+    const bool name##_added = (tests().push_back(name), true);                                     \
+    void name##_body(const lp::pool &pool)
+
+// Not a std::exception, so that only the object itself can have come through.
+struct oops {
+    int number;
+};
+
+template <class F> int oops_from(const F &action) {
+    try {
+        action();
+    } catch (const oops &thrown) {
+        return thrown.number;
+    }
+    return 0;
+}
+
+template <class F> int status_from(const F &action) {
+    try {
+        action();
+    } catch (const lp::error &failure) {
+        return failure.status();
+    }
+    return 0;
+}
+
+template <int Number> constexpr auto throws = [](auto &&...) { throw oops{Number}; };
+constexpr auto never_runs = [](auto &&...) { FAIL("it ran"); };
+constexpr auto does_nothing = [](auto &&...) {};
+constexpr auto length = [](size_t begin, size_t end) { return end - begin; };
+constexpr auto add = [](auto a, auto b) { return a + b; };
+constexpr lp_tiling image{100, 70, 16, 16};
+
+size_t area(const lp_tile &tile) {
+    return (tile.x_end - tile.x_begin) * (tile.y_end - tile.y_begin);
+}
+
+// ---- Callbacks ----
+
+int plain_calls;
+void plain_function() {
+    plain_calls++;
+}
+
+TEST(every_kind_of_callback_runs) {
+    int sum = 0;
+    struct alignas(128) wide {
+        int number;
+    };
+    const auto lvalue = [&sum, text = std::string(40, 'x')] { sum += int(text.size()); };
+    lp::submit(pool, lvalue).wait();
+    lp::submit(pool, lvalue).wait();
+    lp::submit(pool, [&sum, owned = std::make_unique<int>(1)] { sum += *owned; }).wait();
+    lp::submit(pool, [&sum, own = 1]() mutable { sum += ++own; }).wait();
+    lp::submit(pool, [&sum, value = wide{4}] {
+        const volatile auto address = reinterpret_cast<uintptr_t>(&value);
+        sum += address % 128 ? 0 : value.number;
+    }).wait();
+    EXPECT_EQ(sum, 87);
+    lp::submit(pool, plain_function).wait();
+    lp::join(pool, plain_function, [own = 0]() mutable { own++; });
+    EXPECT_EQ(plain_calls, 2);
+}
+
+TEST(loops_cover_their_units) {
+    std::atomic<size_t> units{0};
+    const auto count = [&](size_t begin, size_t end) { units += end - begin; };
+    const auto count_tile = [&](const lp_tile &tile) { units += area(tile); };
+    lp::parallel_for(pool, 1000, count);
+    lp::submit_for(pool, 1000, count, lp::options().grain(7)).wait();
+    lp::for_tiles(pool, image, count_tile);
+    lp::submit_tiles(pool, image, count_tile).wait();
+    lp::submit_tiles(pool, image, [&, two = std::make_unique<size_t>(2)](lp_tile tile) {
+        units += *two * area(tile);
+    }).wait();
+    EXPECT_EQ(units, 2 * 1000 + 4 * 7000);
+}
+
+TEST(captures_are_destroyed_before_the_wait_returns_however_the_task_ends) {
+    const auto token = std::make_shared<int>();
+    const lp::task failed = lp::submit(pool, [token] { throw oops{1}; });
+    const lp::task skipped = lp::submit_for(
+        pool, 9, [token](size_t, size_t) {}, lp::options().after(failed));
+    EXPECT_EQ(oops_from([&] { skipped.wait(); }), 1);
+    lp::submit(pool, [token] {}).wait();
+    const std::string too_long(LP_MAX_NAME + 1, 'x');
+    const auto refused = lp::options().name(too_long.c_str());
+    EXPECT_EQ(status_from([&] {
+                  lp::submit(
+                      pool, [token] {}, refused);
+              }),
+              LP_ERR_LIMIT);
+    EXPECT_EQ(token.use_count(), 1);
+}
+
+TEST(small_lambdas_and_blocking_calls_allocate_nothing) {
+    const long before = allocations;
+    const lp::task first = lp::submit(pool, [before] { EXPECT(before >= 0); });
+    lp::submit_for(pool, 9, does_nothing, lp::options().after(first, first, first, first)).wait();
+    lp::submit_tiles(pool, image, does_nothing).wait();
+    lp::parallel_for(pool, 9, does_nothing);
+    lp::for_tiles(pool, image, does_nothing);
+    lp::join(pool, does_nothing, does_nothing);
+    EXPECT_EQ(lp::reduce(pool, 5000, 0, length, add), 5000);
+    EXPECT_EQ(allocations, before);
+    lp::submit(pool, [text = std::string()] {}).wait();
+    EXPECT_EQ(allocations, before + 1);
+}
+
+// ---- Handles and options ----
+
+TEST(options_keep_any_number_of_parents_alive) {
+    for (int parents = 0; parents < 10; parents++)
+        for (int late = 0; late < parents; late++) {
+            const lp::task gate = lp::submit_manual(pool, nullptr);
+            lp::options wanted;
+            for (int i = 0; i < parents; i++)
+                wanted.after(i == late ? lp::submit(pool, nullptr, lp::options().after(gate))
+                                       : lp::submit(pool, does_nothing));
+            const lp::options copy = wanted;
+            wanted = {};
+            const lp::task child = lp::submit(pool, never_runs, copy);
+            EXPECT(gate.complete(9));
+            EXPECT_EQ(status_from([&] { child.wait(); }), 9);
+        }
+}
+
+TEST(options_reach_the_c_struct) {
+    const lp::group group;
+    const auto wanted =
+        lp::options().grain(3).concurrency(2).group(group).name("n").priority(LP_PRIORITY_HIGH);
+    const lp_task_options got = wanted.get();
+    EXPECT(got.grain == 3 && got.concurrency == 2 && got.group == group && *got.name == 'n');
+    EXPECT(got.priority == LP_PRIORITY_HIGH && !got.timed);
+    const lp::task timed = lp::submit(pool, does_nothing, lp::options().timed());
+    timed.wait();
+    EXPECT_OK(lp_task_times(timed, nullptr, nullptr));
+}
+
+TEST(a_pool_finishes_its_work_and_handles_outlive_it) {
+    int runs = 0;
+    lp::task last;
+    last.wait();
+    {
+        lp::pool first(2);
+        const lp::pool second(std::move(first));
+        second.resize(3);
+        EXPECT_EQ(lp_pool_threads(second), 3);
+        for (int i = 0; i < 100; i++)
+            last = lp::submit(
+                second, [&] { runs++; }, lp::options().after(last));
+    }
+    EXPECT_EQ(runs, 100);
+    lp::submit(
+        pool, [&] { runs++; }, lp::options().after(last));
+    pool.wait();
+    EXPECT_EQ(runs, 101);
+    EXPECT_EQ(status_from([] { const lp::pool huge(LP_MAX_THREADS + 1); }), LP_ERR_LIMIT);
+}
+
+TEST(manual_tasks_and_timed_waits) {
+    using namespace std::chrono;
+    std::thread outside;
+    lp::submit_manual(pool, [&](lp::task self) {
+        outside = std::thread([self = std::move(self)] { EXPECT(self.complete()); });
+    }).wait();
+    outside.join();
+
+    const lp::task gate = lp::submit_manual(pool, nullptr);
+    EXPECT(!gate.wait_for(microseconds(50)) && !gate.wait_for(hours::min()));
+    gate.complete(LP_ERR_TIMEOUT);
+    EXPECT_EQ(status_from([&] { (void)gate.wait_for(hours::max()); }), LP_ERR_TIMEOUT);
+    EXPECT_EQ(status_from([&] { gate.complete(); }), LP_ERR_STATE);
+    EXPECT(lp::submit(pool, does_nothing).wait_for(hours::max()));
+
+    const lp::task cancelled = lp::submit_manual(pool, nullptr);
+    cancelled.cancel();
+    EXPECT(!cancelled.complete());
+    EXPECT_EQ(status_from([&] { cancelled.wait(); }), LP_ERR_CANCELLED);
+}
+
+// ---- Exceptions ----
+
+TEST(an_exception_reaches_every_waiter_dependant_and_group) {
+    for (const lp::task &origin :
+         {lp::submit(pool, throws<1>), lp::submit_for(pool, 99, throws<1>),
+          lp::submit_tiles(pool, image, throws<1>), lp::submit_manual(pool, throws<1>)}) {
+        const lp::group group;
+        const lp::task child = lp::submit(pool, never_runs, lp::options().after(origin));
+        lp::submit(pool, nullptr, lp::options().after(child).group(group));
+        const auto later = lp::options().after(lp::task(), child);
+        std::thread other([&] { EXPECT_EQ(oops_from([&] { origin.wait(); }), 1); });
+        EXPECT_EQ(oops_from([&] { group.wait(); }), 1);
+        EXPECT_EQ(oops_from([&] { child.wait(); }), 1);
+        EXPECT_EQ(oops_from([&] { lp::parallel_for(pool, 9, never_runs, later); }), 1);
+        EXPECT_EQ(oops_from([&] { (void)lp::reduce(pool, 9, 0, length, add, later); }), 1);
+        other.join();
+    }
+}
+
+TEST(blocking_calls_rethrow) {
+    EXPECT_EQ(oops_from([&] { lp::parallel_for(pool, 999, throws<1>); }), 1);
+    EXPECT_EQ(oops_from([&] { lp::for_tiles(pool, image, throws<2>); }), 2);
+    EXPECT_EQ(oops_from([&] { lp::join(pool, does_nothing, throws<3>); }), 3);
+    EXPECT_EQ(oops_from([&] { lp::join(pool, throws<4>, throws<3>); }), 4);
+    EXPECT_EQ(status_from([&] { lp::for_tiles(pool, {9, 9, 0, 0}, never_runs); }), LP_ERR_INVALID);
+    const lp::group group;
+    const auto member = lp::options().group(group);
+    EXPECT_EQ(oops_from([&] { lp::parallel_for(pool, 1, throws<5>, member); }), 5);
+    EXPECT_EQ(oops_from([&] { group.wait(); }), 5);
+}
+
+TEST(a_task_that_catches_does_not_fail) {
+    lp::submit(pool, [&] {
+        EXPECT_EQ(oops_from([&] { lp::join(pool, throws<1>, throws<2>); }), 1);
+        EXPECT_EQ(oops_from([&] { lp::parallel_for(pool, 9, throws<3>); }), 3);
+        EXPECT(!lp_cancelled());
+    }).wait();
+}
+
+TEST(c_code_sees_a_status_and_a_message) {
+    const lp::task threw = lp::submit(pool, [] { throw std::runtime_error("no scene"); });
+    const lp::task failed = lp::submit(pool, [] { throw lp::error(7, 2, "no file"); });
+    const lp::task zero = lp::submit(pool, [] { throw lp::error(0); });
+    lp_failure failure;
+    EXPECT_EQ(lp_wait(threw), lp::exception_status);
+    EXPECT_OK(lp_task_failure(threw, &failure));
+    EXPECT_TEXT(failure.message, "no scene");
+    EXPECT_EQ(lp_wait(zero), lp::exception_status);
+    try {
+        failed.wait();
+        FAIL("it did not throw");
+    } catch (const lp::error &error) {
+        EXPECT(error.status() == 7 && error.code() == 2);
+        EXPECT_TEXT(error.what(), "no file");
+    }
+}
+
+TEST(the_data_of_another_layer_is_not_taken_for_an_exception) {
+    lp_fn *fail = [](void *arg) {
+        return lp_fail_carrying(lp::exception_status, nullptr, "int", arg, nullptr);
+    };
+    lp_task *handle;
+    EXPECT_OK(lp_submit(pool, fail, &plain_calls, nullptr, &handle));
+    EXPECT_EQ(status_from([&] { lp::task(handle).wait(); }), lp::exception_status);
+}
+
+TEST(a_refused_wait_is_not_taken_for_an_earlier_failure) {
+    const lp::group group;
+    const auto member = lp::options().group(group);
+    EXPECT_EQ(lp_wait(lp::submit(pool, throws<1>, member)), lp::exception_status);
+    const auto wait_inside = [&] {
+        EXPECT_EQ(status_from([&] { group.wait(); }), LP_ERR_DEADLOCK);
+    };
+    lp::submit(pool, wait_inside, member).wait();
+    group.cancel();
+    EXPECT_EQ(status_from([&] { lp::parallel_for(pool, 9, never_runs, member); }),
+              LP_ERR_CANCELLED);
+}
+
+TEST(without_memory_for_the_exception_the_task_still_fails) {
+    const lp::task task = lp::submit(pool, [] {
+        out_of_memory = true;
+        throw oops{1};
+    });
+    EXPECT_EQ(lp_wait(task), lp::exception_status);
+    out_of_memory = false;
+    EXPECT_EQ(status_from([&] { task.wait(); }), lp::exception_status);
+}
+
+// ---- Reducing ----
+
+TEST(reduce_keeps_the_order_of_values_that_cannot_be_relocated) {
+    const auto letter = [](size_t begin, size_t) { return std::string(1, char('a' + begin)); };
+    const auto pair = [](const std::string &a, const std::string &b) { return "(" + a + b + ")"; };
+    const auto append = [](std::string &&a, std::string &&b) -> std::string && {
+        return std::move(a += b);
+    };
+    EXPECT(lp::reduce(pool, 7, "", letter, pair) == "(((ab)(cd))((ef)g))");
+    EXPECT(lp::reduce(pool, 20, "", letter, append) == "abcdefghijklmnopqrst");
+    EXPECT(lp::reduce(pool, 0, "none", letter, pair) == "none");
+}
+
+TEST(reduce_destroys_every_value_also_after_an_exception) {
+    using value = std::unique_ptr<std::shared_ptr<int>>;
+    const auto token = std::make_shared<int>();
+    for (int bad = 0; bad < 27; bad++) {
+        std::atomic<int> calls{0};
+        const auto make = [&](auto &&...) {
+            if (calls++ == bad)
+                throw oops{1};
+            return std::make_unique<value::element_type>(token);
+        };
+        EXPECT_EQ(oops_from([&] { (void)lp::reduce(pool, 13, nullptr, make, make); }), bad < 25);
+        EXPECT_EQ(token.use_count(), 1);
+    }
+}
+
+} // namespace
+
+// The linker sends this file's operator new, and its nothrow form, through these.
+extern "C" void *__real__Znwm(size_t size);
+
+extern "C" void *__wrap__Znwm(size_t size) {
+    allocations.fetch_add(1, std::memory_order_relaxed);
+    return __real__Znwm(size);
+}
+
+extern "C" void *__wrap__ZnwmRKSt9nothrow_t(size_t size, const std::nothrow_t &) {
+    return out_of_memory ? nullptr : __real__Znwm(size);
+}
+
+Suite *test_suite() {
+    Suite *suite = suite_create("pool.hpp");
+    for (const TTest *test : tests()) {
+        TCase *tcase = tcase_create(test->name);
+        tcase_add_loop_test(tcase, test, 0, 3);
+        suite_add_tcase(suite, tcase);
+    }
+    return suite;
+}
