@@ -224,10 +224,15 @@ int oracle_run(probe *task, size_t begin, size_t end) {
             "task %zu ran after it had counted as over", id_of(task));
     check_parents(task, true, LOOK_THROUGH);
     thread_state before = enter(task);
+    size_t cap = task->plan.concurrency;
+    REQUIRE(!cap || bump(&task->inside, 1) < cap, "cap", "loop %zu has over %zu threads",
+            id_of(task), cap);
     if (task->plan.body)
         task->plan.body(task, begin, end);
     write_cells(task, begin, end);
     int result = planned_result(task, begin, end);
+    if (cap)
+        bump(&task->inside, (size_t)-1);
     leave(before);
     bump(&task->done, end - begin);
     return result;

@@ -55,6 +55,54 @@ static void run_cleanup(void *arg, int status) {
     oracle_cleanup(probe_of(arg), status);
 }
 
+/* ---- Tiles and reductions ---- */
+
+/* One tile for each unit, with short ones at the edges. */
+static lp_tiling tiling_of(const probe *task) {
+    size_t units = task->plan.units, columns = units % 3 == 0 ? 3 : 2 - units % 2;
+    return (lp_tiling){columns * 4 - 1, units ? units / columns * 2 - 1 : 0, 4, 2};
+}
+
+static int run_tile(void *arg, const lp_tile *tile) {
+    probe *task = probe_of(arg);
+    size_t unit = tile->y_begin / 2 * (tiling_of(task).width / 4 + 1) + tile->x_begin / 4;
+    return oracle_run(task, unit, unit + 1);
+}
+
+typedef struct reduced {
+    probe *task;
+    size_t begin, end;
+} reduced;
+
+static int reduce_block(void *task, size_t begin, size_t end, void *value) {
+    int status = oracle_run(task, begin, end);
+    *(reduced *)value = (reduced){task, begin, end};
+    bump(&((probe *)task)->values, status == 0);
+    return status;
+}
+
+static int reduce_pair(void *task, void *left, void *right) {
+    reduced *a = left, *b = right;
+    REQUIRE(a->end == b->begin, "range", "reduction %zu combined no neighbours", id_of(task));
+    a->end = b->end;
+    return 0;
+}
+
+static void drop_reduced(void *value) {
+    bump(&((reduced *)value)->task->values, -1);
+}
+
+static int run_reduction(probe *task, const lp_task_options *options) {
+    static const lp_reducer reducer = {sizeof(reduced), reduce_block, reduce_pair, drop_reduced};
+    size_t units = task->plan.units;
+    reduced all = {0};
+    int status = lp_reduce(task->plan.pool->pool, units, &reducer, task, &all, options);
+    REQUIRE(peek(&task->values) == (!status && units) &&
+                (status || (all.begin == 0 && all.end == units)),
+            "result", "reduction %zu lost a value or kept one", id_of(task));
+    return status;
+}
+
 /* ---- Manual tasks ---- */
 
 static int complete(probe *task, lp_task *handle) {
@@ -161,7 +209,8 @@ probe *probe_prepare(const task_plan *plan, lp_task_options *options) {
         .after = after,
         .after_count = plan->after_count,
         .cleanup = plan->cleanup ? run_cleanup : NULL,
-        .grain = plan->kind == PROBE_LOOP ? plan->grain : 0,
+        .grain = plan->kind == PROBE_LOOP && plan->form != LOOP_OF_TILES ? plan->grain : 0,
+        .concurrency = plan->concurrency,
         .group = plan->group ? plan->group->group : NULL,
         .name = plan->named ? TASK_NAME : NULL,
         .priority = plan->high ? LP_PRIORITY_HIGH : LP_PRIORITY_NORMAL,
@@ -195,7 +244,10 @@ probe *probe_submit(const task_plan *plan) {
     lp_pool *pool = plan->pool->pool;
     lp_task *handle = NULL;
     lp_task **out = plan->detached && plan->kind != PROBE_GATE ? NULL : &handle;
-    if (plan->kind == PROBE_LOOP)
+    const lp_tiling tiling = tiling_of(task);
+    if (plan->form == LOOP_OF_TILES)
+        EXPECT(lp_submit_tiles(pool, &tiling, run_tile, arg, &options, out), 0);
+    else if (plan->kind == PROBE_LOOP)
         EXPECT(lp_submit_for(pool, plan->units, run_range, arg, &options, out), 0);
     else if (plan->kind == PROBE_MANUAL)
         EXPECT(lp_submit_manual(pool, run_start, arg, &options, out), 0);
@@ -210,15 +262,25 @@ probe *probe_submit(const task_plan *plan) {
     return task;
 }
 
+static int run_here(probe *task, void *arg, const lp_task_options *options) {
+    lp_pool *pool = task->plan.pool->pool;
+    const lp_tiling tiling = tiling_of(task);
+    if (task->plan.kind == PROBE_JOIN)
+        return lp_join(pool, run_first, arg, run_second, arg);
+    if (task->plan.form == LOOP_OF_TILES)
+        return lp_for_tiles(pool, &tiling, run_tile, arg, options);
+    if (task->plan.form == LOOP_REDUCING)
+        return run_reduction(task, options);
+    return lp_for(pool, task->plan.units, run_range, arg, options);
+}
+
 int probe_run(const task_plan *plan) {
     lp_task_options options;
     copied_arg copy;
     probe *task = probe_prepare(plan, &options);
     void *arg = argument_for(task, &copy, &options);
     thread_state before = oracle_begin_wait(task, HELP_RELATED);
-    int status = plan->kind == PROBE_JOIN
-                     ? lp_join(plan->pool->pool, run_first, arg, run_second, arg)
-                     : lp_for(plan->pool->pool, plan->units, run_range, arg, &options);
+    int status = run_here(task, arg, &options);
     oracle_end_wait(before);
     oracle_reported(task, status);
     probe_adopt(task, NULL);

@@ -33,6 +33,9 @@ typedef enum completion {
     COMPLETE_NEVER,   /* the start fails instead; a gate is left to the scenario */
 } completion;
 
+/* The call through which a loop is made. A reduction is for probe_run only. */
+typedef enum loop_form { LOOP_OF_RANGES, LOOP_OF_TILES, LOOP_REDUCING } loop_form;
+
 typedef void body_fn(probe *self, size_t begin, size_t end);
 
 typedef struct task_plan {
@@ -44,6 +47,8 @@ typedef struct task_plan {
     void *data;            /* for the bodies */
     uint64_t number;       /* likewise */
     size_t units, grain;   /* of a loop */
+    size_t concurrency;    /* likewise */
+    loop_form form;        /* likewise; tiles need a grain of 1 */
     size_t failing_unit;   /* in a join, 2 means both */
     unsigned after_count;
     int status;    /* nonzero: fail with this, up to MAX_PLANNED_STATUS */
@@ -78,6 +83,8 @@ struct probe {
     /* What happened, written by any thread. */
     atomic_int handles;
     atomic_size_t started, done; /* units */
+    atomic_size_t inside;        /* threads, in a loop with a cap */
+    atomic_int values;           /* alive, in a reduction */
     _Atomic uint64_t coverage;   /* a huge loop's ranges, summed so that their seams cancel */
     _Atomic uint64_t seen;       /* the statuses that were reported, as from status_bit */
     _Atomic(probe_link *) needs; /* what it waited for; the audit adds the other edges */
