@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <signal.h>
@@ -128,6 +129,8 @@ bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *)
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0)
         return false;
+    if (stack_size < (size_t)PTHREAD_STACK_MIN) /* 128 KiB on AArch64 */
+        stack_size = (size_t)PTHREAD_STACK_MIN;
     lp__cpu_set cpus;
     if (bound && lp__process_cpus(&cpus))
         pthread_attr_setaffinity_np(&attributes, sizeof cpus, (cpu_set_t *)&cpus);
