@@ -171,6 +171,8 @@ static void push_to_inbox(lp__gpu *gpu, lp__job *job) {
 }
 
 static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_task *gate) {
+    static const char *const kinds[] = {"GPU callback", "GPU kernel", "GPU upload", "GPU download",
+                                        "GPU copy"};
     lp_task_options task_options = {.after = options->after,
                                     .after_count = options->after_count,
                                     .cleanup = job->cleanup ? run_cleanup : NULL,
@@ -178,7 +180,12 @@ static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_tas
                                     .name = options->name,
                                     .priority = options->priority};
     /* As a parent, the gate is among the work that a wait for this task helps with. */
-    lp__ownership ownership = {&job_tag, job, free_job, gate};
+    lp__ownership ownership = {.tag = &job_tag,
+                               .data = job,
+                               .drop = free_job,
+                               .ordered_after = gate,
+                               .what = kinds[job->kind],
+                               .subject = kernel_of(job) ? lp__kernel_name(kernel_of(job)) : NULL};
     return lp__submit_owned(job->cuda->pool, NULL, job, &task_options, &ownership, &job->task);
 }
 

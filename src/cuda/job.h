@@ -104,6 +104,7 @@ struct lp__job {
     struct lp__lane *lane;
     struct lp__event *event;
     uint64_t serial;       /* its place in its lane */
+    uint64_t traced_ns;    /* in a trace: when it was enqueued, and then when it was seen done */
     lp__cuda_error *error; /* why it failed, if that is known and is not the fault */
     int status;            /* its own; a parent's failure reaches the task through the scheduler */
     unsigned parents_met;  /* so many of `parents` are far enough along */

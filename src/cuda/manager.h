@@ -8,6 +8,7 @@
 #define LP_CUDA_MANAGER_H
 
 #include "cuda/job.h"
+#include "pool/extend.h"
 
 #include <pthread.h>
 
@@ -36,6 +37,9 @@ typedef struct lp__lane {
     uint64_t running_since; /* or 0 */
     bool overran;
     unsigned failed_queries;
+    /* For the trace; under the lock. */
+    uint64_t traced_until;
+    lp__track track;
 } lp__lane;
 
 /* It is not recorded again while a feeder is about to wait for it. Under the lock. */

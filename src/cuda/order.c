@@ -5,6 +5,8 @@
 #include "pool/extend.h"
 #include "pool/os.h"
 
+#include <stdio.h>
+
 /* A staged transfer is enqueued in legs of at most this many pieces, so that a huge one neither
  * fills the launch queue nor takes all the room. */
 enum { MAX_LEG = 16 };
@@ -218,6 +220,7 @@ static uint8_t weigh(const lp__job *job) {
 void lp__job_take_off(lp__job *job) {
     lp__gpu *gpu = job->gpu;
     job->lane = choose_lane(job);
+    job->traced_ns = lp__trace_clock();
     job->event = gpu->free_events;
     gpu->free_events = job->event->next_free;
     job->event->users = 1;
@@ -264,7 +267,25 @@ void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
         advance(job, LP_JOB_ENQUEUED);
 }
 
+/* From when the host knew of nothing that held the job back, until it saw the job done. */
+static void trace_landing(lp__job *job) {
+    static const char *const names[LP_GPU_LANES] = {"compute 1", "compute 2", "compute 3", "urgent",
+                                                    "upload",    "download",  "copy"};
+    lp__lane *lane = job->lane;
+    uint64_t start = job->traced_ns > lane->traced_until ? job->traced_ns : lane->traced_until;
+    for (unsigned i = 0; i < job->parent_count; i++)
+        if (job->parents[i]->traced_ns > start)
+            start = job->parents[i]->traced_ns;
+    if (!lane->track.name[0])
+        (void)snprintf(lane->track.name, sizeof lane->track.name, "GPU %d %s (host-observed)",
+                       job->gpu->index, names[lane - job->gpu->lanes]);
+    lane->traced_until = job->traced_ns = lp__now_ns();
+    lp__trace_gpu_span(&lane->track, job->task, start, job->traced_ns);
+}
+
 void lp__lane_land(lp__lane *lane, lp__jobs *retired) {
+    if (lane->jobs.first->traced_ns)
+        trace_landing(lane->jobs.first);
     lane->taken++;
     lane->running_since = 0;
     lane->overran = false;

@@ -80,6 +80,6 @@ int lp__gate_submit(lp_pool *pool, lp__write *write, const lp_write_options *opt
                             .priority = write->encode ? options->priority : LP_PRIORITY_HIGH};
     if (!write->encode)
         return lp_submit(pool, NULL, write, &gate, out);
-    return lp__submit_owned(pool, start_encoder, write, &gate, &(lp__ownership){.tag = &gate_tag},
-                            out);
+    lp__ownership ownership = {.tag = &gate_tag, .what = "encode", .subject = write->path};
+    return lp__submit_owned(pool, start_encoder, write, &gate, &ownership, out);
 }

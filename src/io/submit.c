@@ -135,7 +135,9 @@ static int submit_task(lp__write *write, const request *r, lp_task *gate) {
                                .name = r->options.name,
                                .priority = LP_PRIORITY_HIGH};
     lp__ownership ownership = {.tag = &write_tag,
-                               .ordered_after = write->earlier ? write->earlier->task : NULL};
+                               .ordered_after = write->earlier ? write->earlier->task : NULL,
+                               .what = "write",
+                               .subject = write->path};
     return lp__submit_owned(r->pool, NULL, write, &options, &ownership, &write->task);
 }
 

@@ -47,7 +47,11 @@ static lp__file_error write_file(lp__write *write) {
                         .go_on = go_on,
                         .note_stream = note_stream,
                         .context = write};
-    return lp__file_write(&job);
+    lp__span span;
+    lp__trace_io_begin(&span, write->task);
+    lp__file_error error = lp__file_write(&job);
+    lp__trace_io_end(&span);
+    return error;
 }
 
 static void perform(lp__write *write, uint64_t now) {

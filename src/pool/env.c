@@ -4,6 +4,7 @@
 #include "queue/atomic.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -46,16 +47,32 @@ static bool parse_count(const char *text, const char *end, uint64_t max, uint64_
     return true;
 }
 
-uint64_t lp__env_count(const char *name, uint64_t max) {
+/* The value without the spaces around it, or NULL if it is missing, empty or "auto". */
+static const char *trimmed(const char *name, size_t *length) {
     const char *text = getenv(name);
     if (!text)
-        return 0;
+        return NULL;
     while (is_space(*text))
         text++;
-    size_t length = strlen(text);
-    while (length > 0 && is_space(text[length - 1]))
-        length--;
-    if (length == 0 || (length == 4 && strncasecmp(text, "auto", 4) == 0))
+    *length = strlen(text);
+    while (*length > 0 && is_space(text[*length - 1]))
+        --*length;
+    return *length == 0 || (*length == 4 && strncasecmp(text, "auto", 4) == 0) ? NULL : text;
+}
+
+bool lp__env_path(const char *name, char path[LP_ENV_PATH_SIZE]) {
+    size_t length;
+    const char *text = trimmed(name, &length);
+    if (!text || (length == 1 && *text == '0'))
+        return false;
+    (void)snprintf(path, LP_ENV_PATH_SIZE, "%.*s", (int)length, text);
+    return true;
+}
+
+uint64_t lp__env_count(const char *name, uint64_t max) {
+    size_t length;
+    const char *text = trimmed(name, &length);
+    if (!text)
         return 0;
 
     uint64_t count = 0;

@@ -16,6 +16,8 @@ typedef struct lp__ownership {
     void *data;             /* for lp__owner_data */
     void (*drop)(void *);   /* if set, gets `data` when the last handle goes, on that thread */
     lp_task *ordered_after; /* one more parent, whose failure is not inherited; may be NULL */
+    const char *what;       /* a few words for traces and dumps, or NULL */
+    const char *subject;    /* such as a path, to follow them; may be NULL, and is not kept */
 } lp__ownership;
 
 /* lp_submit_manual, except that lp_pool_destroy lets the task start and waits for it, and that only
@@ -88,6 +90,33 @@ unsigned lp__worker_number(void);
 /* Runs any of the pool's work, even inside a task, until `done(arg)`. Nobody has to signal that: it
  * is polled between callbacks, and at least once a millisecond while there is no work. */
 int lp__help_until(lp_pool *pool, bool (*done)(void *), void *arg);
+
+/* ---- The trace: none of these takes a lock or runs a callback ---- */
+
+/* A stretch of work on the calling thread. Its fields are for src/pool/trace/. */
+typedef struct lp__span {
+    lp_task *task;
+    void *record;
+    struct lp__notes *waiter;
+    unsigned generation;
+} lp__span;
+
+/* Around an I/O thread's work for an unfinished task. */
+void lp__trace_io_begin(lp__span *span, lp_task *task);
+void lp__trace_io_end(const lp__span *span);
+
+/* A track that is no thread's. It starts zeroed, then its owner names it. One user at a time. */
+typedef struct lp__track {
+    uint32_t id;
+    unsigned named_in;
+    char name[56];
+} lp__track;
+
+/* The time, or 0 if no trace is recording. */
+uint64_t lp__trace_clock(void);
+
+/* The spans of one track must not overlap. */
+void lp__trace_gpu_span(lp__track *track, lp_task *task, uint64_t start_ns, uint64_t end_ns);
 
 /* ---- The process ---- */
 

@@ -37,9 +37,12 @@ bool lp__help_runner(lp__helper *helper, lp_pool *pool, lp__runner *runner) {
         !enter(helper, pool, &visit))
         return false;
     lp__self.stolen_back++;
-    if (lp__deque_take(&victim->deque, &offer))
+    if (lp__deque_take(&victim->deque, &offer)) {
+        if (victim != visit.seat)
+            lp__count_one(&visit.seat->steals);
         lp__ready_push_child(
             visit.seat, lp__entry_run(visit.seat, lp__entry_of(offer.item), helper->interrupt));
+    }
     lp__self.stolen_back--;
     lp__visit_end(&visit);
     return true;

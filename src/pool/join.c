@@ -18,7 +18,13 @@ void lp__join_run_stolen(lp__seat *seat, lp__entry *entry) {
     lp__frame frame;
     lp__frame_enter(&frame, seat, NULL, stolen->caller);
     lp__runner_set(&stolen->runner, seat->number, &seat->deque);
+    lp__span span;
+    bool tracked = lp__is_tracking();
+    if (tracked)
+        lp__span_begin(&span, NULL, LP_SPAN_JOIN);
     stolen->status = stolen->run(stolen->arg);
+    if (tracked)
+        lp__span_end(&span, 0);
     lp__runner_clear(&stolen->runner);
     lp__frame_leave(&frame);
     lp__latch_open(&stolen->done); /* the half may be gone from here on */

@@ -27,6 +27,7 @@ typedef struct stint {
     uint32_t blocks_done;
     bool is_timing;
     uint64_t clock;
+    size_t units_before; /* of a tracked loop: what earlier owners of the piece have done */
 } stint;
 
 static uint32_t at_most(uint64_t value, uint32_t limit) {
@@ -246,6 +247,10 @@ static void cease_to_be_member(const stint *self) {
         advertise(self, piece);
 }
 
+static size_t units_done_in(lp__piece *piece) {
+    return piece ? lp__load(&piece->units_done, LP_RELAXED) : 0;
+}
+
 static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
                             const lp__interrupt *interrupt) {
     lp__loop *loop = from->loop;
@@ -256,8 +261,15 @@ static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
     lp__frame_enter(&frame, seat, &loop->task, loop->caller);
     if (own)
         lp__runner_set(&own->runner, seat->number, &seat->deque);
+    lp__span span;
+    if (loop->task.flags & LP_IS_TRACKED) {
+        self.units_before = units_done_in(own);
+        lp__span_begin(&span, &loop->task, LP_SPAN_LOOP);
+    }
     while (from && run_half_of(&self, from))
         from = lp__loop_richest(loop);
+    if (loop->task.flags & LP_IS_TRACKED)
+        lp__span_end(&span, units_done_in(own) - self.units_before);
     lp__frame_leave(&frame);
     if (own) {
         lp__runner_clear(&own->runner);

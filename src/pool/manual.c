@@ -75,7 +75,10 @@ static bool call_start(lp__seat *seat, lp__manual *manual) {
     take_step(manual, OPEN);
     lp__frame frame;
     lp__task_enter(&frame, seat, task);
+    lp__span span;
+    lp__task_span_begin(&span, task, LP_SPAN_START);
     int status = task->run.start(task->arg, task);
+    lp__task_span_end(&span, task);
     lp__task_leave(&frame);
     lp__task_fail(task, status, 0, NULL);
     return status == 0;

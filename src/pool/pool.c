@@ -99,6 +99,7 @@ static int open_pool(const lp_pool_options *options, unsigned cpus, bool is_defa
     pool->worker_arg = options->worker_arg;
     lp__store(&pool->stopping, false, LP_RELAXED);
     lp__store(&pool->has_foreign_edge, false, LP_RELAXED);
+    lp__counters_restart(pool);
 
     int error =
         set_size(pool, options->threads, options->no_workers ? 0 : workers_for(options->threads));
@@ -140,6 +141,7 @@ static int create(lp_pool_options options, bool is_default, lp_pool **out) {
     int error = check_options(&options);
     if (error || (error = lp__process_prepare()))
         return error;
+    lp__tracking_prepare();
     unsigned cpus = lp__usable_cpus();
     fill_in_defaults(&options, cpus);
 
@@ -424,6 +426,7 @@ static void empty_after_fork(lp_pool *pool) {
     lp__store(&pool->finished, 0, LP_RELAXED);
     lp__store(&pool->slot_seekers, 0, LP_RELAXED);
     lp__store(&pool->worker_span, 0, LP_RELAXED);
+    lp__counters_restart(pool);
 }
 
 void lp__pools_forked(void) {

@@ -1,8 +1,9 @@
 /* What exists once in a process: the control lock, the bells, and the handling of fork().
  *
- * Nothing happens at load time or at exit. The library stays loaded once it has been used, so
- * workers and thread destructors never lose their code. */
+ * Nothing happens at load time, and at exit only a trace is written. The library stays loaded once
+ * it has been used, so workers and thread destructors never lose their code. */
 #include "pool/memory.h"
+#include "pool/trace/track.h"
 
 _Thread_local lp__thread lp__self __attribute__((tls_model("initial-exec")));
 unsigned lp__epoch;
@@ -44,6 +45,7 @@ static void in_forked_child(void) {
     lp__epoch++;
     lp__memory_forked();
     lp__pools_forked();
+    lp__tracking_forked();
     lp__control_unlock();
 }
 

@@ -182,6 +182,12 @@ static lp__entry *take_shared(lp__seat *seat, int batch) {
 
 /* ---- Stealing ---- */
 
+static lp__entry *count_steal(lp__seat *thief, lp__entry *stolen) {
+    if (stolen)
+        lp__count_one(&thief->steals);
+    return stolen;
+}
+
 static lp__seat *nearest_victim(lp__seat *thief) {
     uint32_t here = lp__load(&thief->place, LP_RELAXED);
     lp__seat *nearest = NULL;
@@ -215,7 +221,7 @@ static lp__entry *steal(lp__seat *thief) {
             entry = lp__entry_of(offer.item);
     }
     lp__pace_stole(&thief->pace);
-    return entry;
+    return count_steal(thief, entry);
 }
 
 lp__entry *lp__ready_steal(lp__seat *thief) {
@@ -224,7 +230,7 @@ lp__entry *lp__ready_steal(lp__seat *thief) {
     for (lp__seat *seat; !item && (seat = scan_next(&seats));)
         if (seat != thief)
             item = lp__deque_steal(&seat->deque);
-    return lp__entry_of(item);
+    return count_steal(thief, lp__entry_of(item));
 }
 
 /* ---- Fairness ---- */
@@ -249,7 +255,7 @@ static lp__entry *take_others_oldest(lp__seat *seat) {
         seat->overdue = other;
     }
     seat->turn = other->number;
-    return other == seat ? NULL : lp__entry_of(lp__deque_steal(&other->deque));
+    return other == seat ? NULL : count_steal(seat, lp__entry_of(lp__deque_steal(&other->deque)));
 }
 
 static lp__entry *take_old_work(lp__seat *seat) {

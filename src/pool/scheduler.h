@@ -9,6 +9,8 @@
 #ifndef LP_POOL_SCHEDULER_H
 #define LP_POOL_SCHEDULER_H
 
+#include <pool/trace.h>
+
 #include "pool/extend.h"
 #include "pool/os.h"
 #include "pool/pace.h"
@@ -73,6 +75,9 @@ typedef struct lp__seat {
     int slot;                    /* or -1 */
     int last_slot;
 
+    /* For lp_pool_counters; the owner. `calls` are the pool's `submitted` that are no tasks. */
+    LP_ATOMIC(uint64_t) calls, steals, sleeps;
+
     /* A worker's seat only; under the control lock. */
     pthread_t thread;
     bool has_thread;
@@ -128,6 +133,8 @@ struct lp_pool {
 
     alignas(LP_CACHE_LINE) lp__idle idle;
     LP_ATOMIC(lp__seat *) seats[LP_FIRST_GUEST + LP_MAX_GUESTS]; /* each is set once */
+
+    lp_counters counted_before; /* by the pools that were here earlier; under the control lock */
 };
 
 typedef struct lp__frame {
@@ -248,6 +255,11 @@ static inline lp_pool *lp__pool_or_default(lp_pool *pool) {
 static inline lp__seat *lp__working_seat(const lp_pool *pool) {
     const lp__frame *frame = lp__self.frame;
     return frame && frame->seat->pool == pool ? frame->seat : NULL;
+}
+
+/* For a counter with one writer. */
+static inline void lp__count_one(LP_ATOMIC(uint64_t) *counter) {
+    lp__store(counter, lp__load(counter, LP_RELAXED) + 1, LP_RELAXED);
 }
 
 static inline void lp__frame_enter(lp__frame *frame, lp__seat *seat, lp_task *task,

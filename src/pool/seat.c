@@ -136,11 +136,13 @@ int lp__call_begin(lp_pool **pool, lp__call *call) {
     int error = lp__admit_from_outside(pool);
     if (error)
         return error;
-    if ((error = lp__visit_begin(*pool, &call->visit)))
+    if ((error = lp__visit_begin(*pool, &call->visit))) {
         lp__finished_outside(*pool);
-    else
-        lp__frame_enter(&call->frame, call->visit.seat, NULL, lp__self.frame);
-    return error;
+        return error;
+    }
+    lp__count_one(&call->visit.seat->calls);
+    lp__frame_enter(&call->frame, call->visit.seat, NULL, lp__self.frame);
+    return 0;
 }
 
 void lp__call_end(lp__call *call) {

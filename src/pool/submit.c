@@ -18,7 +18,8 @@ typedef struct request {
     size_t count;
     const lp_task_options *options; /* checked, and not NULL */
     const lp__ownership *ownership;
-    lp__loop *spare; /* set for lp_for only */
+    lp__loop *spare;    /* set for lp_for only */
+    bool never_tracked; /* tracking has been seen to be off */
 } request;
 
 typedef struct layout {
@@ -73,9 +74,11 @@ SPECIALISED layout plan(const request *wanted, const lp_pool *pool) {
         result.flags |= LP_IS_LISTED;
     if (options->timed)
         result.flags |= LP_IS_TIMED;
+    if (!wanted->never_tracked && lp__is_tracking())
+        result.flags |= LP_IS_TRACKED;
     if (result.flags || options->cleanup || options->group || options->name) {
         result.flags |= LP_HAS_EXTRAS;
-        result.size += sizeof(lp__extras);
+        result.size += lp__extras_size(result.flags);
     }
     result.size += (options->after_count + (ordering_parent(wanted) != NULL)) * sizeof(lp__edge);
     if (options->arg_size) {
@@ -185,13 +188,15 @@ static void enlist(lp_task *task, bool foreign) {
  * `after`, into which it may point, and before the task can run, since that may read it. */
 SPECIALISED bool connect(lp_task *task, const request *wanted, const layout *planned,
                          lp_task **out) {
-    bool listed = planned->flags & LP_IS_LISTED || wanted->options->group;
+    bool listed = planned->flags & (LP_IS_LISTED | LP_IS_TRACKED) || wanted->options->group;
     uint32_t parents = (uint32_t)wanted->options->after_count + (ordering_parent(wanted) != NULL);
     uint32_t references =
         (uint32_t)!wanted->spare + (out != NULL) + (wanted->kind == LP_TASK_MANUAL);
     uint32_t pending = wanted->spare ? LP_CLAIMED : parents || listed ? parents + 1 : 0;
     lp__node_init(&task->node, references, pending);
     uint32_t linked = parents ? link_to_parents(task, wanted) : 0;
+    if (planned->flags & LP_IS_TRACKED)
+        lp__track_submitted(task, wanted->options, wanted->ownership);
     if (out)
         *out = task;
     if (listed)
@@ -261,9 +266,9 @@ static __attribute__((noinline)) int submit_with_options(lp_pool *pool, lp_fn *r
 
 int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
                     size_t size, lp_task **out) {
-    if (options)
+    if (options || lp__may_be_tracking())
         return submit_with_options(pool, run, arg, options, size, out);
-    request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg};
+    request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .never_tracked = true};
     return check_and_submit(pool, wanted, size, out);
 }
 

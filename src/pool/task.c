@@ -33,7 +33,10 @@ static LP_RARE void run_cleanup(lp__seat *seat, lp_task *task, lp_cleanup_fn *cl
     lp__frame frame;
     lp__task_enter(&frame, seat, task);
     frame.is_cleanup = true;
+    lp__span span;
+    lp__task_span_begin(&span, task, LP_SPAN_CLEANUP);
     cleanup(task->arg, lp__load(&task->status, LP_RELAXED));
+    lp__task_span_end(&span, task);
     lp__task_leave(&frame);
 }
 
@@ -54,11 +57,20 @@ static LP_RARE lp__entry *satisfy_children(lp__seat *seat, lp__edge *edges) {
     return kept;
 }
 
+static LP_RARE void tell_rosters(lp_task *task) {
+    if (task->flags & LP_IS_LISTED)
+        lp__roster_finished(&task->pool->roster);
+    if (task->flags & LP_IS_TRACKED)
+        lp__track_finished();
+}
+
 lp__entry *lp__task_finish(lp__seat *seat, lp_task *task) {
     lp__extras *extras = lp__extras_of(task);
     lp_group *group = extras ? extras->group : NULL;
     if (extras && extras->cleanup)
         run_cleanup(seat, task, extras->cleanup);
+    if (extras && task->flags & LP_IS_TRACKED)
+        lp__track_finishing(task);
     if (group && lp__load(&task->status, LP_RELAXED) != 0)
         lp__group_note_failure(group, task);
 
@@ -66,8 +78,8 @@ lp__entry *lp__task_finish(lp__seat *seat, lp_task *task) {
     lp__entry *next = edges ? satisfy_children(seat, edges) : NULL;
     if (group)
         lp__roster_finished(&group->members);
-    if (task->flags & LP_IS_LISTED)
-        lp__roster_finished(&task->pool->roster);
+    if (task->flags & (LP_IS_LISTED | LP_IS_TRACKED))
+        tell_rosters(task);
     if (seat)
         seat->unreported++;
     return next;
@@ -83,7 +95,8 @@ lp__entry *lp__task_run(lp__seat *seat, lp_task *task, const lp__interrupt *inte
     if (task->run.plain && !lp__task_is_stopped(task)) {
         lp__frame frame;
         lp__task_enter(&frame, seat, task);
-        int status = task->run.plain(task->arg);
+        int status =
+            task->flags & LP_IS_TRACKED ? lp__track_call(task) : task->run.plain(task->arg);
         lp__task_leave(&frame);
         if (status)
             lp__task_fail(task, status, 0, NULL);

@@ -1,8 +1,8 @@
 /* A task's record, and the calls that take it from ready to freed.
  *
  * One allocation holds, in this order: the task (or the loop or manual task that begins with it),
- * its extras if it has any, its edges, the copy of its argument, and its name. A plain task with
- * one parent takes 128 bytes.
+ * its extras if it has any, its notes if it is tracked, its edges, the copy of its argument, and
+ * its name. A plain task with one parent takes 128 bytes.
  *
  * References are held by each handle, each queued entry, each child that has not been claimed, each
  * roster, each dependant that inherited its failure, and by a manual task itself until it ends. */
@@ -10,6 +10,7 @@
 #define LP_POOL_TASK_H
 
 #include "pool/scheduler.h"
+#include "pool/trace/track.h"
 #include "queue/node.h"
 #include "queue/share.h"
 
@@ -20,9 +21,10 @@ enum {
     LP_HAS_EXTRAS = 1,
     LP_IS_LARGE = 2, /* from lp__large_new */
     LP_IS_TIMED = 4,
-    LP_IS_LISTED = 8,   /* in its pool's roster */
-    LP_IS_ORDERED = 16, /* its first edge carries no failure */
-    LP_IS_ON_STACK = 32 /* an lp_for that got no record; no other thread sees it */
+    LP_IS_LISTED = 8,    /* in its pool's roster */
+    LP_IS_ORDERED = 16,  /* its first edge carries no failure */
+    LP_IS_ON_STACK = 32, /* an lp_for that got no record; no other thread sees it */
+    LP_IS_TRACKED = 64   /* see trace/track.h */
 };
 
 struct lp_task {
@@ -132,9 +134,20 @@ static inline lp__extras *lp__extras_of(lp_task *task) {
     return task->flags & LP_HAS_EXTRAS ? (void *)((char *)task + lp__head_size(task->kind)) : NULL;
 }
 
+/* Of a tracked task. */
+static inline lp__notes *lp__notes_of(lp_task *task) {
+    return (void *)((char *)task + lp__head_size(task->kind) + sizeof(lp__extras));
+}
+
+/* The bytes between a task's head and its edges. */
+static inline size_t lp__extras_size(unsigned flags) {
+    if (!(flags & LP_HAS_EXTRAS))
+        return 0;
+    return sizeof(lp__extras) + (flags & LP_IS_TRACKED ? sizeof(lp__notes) : 0);
+}
+
 static inline lp__edge *lp__edges_of(lp_task *task) {
-    size_t extras = task->flags & LP_HAS_EXTRAS ? sizeof(lp__extras) : 0;
-    return (void *)((char *)task + lp__head_size(task->kind) + extras);
+    return (void *)((char *)task + lp__head_size(task->kind) + lp__extras_size(task->flags));
 }
 
 static inline lp_group *lp__group_of(lp_task *task) {
@@ -187,6 +200,17 @@ static inline void lp__task_enter(lp__frame *frame, lp__seat *seat, lp_task *tas
 static inline void lp__task_leave(const lp__frame *frame) {
     lp__runner_clear(&frame->task->runner);
     lp__frame_leave(frame);
+}
+
+/* Inside such a frame. */
+static inline void lp__task_span_begin(lp__span *span, lp_task *task, lp__span_kind kind) {
+    if (task->flags & LP_IS_TRACKED)
+        lp__span_begin(span, task, kind);
+}
+
+static inline void lp__task_span_end(const lp__span *span, const lp_task *task) {
+    if (task->flags & LP_IS_TRACKED)
+        lp__span_end(span, 0);
 }
 
 /* ---- submit.c ---- */

@@ -169,7 +169,10 @@ int lp__wait_run(const lp__wait *wait) {
     waiter self = {.wait = wait};
     const lp__interrupt interrupt = {should_leave_loop, &self, false};
     self.helper.interrupt = &interrupt;
+    lp__notes *noted = lp__is_tracking() ? lp__track_wait_begin(wait->task, wait->roster) : NULL;
     int result = keep_helping(&self);
+    if (noted)
+        lp__track_wait_end(noted);
     lp__ready_push_child(self.visit.seat, self.next);
     lp__walk_end(&self.walk);
     lp__visit_end(&self.visit);

@@ -94,6 +94,7 @@ static void sleep_until_woken(worker *self) {
         wake_worker(seat->pool, seat->number);
     else if (lp__ready_has_work(seat->pool))
         lp__ready_notify(seat->pool);
+    lp__count_one(&seat->sleeps);
     lp__idle_park(&seat->pool->idle, seat->number);
     note_place(seat);
 
