@@ -12,7 +12,7 @@ void task_retain(lp_task *task) {
 
 void task_release(lp_task *task) {
     int status = 0;
-    if (dropin::runs_on_release(task))
+    if (dropin::any_unattended.load(std::memory_order_relaxed) && dropin::runs_on_release(task))
         lp__wait_quietly(task, &status); // a failure stays unobserved, so that it is logged
     lp_release(task);
 }

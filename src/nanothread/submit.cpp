@@ -85,8 +85,14 @@ void clean_up(void *arg, int /*status*/) noexcept {
 const char unattended = 0;
 
 bool has_parent(const Submission &job) {
-    return std::any_of(job.parents, job.parents + job.parent_count,
-                       [](const lp_task *parent) { return parent != nullptr; });
+    for (uint32_t i = 0; i < job.parent_count; i++)
+        if (job.parents[i])
+            return true;
+    return false;
+}
+
+bool is_profiled(const Submission &job) {
+    return job.profile || profile_all.load(std::memory_order_relaxed);
 }
 
 template <typename Argument>
@@ -97,7 +103,7 @@ int enqueue(lp_pool *pool, const Submission &job, Argument *argument, size_t siz
     options.after_count = job.parent_count;
     options.arg_size = size;
     options.cleanup = cleanup;
-    options.timed = job.profile || pool_profile();
+    options.timed = is_profiled(job);
     if (!job.run || job.units == 0)
         return lp_submit(pool, nullptr, argument, &options, out);
     if (job.units > 1) {
@@ -106,7 +112,8 @@ int enqueue(lp_pool *pool, const Submission &job, Argument *argument, size_t siz
     }
     if (has_parent(job) || !lacks_workers(pool))
         return lp_submit(pool, run_single<Argument>, argument, &options, out);
-    const lp__ownership ownership{&unattended, pool, nullptr, nullptr};
+    any_unattended.store(true, std::memory_order_relaxed);
+    const lp__ownership ownership{&unattended, pool, nullptr, nullptr, nullptr, nullptr};
     return lp__submit_owned(pool, start_single<Argument>, argument, &options, &ownership, out);
 }
 
@@ -119,7 +126,8 @@ int enqueue_borrowed(lp_pool *pool, const Submission &job, void *payload, lp__de
 
 // A type's alignment divides its size. So the payload goes at a multiple of the largest power of
 // two in its size, and libpool aligns the whole by the same rule.
-int enqueue_embedded(lp_pool *pool, const Submission &job, lp_task **out) {
+// Not inlined, so that its buffer is off the stack before any work runs on the caller.
+[[gnu::noinline]] int enqueue_embedded(lp_pool *pool, const Submission &job, lp_task **out) {
     const size_t size = job.payload_size;
     const size_t offset = std::clamp(size & (~size + 1), sizeof(Embedded), max_alignment);
     alignas(max_alignment) char bytes[max_alignment + max_embedded];
@@ -129,7 +137,7 @@ int enqueue_embedded(lp_pool *pool, const Submission &job, lp_task **out) {
     return enqueue(pool, job, argument, offset + padded, nullptr, out);
 }
 
-int enqueue_large(lp_pool *pool, const Submission &job, lp_task **out) {
+[[gnu::noinline]] int enqueue_large(lp_pool *pool, const Submission &job, lp_task **out) {
     void *copy = lp__alloc(job.payload_size);
     if (!copy)
         return LP_ERR_MEMORY;
@@ -140,8 +148,7 @@ int enqueue_large(lp_pool *pool, const Submission &job, lp_task **out) {
     return status;
 }
 
-// Not inlined, so that its buffer is off the stack before any work runs on the caller.
-[[gnu::noinline]] int enqueue_job(lp_pool *pool, const Submission &job, lp_task **out) {
+int enqueue_job(lp_pool *pool, const Submission &job, lp_task **out) {
     const bool payload_is_read = job.run && job.units != 0 && job.payload;
     if (!payload_is_read || job.deleter || job.payload_size == 0)
         return enqueue_borrowed(pool, job, job.payload, job.deleter, out);
@@ -165,9 +172,9 @@ void run_in_order(const Submission &job) {
         job.run(i, job.payload);
 }
 
-lp_task *run_inline(const Submission &job) {
+[[gnu::noinline]] lp_task *run_inline(const Submission &job) {
     const PayloadOwner owner{job};
-    if (!job.profile && !pool_profile()) {
+    if (!is_profiled(job)) {
         run_in_order(job);
         return nullptr;
     }
@@ -217,7 +224,7 @@ lp_task *await_parents(const Submission &job) {
 }
 
 // The ABI cannot refuse a job, so one that the pool has refused is finished here and now.
-lp_task *run_refused(lp_pool *pool, const Submission &job, int status) {
+[[gnu::noinline]] lp_task *run_refused(lp_pool *pool, const Submission &job, int status) {
     static std::atomic<bool> warned{false}; // any thread writes it; it guards no other data
     if (!warned.exchange(true, std::memory_order_relaxed))
         lp__log("nanothread: tasks that cannot be queued run as they are submitted: %s",
@@ -234,10 +241,11 @@ lp_task *run_refused(lp_pool *pool, const Submission &job, int status) {
 
 } // namespace
 
-lp_task *submit(const Submission &job) {
+// A task takes a few tens of nanoseconds, so its usual path is compiled as one piece.
+[[gnu::flatten]] lp_task *submit(const Submission &job) {
     if (job.units <= 1 && !job.always_async && !has_parent(job))
         return run_inline(job);
-    lp_pool *pool = resolve(job.pool);
+    lp_pool *pool = job.pool ? job.pool : resolve(nullptr);
     lp_task *task = nullptr;
     const int status = pool ? enqueue_job(pool, job, &task) : LP_ERR_MEMORY;
     return status == 0 ? task : run_refused(pool, job, status);

@@ -4,7 +4,6 @@
 #include "pool/extend.h"
 #include "pool/os.h"
 
-#include <atomic>
 #include <new>
 
 namespace dropin {
@@ -16,9 +15,6 @@ struct Times {
 
 // Tags the tasks of record_times, whose data is a Times.
 const char recorded = 0;
-
-// Any thread writes it; it guards no other data.
-std::atomic<bool> profile_all{false};
 
 bool read_times(lp_task *task, Times &out) {
     if (const void *times = lp__owner_data(task, &recorded)) {
@@ -39,8 +35,8 @@ lp_task *record_times(lp_pool *pool, uint64_t start_ns, uint64_t end_ns) {
     void *times = target ? lp__alloc(sizeof(Times)) : nullptr;
     if (!times)
         return nullptr;
-    const lp__ownership ownership{&recorded, new (times) Times{start_ns, end_ns}, lp__free,
-                                  nullptr};
+    const lp__ownership ownership{
+        &recorded, new (times) Times{start_ns, end_ns}, lp__free, nullptr, nullptr, nullptr};
     lp_task *task = nullptr;
     if (lp__submit_owned(target, nullptr, nullptr, nullptr, &ownership, &task) == 0)
         lp__complete_owned(task, 0, 0, nullptr);

@@ -4,7 +4,12 @@
 
 #include "nanothread/abi.h"
 
+#include <atomic>
+
 namespace dropin {
+
+// What pool_set_profile was last given. Any thread writes it; it guards no other data.
+inline std::atomic<bool> profile_all{false};
 
 // Makes a finished task that stands for work which the caller did between two readings of
 // lp__now_ns(). NULL, which also counts as finished, if memory has run out.
