@@ -12,8 +12,10 @@ NO_HWLOC_SUITES := cgroup_quotas embedding environment topologies worker_threads
 test-no-hwloc:
 	@$(MAKE) -s BUILD=$(BUILD)/no-hwloc HWLOC=0 CFLAGS=-O0 SUITES='$(NO_HWLOC_SUITES)' run-portable
 
-# These measure the process's memory, which would be the emulator's, or need an arm64 jemalloc.
-AARCH64_SUITES := $(filter-out memory_use host_allocator,$(basename $(notdir $(wildcard tests/core/*.c))))
+# memory_use would measure the emulator, and host_allocator needs an arm64 jemalloc.
+# resource_failures needs RLIMIT_AS, which qemu ignores, and starts threads too often for it.
+AARCH64_SUITES := $(filter-out memory_use host_allocator resource_failures, \
+	$(basename $(notdir $(wildcard tests/core/*.c))))
 
 # qemu has a thread of its own.
 QEMU_SKIPS := nothing_starts_at_load_time
@@ -21,8 +23,6 @@ QEMU_SKIPS := nothing_starts_at_load_time
 QEMU_SKIPS += workers_have_8_mib_of_stack_whatever_the_rlimit it_loads_inside_python
 # qemu keeps host signals for itself, so it has none for SIGRTMAX.
 QEMU_SKIPS += workers_block_asynchronous_signals_and_the_caller_keeps_its_mask
-# qemu ignores RLIMIT_AS.
-QEMU_SKIPS += really_running_out_of_memory_loses_nothing
 # qemu 7.2 aborts when the child of a process with threads starts one.
 QEMU_SKIPS += a_child_may_use_resize_or_destroy_the_pool \
 	inherited_tasks_report_the_fork_and_never_run_or_clean_up \
