@@ -58,7 +58,7 @@ struct heap : model::scenario {
                 get(&bin);
         for (size_t i = 0; i < sizeof held; i++)
             if (held[i])
-                put(nullptr, reinterpret_cast<record *>(&blocks[0][0] + i * record_size));
+                put(no_bin, reinterpret_cast<record *>(&blocks[0][0] + i * record_size));
         for (lp__bin &bin : bins)
             lp__bin_flush(&bin);
         for (lp__bin &bin : bins)
@@ -70,7 +70,7 @@ struct heap : model::scenario {
     alignas(LP_BLOCK_SIZE) char blocks[most_blocks][LP_BLOCK_SIZE];
     bool held[most_blocks * LP_BLOCK_SIZE / record_size] = {};
     unsigned mapped = 0, unmapped = 0;
-    lp__bin bins[2], *owner = &bins[0], *other = &bins[1];
+    lp__bin bins[2], *owner = &bins[0], *other = &bins[1], *no_bin = nullptr;
     record *first[most_records];
 };
 
@@ -85,8 +85,8 @@ struct remote_free : heap {
             get(owner);
             get(owner);
         } else {
-            put(nullptr, first[0]);
-            put(nullptr, first[1]);
+            put(no_bin, first[0]);
+            put(no_bin, first[1]);
         }
     }
 };

@@ -119,11 +119,13 @@ FAULTS = [
 
 def pattern_of(old: str) -> re.Pattern[str]:
     parts = (r"\s+".join(map(re.escape, part.split())) for part in old.split("..."))
-    return re.compile(".*?".join(parts), re.S)
+    return re.compile(".*?".join(parts), re.DOTALL)
 
 
 def plant(fault: Fault, text: str) -> Mutant:
-    body = re.search(rf"^\w[^\n(]*\b{fault.function}\([^;]*?\{{.*?^\}}", text, re.S | re.M)
+    body = re.search(
+        rf"^\w[^\n(]*\b{fault.function}\([^;]*?\{{.*?^\}}", text, re.DOTALL | re.MULTILINE
+    )
     matches = list(pattern_of(fault.old).finditer(text, *body.span())) if body else []
     if len(matches) != 1:
         raise SourceError(

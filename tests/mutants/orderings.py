@@ -11,9 +11,11 @@ from pathlib import Path
 
 from mutant import Mutant, SourceError, line_of
 
-NOT_CODE = re.compile(r"/\*.*?\*/|//[^\n]*|^#\s*define LP_\w+ memory_order_\w+$", re.S | re.M)
+NOT_CODE = re.compile(
+    r"/\*.*?\*/|//[^\n]*|^#\s*define LP_\w+ memory_order_\w+$", re.DOTALL | re.MULTILINE
+)
 ORDERING = re.compile(r"\bLP_(ACQUIRE|RELEASE|ACQ_REL|SEQ_CST)\b")
-FUNCTION = re.compile(r"^\w[^\n(]*?(\w+)\([^{;]*\{", re.M)
+FUNCTION = re.compile(r"^\w[^\n(]*?(\w+)\([^{;]*\{", re.MULTILINE)
 EXPLANATION = re.compile(r"Kept[\s*]+over[\s*]+(\w+):")
 
 WEAKER = {

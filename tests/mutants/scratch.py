@@ -84,7 +84,7 @@ class Scratch:
         for model in self.models_including(path)[: 1 if scenario else None]:
             self.make(f"build/model/{model}")
             done = self.run(f"build/model/{model}", "--short", *scenario.split())
-            if found := re.search(r"^\S+ +(\S+) .* FAILED: (.*)", done.stdout, re.M):
+            if found := re.search(r"^\S+ +(\S+) .* FAILED: (.*)", done.stdout, re.MULTILINE):
                 return f"{model} model, {found[1]}: {found[2]}"
             if done.returncode == -signal.SIGSEGV:
                 return f"{model} model: segmentation fault"
@@ -96,7 +96,7 @@ class Scratch:
         self.make(*STRESS_BUILD, "stress/harness")
         limits = f"--scenario {scenario} --seconds {seconds} --seed 1 --patience 2"
         done = self.run("stress/harness", *limits.split())
-        if found := re.search(r"^FAILED \((.*?)\)", done.stderr, re.M):
+        if found := re.search(r"^FAILED \((.*?)\)", done.stderr, re.MULTILINE):
             return f"stress harness, {scenario}: {found[1]}"
         if done.returncode:
             raise CheckError(f"the stress harness ended with {done.returncode}:\n{done.stderr}")

@@ -77,9 +77,10 @@ fiber &self() {
     return run.fibers[rl::thread_index()];
 }
 
-void report(rl::test_result_e kind, const char *what, site where) {
+[[noreturn]] void report(rl::test_result_e kind, const char *what, site where) {
     (void)snprintf(failure, sizeof failure, "%s", what);
     rl::ctx().fail_test(what, kind, info(where));
+    __builtin_trap(); /* Relacy has left this fiber for good */
 }
 
 shadow &shadow_of(const void *address, site where) {

@@ -20,7 +20,7 @@ struct site {
     unsigned line;
 };
 
-void fail(const char *what, site where = site());
+[[noreturn]] void fail(const char *what, site where = site());
 
 #define EXPECT(condition) ((condition) ? (void)0 : model::fail(#condition))
 
