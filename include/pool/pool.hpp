@@ -303,6 +303,20 @@ class options {
 
 namespace detail {
 
+// An lp::options, or none. Building an empty one would cost as much as a small task does.
+class maybe_options {
+  public:
+    maybe_options() noexcept = default;
+    maybe_options(const options &given) noexcept : given_(&given) {}
+
+    lp_task_options get() const noexcept {
+        return given_ ? given_->get() : lp_task_options{};
+    }
+
+  private:
+    const options *given_ = nullptr;
+};
+
 template <class F, class... Args> void call(F &callback, Args &&...args) {
     static_assert(std::is_void_v<std::invoke_result_t<F &, Args...>>,
                   "a callback returns nothing; to fail, throw");
@@ -381,7 +395,8 @@ template <class F> int run_start(void *arg, lp_task *handle) noexcept {
 }
 
 // Stores the callback, and calls `c_call(arg, options, out)`.
-template <class F, class CCall> task submit_stored(F &&callback, const options &how, CCall c_call) {
+template <class F, class CCall>
+inline task submit_stored(F &&callback, maybe_options how, CCall c_call) {
     using stored = std::decay_t<F>;
     lp_task_options used = how.get();
     lp_task *handle;
@@ -425,16 +440,18 @@ template <class Value, class Block, class Combine> struct reduction {
 } // namespace detail
 
 // ---- Submitting ----
+//
+// Here and below, `how` is an lp::options.
 
 // Submits `run()`.
-template <class F> task submit(lp_pool *on, F &&run, const options &how = {}) {
+template <class F> task submit(lp_pool *on, F &&run, detail::maybe_options how = {}) {
     return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
         return lp_submit(on, detail::submitted<std::decay_t<F>>::run, rest...);
     });
 }
 
 // Submits a barrier.
-inline task submit(lp_pool *on, std::nullptr_t, const options &how = {}) {
+inline task submit(lp_pool *on, std::nullptr_t, detail::maybe_options how = {}) {
     const lp_task_options used = how.get();
     lp_task *handle;
     detail::check(lp_submit(on, nullptr, nullptr, &used, &handle));
@@ -442,7 +459,8 @@ inline task submit(lp_pool *on, std::nullptr_t, const options &how = {}) {
 }
 
 // Submits a loop of `run(size_t begin, size_t end)`.
-template <class F> task submit_for(lp_pool *on, size_t count, F &&run, const options &how = {}) {
+template <class F>
+task submit_for(lp_pool *on, size_t count, F &&run, detail::maybe_options how = {}) {
     return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
         return lp_submit_for(on, count, detail::submitted<const std::decay_t<F>>::run, rest...);
     });
@@ -450,7 +468,7 @@ template <class F> task submit_for(lp_pool *on, size_t count, F &&run, const opt
 
 // Submits a loop of `run(const lp_tile &)`.
 template <class F>
-task submit_tiles(lp_pool *on, const lp_tiling &tiling, F &&run, const options &how = {}) {
+task submit_tiles(lp_pool *on, const lp_tiling &tiling, F &&run, detail::maybe_options how = {}) {
     using caller = detail::submitted<const std::decay_t<F>>;
     return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
         return lp_submit_tiles(on, &tiling, detail::run_tile<caller>, rest...);
@@ -459,14 +477,15 @@ task submit_tiles(lp_pool *on, const lp_tiling &tiling, F &&run, const options &
 
 // Submits a manual task. `start(lp::task)` passes the handle to whoever will complete it. If it
 // throws, it must have started nothing.
-template <class F> task submit_manual(lp_pool *on, F &&start, const options &how = {}) {
+template <class F> task submit_manual(lp_pool *on, F &&start, detail::maybe_options how = {}) {
     return detail::submit_stored(std::forward<F>(start), how, [&](auto... rest) {
         return lp_submit_manual(on, detail::run_start<std::decay_t<F>>, rest...);
     });
 }
 
 // Submits a manual task without `start`.
-[[nodiscard]] inline task submit_manual(lp_pool *on, std::nullptr_t, const options &how = {}) {
+[[nodiscard]] inline task submit_manual(lp_pool *on, std::nullptr_t,
+                                        detail::maybe_options how = {}) {
     const lp_task_options used = how.get();
     lp_task *handle;
     detail::check(lp_submit_manual(on, nullptr, nullptr, &used, &handle));
@@ -477,7 +496,7 @@ template <class F> task submit_manual(lp_pool *on, F &&start, const options &how
 
 // lp_for, of `run(size_t begin, size_t end)`.
 template <class F>
-void parallel_for(lp_pool *on, size_t count, const F &run, const options &how = {}) {
+void parallel_for(lp_pool *on, size_t count, const F &run, detail::maybe_options how = {}) {
     const lp_task_options used = how.get();
     detail::borrowed<const F> body{run, detail::catcher(used.group != nullptr)};
     body.errors.finish(lp_for(on, count, body.run, &body, &used), used);
@@ -485,7 +504,7 @@ void parallel_for(lp_pool *on, size_t count, const F &run, const options &how = 
 
 // lp_for_tiles, of `run(const lp_tile &)`.
 template <class F>
-void for_tiles(lp_pool *on, const lp_tiling &tiling, const F &run, const options &how = {}) {
+void for_tiles(lp_pool *on, const lp_tiling &tiling, const F &run, detail::maybe_options how = {}) {
     const lp_task_options used = how.get();
     detail::borrowed<const F> body{run, detail::catcher(used.group != nullptr)};
     body.errors.finish(lp_for_tiles(on, &tiling, detail::run_tile<decltype(body)>, &body, &used),
@@ -509,7 +528,8 @@ template <class A, class B> void join(lp_pool *on, A &&a, B &&b) {
 template <class Block, class Combine,
           class Value = std::decay_t<std::invoke_result_t<const Block &, size_t, size_t>>>
 [[nodiscard]] Value reduce(lp_pool *on, size_t count, std::decay_t<Value> if_empty,
-                           const Block &block, const Combine &combine, const options &how = {}) {
+                           const Block &block, const Combine &combine,
+                           detail::maybe_options how = {}) {
     static_assert(alignof(Value) <= 64, "values are aligned up to 64 bytes");
     using reduction = detail::reduction<Value, Block, Combine>;
     const lp_task_options used = how.get();

@@ -67,6 +67,37 @@ long cpp_submit(int n) {
     return a + b;
 }
 
+// As c_submit, but the task gets a copy of its argument, as it does of a lambda.
+struct copied_call {
+    int n;
+    long *result;
+};
+
+int c_submit_copy(void *arg) {
+    const auto *call = static_cast<copied_call *>(arg);
+    if (call->n < 2) {
+        *call->result = call->n;
+        return 0;
+    }
+    long a = 0, b = 0;
+    copied_call first{call->n - 1, &a}, second{call->n - 2, &b};
+    lp_task_options options{};
+    options.arg_size = sizeof first;
+    lp_task *task;
+    require(lp_submit(nullptr, c_submit_copy, &first, &options, &task) == 0 &&
+            c_submit_copy(&second) == 0);
+    const int status = lp_wait(task);
+    lp_release(task);
+    *call->result = a + b;
+    return status;
+}
+
+void c_fib_copying() {
+    long result = 0;
+    copied_call call{depth, &result};
+    require(c_submit_copy(&call) == 0 && result == fib_of_depth);
+}
+
 void c_fib(lp_fn *fib) {
     fib_call call{depth, 0};
     require(fib(&call) == 0 && call.result == fib_of_depth);
@@ -112,7 +143,7 @@ void compare(const char *name, void (*in_c)(), void (*in_cpp)()) {
         c_times[round] = milliseconds(in_c);
         ratios[round] = milliseconds(in_cpp) / c_times[round];
     }
-    std::printf("%-16s C %6.2f ms   C++ / C %.2f\n", name, median(c_times), median(ratios));
+    std::printf("%-20s C %6.2f ms   C++ / C %.2f\n", name, median(c_times), median(ratios));
 }
 
 } // namespace
@@ -123,6 +154,8 @@ int main() try {
     compare(
         "fib by submit", [] { c_fib(c_submit); },
         [] { require(cpp_submit(depth) == fib_of_depth); });
+    compare("the same, C copies", c_fib_copying,
+            [] { require(cpp_submit(depth) == fib_of_depth); });
     compare("small loops", c_loops, cpp_loops);
     return 0;
 } catch (const std::exception &error) {
