@@ -52,7 +52,7 @@ SIM_TEST(afterwards_nothing_reaches_a_gpu) {
     lp_cuda_ptr memory = device_words(1, 1);
     lp_task *latch = LATCH(pool), *held = NOTHING(1, AFTER(latch));
     EXPECT_FAULT(CRASH(0));
-    uint64_t calls = cudasim_calls(NULL);
+    uint64_t calls = calls_but_entries();
     struct outcome outcome = {0};
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_FAULT(held);
@@ -62,7 +62,7 @@ SIM_TEST(afterwards_nothing_reaches_a_gpu) {
     EXPECT_CUDA(lp_cuda_free(cuda, memory));
     EXPECT_REFUSAL(lp_cuda_alloc(cuda, 1, 4, &memory), LP_ERR_GPU, 700, "faulted");
     EXPECT_REFUSAL(lp_cuda_module_load(module, 2), LP_ERR_GPU, 700, "faulted");
-    EXPECT_EQ(cudasim_calls(NULL), calls);
+    EXPECT_EQ(calls_but_entries(), calls);
     expect_one_report();
 }
 

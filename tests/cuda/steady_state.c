@@ -16,19 +16,20 @@ void *__wrap_lp__alloc(size_t size) {
 }
 
 typedef struct tally {
-    uint64_t all, polls, work, records, waits, host_functions;
+    uint64_t all, polls, work, records, waits, host_functions, entries;
 } tally;
 
 /* The manager is idle at both ends, so no count moves while they are read. */
 static tally calls_since(tally before) {
     return (tally){
-        cudasim_calls(NULL) - before.all,
+        calls_but_entries() - before.all,
         cudasim_calls("cuEventQuery") - before.polls,
         cudasim_calls("cuLaunchKernel") + cudasim_calls("cuMemcpyHtoDAsync") +
             cudasim_calls("cuMemcpyDtoHAsync") + cudasim_calls("cuMemcpyPeerAsync") - before.work,
         cudasim_calls("cuEventRecord") - before.records,
         cudasim_calls("cuStreamWaitEvent") - before.waits,
         cudasim_calls("cuLaunchHostFunc") - before.host_functions,
+        cudasim_calls("cuCtxPushCurrent") - before.entries,
     };
 }
 
@@ -46,6 +47,7 @@ SIM_VARIANTS(a_kernel_in_a_chain_takes_two_calls, 3) {
     tally made = calls_since(before);
     EXPECT_EQ(made.work, KERNELS);
     EXPECT_EQ(made.all - made.polls, 2 * KERNELS);
+    EXPECT_LE(made.entries, 1);
     /* The poller may get its heap of records only now. */
     EXPECT_LE(host_allocations - allocations, 1);
 }
@@ -89,6 +91,7 @@ SIM_VARIANTS(frames_allocate_create_and_synchronise_nothing, 2) {
     run_frames(100, in, out);
     tally made = calls_since(before);
     EXPECT_EQ(made.all, made.polls + made.work + made.records + made.waits + made.host_functions);
+    EXPECT_LE(made.entries, 2);
     EXPECT_EQ(made.work, 400);
     EXPECT_EQ(made.records, 400);
     EXPECT_LE(made.waits, 400);

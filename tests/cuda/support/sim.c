@@ -34,6 +34,16 @@ void excuse_leaks(void) {
     cudasim_reset(NULL);
 }
 
+uint64_t calls_but_entries(void) {
+    uint64_t all, entries;
+    do {
+        all = cudasim_calls(NULL);
+        entries =
+            cudasim_calls("cuCtxPushCurrent") + cudasim_calls("cuThreadExchangeStreamCaptureMode");
+    } while (all != cudasim_calls(NULL));
+    return all - entries;
+}
+
 void await_enqueued(int device, lp_task *task) {
     static counter calls;
     long before = calls;

@@ -29,6 +29,10 @@ void excuse_leaks(void);
 /* A kernel that runs until cudasim_open_gate(number). */
 #define GATE(device, number, ...) LAUNCH_ONE(device, "gate", int, number, __VA_ARGS__)
 
+/* All driver calls but those that enter a context, which a poller makes once, whenever it is first
+ * needed. */
+uint64_t calls_but_entries(void);
+
 /* Returns once the GPU task has been enqueued. */
 void await_enqueued(int device, lp_task *task);
 
