@@ -67,6 +67,8 @@ static double now(clockid_t clock) {
 
 static void time_round(const rig *r, workload which, side_fn *side, times *out, int round) {
     clear_results(r);
+    /* The last side's threads spin for a while, which must not count as this one's CPU time. */
+    nanosleep(&(struct timespec){.tv_nsec = 3000000}, NULL);
     double cpu = now(CLOCK_PROCESS_CPUTIME_ID), wall = now(CLOCK_MONOTONIC);
     side(r, which);
     out->wall[round] = (now(CLOCK_MONOTONIC) - wall) / tasks_in(r, which);
