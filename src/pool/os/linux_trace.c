@@ -59,5 +59,10 @@ int lp__trace_file_write(int file, const char *bytes, size_t size) {
 }
 
 int lp__trace_file_close(int file) {
+    flock(file, LOCK_UN); /* a child that is just being forked would keep the lock */
     return close(file) == 0 || errno == EINTR ? 0 : errno;
+}
+
+void lp__trace_file_close_inherited(int file) {
+    close(file);
 }

@@ -138,7 +138,7 @@ void lp__tracking_prepare(void) {
 
 void lp__tracking_forked(void) {
     if (is_set(LP_TRACK_FOR_TRACE))
-        lp__trace_file_close(current.file);
+        lp__trace_file_close_inherited(current.file);
     set(LP_TRACK_FOR_TRACE, false);
     lp__recording_forked();
     lp__roster_init(&lp__tracked);

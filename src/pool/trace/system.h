@@ -17,4 +17,7 @@ int lp__trace_file_open(const char *path, int *file);
 int lp__trace_file_write(int file, const char *bytes, size_t size);
 int lp__trace_file_close(int file);
 
+/* In a forked child. The parent keeps the file. */
+void lp__trace_file_close_inherited(int file);
+
 #endif
