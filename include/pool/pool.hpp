@@ -499,7 +499,7 @@ template <class F>
 void parallel_for(lp_pool *on, size_t count, const F &run, detail::maybe_options how = {}) {
     const lp_task_options used = how.get();
     detail::borrowed<const F> body{run, detail::catcher(used.group != nullptr)};
-    body.errors.finish(lp_for(on, count, body.run, &body, &used), used);
+    body.errors.finish(lp_for(on, count, decltype(body)::run, &body, &used), used);
 }
 
 // lp_for_tiles, of `run(const lp_tile &)`.
@@ -515,7 +515,8 @@ void for_tiles(lp_pool *on, const lp_tiling &tiling, const F &run, detail::maybe
 template <class A, class B> void join(lp_pool *on, A &&a, B &&b) {
     detail::borrowed<A> first{a, detail::catcher()};
     detail::borrowed<B> second{b, detail::catcher()};
-    if (const int status = lp_join(on, first.run, &first, second.run, &second)) {
+    if (const int status =
+            lp_join(on, decltype(first)::run, &first, decltype(second)::run, &second)) {
         first.errors.rethrow();
         second.errors.rethrow();
         throw error(status);
