@@ -43,9 +43,9 @@ dist: ## Pack the last commit as build/libpool-VERSION.tar.gz
 
 # ---- Tests ----
 
-CI_PACKAGES += cmake git python3-dev
+CI_PACKAGES += libclang-rt-dev cmake git python3-dev
 
-ci-setup: ## Install the further packages that test-install and test-portable need
+ci-setup: ## Install the further packages that .ci/run needs
 	@scripts/install-packages $(sort $(CI_PACKAGES))
 
 test-install: dist ## Install the last commit from its archive and from git, and build programs on it
