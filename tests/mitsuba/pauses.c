@@ -25,7 +25,8 @@ int pause_often(int thread) {
     event._sigev_un._tid = thread;
     struct itimerspec often = {{0, PERIOD_NS}, {0, PERIOD_NS}};
     timer_t timer;
-    if (sigaction(SIGPROF, &action, NULL) != 0 || timer_create(CLOCK_MONOTONIC, &event, &timer) != 0)
+    if (sigaction(SIGPROF, &action, NULL) != 0 ||
+        timer_create(CLOCK_MONOTONIC, &event, &timer) != 0)
         return -1;
     return timer_settime(timer, 0, &often, NULL);
 }

@@ -14,7 +14,9 @@ GRACE_SECONDS = 60
 def outcome(options, launcher, variables):
     arguments = (options.workload, options.seconds, options.pauses)
     try:
-        result = run_workloads(launcher, *arguments, timeout=options.seconds + GRACE_SECONDS, **variables)
+        result = run_workloads(
+            launcher, *arguments, timeout=options.seconds + GRACE_SECONDS, **variables
+        )
     except subprocess.TimeoutExpired:
         return "hung"
     if result.returncode == 0:
@@ -27,7 +29,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("launcher")
     parser.add_argument("pauses", help="the library of pauses.c")
-    parser.add_argument("--workload", default="tasks", help="one from workloads.py (default: tasks)")
+    parser.add_argument(
+        "--workload", default="tasks", help="one from workloads.py (default: tasks)"
+    )
     parser.add_argument("--runs", type=int, default=5, help="of each library (default: 5)")
     parser.add_argument("--seconds", type=float, default=3, help="in each run (default: 3)")
     options = parser.parse_args()

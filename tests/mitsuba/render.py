@@ -14,13 +14,11 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-VARIANTS = ("scalar_rgb", "llvm_ad_rgb")
+# Mitsuba 3.8 fails to load its first LLVM scene after a scalar render, on stock nanothread too.
+VARIANTS = ("llvm_ad_rgb", "scalar_rgb")
 FILTERS = ("box", "gaussian")
 SIDE = 192
 SAMPLES = 2  # compare.py relies on it
-
-# In 3.8, a parallel load can fail with "scheduled in wrong ThreadState", on stock nanothread too.
-LOADS_IN_PARALLEL = not mi.__version__.startswith("3.8.")
 
 
 def require(condition, message):
@@ -45,7 +43,7 @@ def render(variant, pixel_filter):
     mi.set_variant(variant)
     scene = mi.cornell_box()
     scene["sensor"]["film"].update(width=SIDE, height=SIDE, rfilter={"type": pixel_filter})
-    return np.array(mi.render(mi.load_dict(scene, parallel=LOADS_IN_PARALLEL), spp=SAMPLES, seed=1))
+    return np.array(mi.render(mi.load_dict(scene), spp=SAMPLES, seed=1))
 
 
 def render_all(folder, threads):

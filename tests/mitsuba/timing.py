@@ -29,7 +29,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("launcher")
     parser.add_argument("--rounds", type=int, default=5, help="processes of each (default: 5)")
-    parser.add_argument("--seconds", type=float, default=0.4, help="of each workload (default: 0.4)")
+    parser.add_argument(
+        "--seconds", type=float, default=0.4, help="of each workload (default: 0.4)"
+    )
     options = parser.parse_args()
     print(describe(), flush=True)
 

@@ -22,10 +22,17 @@ def find_llvm():
     for pattern in ("lib*/libLLVM*.so*", "lib/*/libLLVM*.so*", "lib/llvm*/lib/libLLVM*.so*"):
         for path in Path("/usr").glob(pattern):
             major = re.match(r"libLLVM(?:-|\.so\.)(\d+)", path.name)
-            if major and int(major[1]) in LLVM_VERSIONS and path.exists() and "i386" not in str(path):
+            if (
+                major
+                and int(major[1]) in LLVM_VERSIONS
+                and path.exists()
+                and "i386" not in str(path)
+            ):
                 found.append((int(major[1]), str(path)))
     if not found:
-        sys.exit(f"this Dr.Jit needs an LLVM in {LLVM_VERSIONS}: `make setup`, or DRJIT_LIBLLVM_PATH")
+        sys.exit(
+            f"this Dr.Jit needs an LLVM in {LLVM_VERSIONS}: `make setup`, or DRJIT_LIBLLVM_PATH"
+        )
     return max(found)[1]
 
 
@@ -45,5 +52,10 @@ def run_workloads(launcher, *arguments, timeout, **variables):
     """Runs workloads.py, on stock nanothread if `launcher` is None."""
     command = [sys.executable, "-B", Path(__file__).with_name("workloads.py"), *map(str, arguments)]
     return subprocess.run(
-        [launcher, *command] if launcher else command, env=environment(**variables),
-        capture_output=True, text=True, timeout=timeout, check=False)
+        [launcher, *command] if launcher else command,
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )

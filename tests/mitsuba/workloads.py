@@ -21,12 +21,14 @@ PAUSED_POOL_SIZE = 3
 
 def kernels(width):
     """100 dependent kernels. Dr.Jit makes a unit of up to 16,384 elements."""
+
     def run():
         x = dr.arange(UInt32, width)
         for _ in range(100):
             x += 1
             dr.eval(x)
         assert np.array_equal(x.numpy(), np.arange(width) + 100)
+
     return run
 
 
@@ -40,6 +42,7 @@ def cornell_box(variant, side, samples):
     def run():
         mi.set_variant(variant)
         assert np.allclose(mi.render(scene, spp=samples, seed=1), first, rtol=1e-4, atol=1e-6)
+
     return run
 
 
@@ -49,6 +52,7 @@ def tasks():
 
     def run():
         assert pauses.submit_batch(pool.task_submit_dep, pool.task_wait_and_release)
+
     return run
 
 

@@ -65,7 +65,8 @@ static void meet(uint32_t index, void *arg) {
 /* That many threads meet, with the ids 0 to `threads` - 1, and the pool has no other. */
 static void assert_threads(lp_pool *pool, int threads, long others) {
     meeting m = {.size = threads};
-    CALL(task_wait_and_release, CALL(task_submit_dep, pool, NULL, 0, threads, meet, &m, 0, 0, 0, 0));
+    CALL(task_wait_and_release,
+         CALL(task_submit_dep, pool, NULL, 0, threads, meet, &m, 0, 0, 0, 0));
     ck_assert_int_eq(m.ids, (1 << threads) - 1);
     if (!SANITIZED)
         ck_assert_int_eq(process_status("Threads:") - others, threads - 1);

@@ -60,8 +60,15 @@ class Launcher(unittest.TestCase):
 
     def launch(self, *command, **variables):
         return subprocess.run(
-            [self.launcher, *command], env=self.environment | variables, cwd=self.root,
-            input="typed", capture_output=True, text=True, timeout=120, check=False)
+            [self.launcher, *command],
+            env=self.environment | variables,
+            cwd=self.root,
+            input="typed",
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
 
     def assert_loads(self, library, *command, **variables):
         result = self.launch(*command, **variables)
@@ -86,14 +93,22 @@ class Launcher(unittest.TestCase):
 
     def test_each_release_gets_its_generation(self):
         for version, generation in {
-            "0.4.1": "0.4", "0.4.6": "0.4", "1.0.0": "1.0", "1.1.0": "1.0", "1.2.0": "1.2",
-            "1.3.1": "1.2", "1.4.0": "1.4", "1.5.0.post1": "1.4",
+            "0.4.1": "0.4",
+            "0.4.6": "0.4",
+            "1.0.0": "1.0",
+            "1.1.0": "1.0",
+            "1.2.0": "1.2",
+            "1.3.1": "1.2",
+            "1.4.0": "1.4",
+            "1.5.0.post1": "1.4",
         }.items():
             self.assert_loads(drop_in(generation), self.python(version), self.script)
 
     def test_unknown_versions_are_refused(self):
         for version in ("0.4.0", "0.4.10", "1.6.0", "1.10.0", "1.4.0.dev1", "11.4.0"):
-            self.assert_refuses(f"no drop-in for Dr.Jit {version} ", self.python(version), self.script)
+            self.assert_refuses(
+                f"no drop-in for Dr.Jit {version} ", self.python(version), self.script
+            )
 
     def test_what_cannot_be_identified_is_refused(self):
         python = self.python(None)
@@ -110,7 +125,9 @@ class Launcher(unittest.TestCase):
     def test_the_search_follows_the_programs_own(self):
         python = self.python("1.5.0")
         path = {"PYTHONPATH": str(add_drjit(self.root / "path", "1.2.0"))}
-        self.assert_loads(drop_in("1.2"), python, "-X", "utf8", "-Wignore", self.script, "-E", **path)
+        self.assert_loads(
+            drop_in("1.2"), python, "-X", "utf8", "-Wignore", self.script, "-E", **path
+        )
         self.assert_loads(drop_in("1.4"), python, "-uE", self.script, **path)
         add_drjit(self.root, "1.0.0")  # the working directory
         self.assert_loads(drop_in("1.4"), python, self.script)
