@@ -34,12 +34,14 @@ static char *put_hex(char *out, const char *prefix, unsigned byte) {
     return out;
 }
 
-/* A byte that cannot stand for itself shows as \xNN. Only JSON can hold a control character. */
+/* A byte that cannot stand for itself shows as \xNN. Only JSON can hold a control character.
+ * Perfetto 52 misreads a JSON string that ends in two backslashes, so a last one gets its code. */
 const char *lp__escape(char *out, const char *text, lp__syntax syntax) {
     char *end = out;
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
         size_t length = character_length(at);
-        if (length && is_control(at) && syntax == LP_SYNTAX_JSON) {
+        bool is_last_backslash = at[0] == '\\' && !at[1];
+        if (length && (is_last_backslash || is_control(at)) && syntax == LP_SYNTAX_JSON) {
             end = put_hex(end, "\\u00", at[length - 1]);
         } else if (!length || is_control(at)) {
             end = put_hex(end, syntax == LP_SYNTAX_TEXT ? "\\x" : "\\\\x", *at);
