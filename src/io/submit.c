@@ -2,7 +2,6 @@
 #include "io/write.h"
 #include "pool/extend.h"
 #include "pool/os.h"
-#include "pool/scheduler.h"
 
 #include <errno.h>
 #include <string.h>

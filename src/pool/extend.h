@@ -74,6 +74,11 @@ void *lp__failure_data(lp_task *task);
 /* Resolves NULL to the default pool, creating it if need be. */
 int lp__pool_resolve(lp_pool **pool);
 
+/* Counts a task from a thread that is not inside the pool's work, resolving NULL. The pool is not
+ * idle, and so not destroyed, until the second call. The first may start workers, and log. */
+int lp__admit_from_outside(lp_pool **pool);
+void lp__finished_outside(lp_pool *pool);
+
 /* The default `threads`: LP_THREADS, else the usable CPUs. */
 unsigned lp__default_threads(void);
 

@@ -179,10 +179,6 @@ unsigned lp__own_bell(void);
 extern LP_ATOMIC(lp_pool *) lp__default_pool;
 void lp__pools_forked(void);
 
-/* Counts a task from a thread that is not inside the pool's work, resolving NULL. */
-int lp__admit_from_outside(lp_pool **pool);
-void lp__finished_outside(lp_pool *pool);
-
 /* ---- worker.c; all but the last under the control lock ---- */
 
 /* Returns the first error; the pool then has the workers that did start. */
