@@ -32,16 +32,17 @@ static int check_no_arg(const submission *request) {
 /* ---- Stream callbacks ---- */
 
 static int submit_callback(const submission *request, lp_cuda_fn *enqueue, void *arg) {
-    lp__payload copy = {request->options.arg_size, NULL};
-    if (copy.size > LP_MAX_ARG_SIZE)
+    size_t size = request->options.arg_size;
+    lp__payload copy = {size, NULL};
+    if (size > LP_MAX_ARG_SIZE)
         return lp__cuda_fail(LP_ERR_LIMIT, 0, "arg_size is past LP_MAX_ARG_SIZE");
-    if (copy.size && !arg)
+    if (size && !arg)
         return lp__cuda_fail(LP_ERR_INVALID, 0, "`arg` is NULL, but arg_size is not 0");
     lp__job *job;
     int status = lp__job_create(request->gpu, LP_JOB_CALLBACK, &request->options, &copy, &job);
     if (status)
         return status;
-    job->callback = (lp__callback){enqueue, copy.size ? memcpy(copy.bytes, arg, copy.size) : arg};
+    job->callback = (lp__callback){enqueue, size ? memcpy(copy.bytes, arg, size) : arg};
     if (!job->cleanup_arg)
         job->cleanup_arg = job->callback.arg;
     return lp__job_submit(job, &request->options, request->out);
