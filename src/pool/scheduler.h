@@ -91,7 +91,6 @@ typedef enum lp__pool_state {
     LP_POOL_FORKED    /* open, but this process has not started its workers yet */
 } lp__pool_state;
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by writer */
 struct lp_pool {
     /* Fixed from creation to destruction. */
     size_t slots, stack_size;

@@ -97,7 +97,7 @@ static inline void *lp__record_get(lp__bin *bin) {
 
 /* Frees any thread's record. `bin` is the caller's own bin of that size, or NULL if it has none. */
 static inline void lp__record_put(lp__bin *bin, void *record) {
-    lp__batch *batch = lp__block_of(record)->bin == bin ? bin->current : NULL;
+    lp__batch *batch = bin && lp__block_of(record)->bin == bin ? bin->current : NULL;
     if (!batch || batch->count == bin->batch_size) {
         lp__record_put_slow(bin, record);
         return;
