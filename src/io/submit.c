@@ -200,19 +200,19 @@ static int try_request(request r, lp_task **out) {
     return submit_write(write, &r, out);
 }
 
+/* `out` may point into `after`, so it is written only when that has been read. */
 static int submit(request r, const lp_write_options *options, size_t options_size, lp_task **out) {
-    if (out)
-        *out = NULL;
     int error = lp__read_sized(&r.options, sizeof r.options, options, options_size);
     if (!error)
         error = check(&r);
     if (!error)
         error = lp__io_prepare();
-    if (error)
-        return error;
-    do /* the default pool comes back if it is destroyed meanwhile */
+    if (!error)
         error = try_request(r, out);
-    while (error == LP_ERR_CLOSED && !r.pool);
+    while (error == LP_ERR_CLOSED && !r.pool) /* the default pool comes back after a destroy */
+        error = try_request(r, out);
+    if (error && out)
+        *out = NULL;
     return error;
 }
 

@@ -127,6 +127,17 @@ POOL_TEST(a_dependant_sees_the_file) {
     }
 }
 
+POOL_TEST(the_handle_may_take_the_place_of_a_parent) {
+    lp_task *failed = SUBMIT(pool, fail_plainly, NULL);
+    for (int source = 0; source < SOURCES; source++) {
+        lp_task *last = failed;
+        EXPECT_OK(try_write(pool, source, "file", "new",
+                            WRITE_OPTIONS(.after = &last, .after_count = 1), &last));
+        EXPECT_EQ(lp_wait(keep(last)), FAILURE);
+    }
+    EXPECT(!exists("file"));
+}
+
 POOL_TEST(a_failed_parent_skips_the_write_and_its_dependants) {
     put_file("file", "old");
     for (int source = 0; source < 2 * SOURCES; source++) {
