@@ -160,14 +160,15 @@ static int enter(lp__write *write, const request *r, lp_task **gate, lp_task **o
     return 0;
 }
 
+/* The pool counts the write first, so that a destroy waits while the budget holds it back. Counting
+ * may log, and the log may write: so it comes before the lock and before any charge. */
 static int submit_write(lp__write *write, request *r, lp_task **out) {
-    int error = copy_arg(write, r->options.arg_size);
+    int error = lp__admit_from_outside(&r->pool);
+    bool in_pool = !error;
+    if (!error)
+        error = copy_arg(write, r->options.arg_size);
     if (!error && r->source != ENCODER)
         error = take_bytes(write, r);
-    /* This may create the pool, or restart it after a fork, and log: so not under the lock. */
-    if (!error)
-        error = lp__admit_from_outside(&r->pool);
-    bool in_pool = !error;
 
     LP_PAUSE("io.admitted");
     lp_task *gate = NULL;

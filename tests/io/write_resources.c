@@ -125,7 +125,9 @@ static void log_by_writing(void *arg, const char *message) {
     DETACH_WRITE(COPY, "log", message);
 }
 
+/* The log's write must not wait for the room that the write which logs would take. */
 static int write_with_few_threads(void *arg) {
+    CONFIGURE(.budget = 1);
     lp_set_log(log_by_writing, NULL);
     thread_allowance = 3;
     EXPECT_OK(lp_wait(WRITE("file", arg)));
