@@ -29,7 +29,7 @@ typedef struct lp_write_options {
     /* As in lp_task_options. When it runs, the library is done with your bytes. */
     lp_cleanup_fn *cleanup;
     lp_group *group;
-    const char *name;     /* default: the absolute path, or its last LP_MAX_NAME bytes */
+    const char *name;     /* default: the absolute path, or as much of its end as fits */
     lp_priority priority; /* of the encoder */
     int durable;          /* sync the file and its folder before the task finishes */
     int make_folders;     /* create the folders that are missing */

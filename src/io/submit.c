@@ -120,9 +120,13 @@ static int take_bytes(lp__write *write, const request *r) {
 
 /* ---- The tasks ---- */
 
+/* The end of the path, from the start of a UTF-8 character. */
 static const char *name_from_path(const char *path) {
     size_t length = strlen(path);
-    return length > LP_MAX_NAME ? path + length - LP_MAX_NAME : path;
+    const char *name = length > LP_MAX_NAME ? path + length - LP_MAX_NAME : path;
+    while (((unsigned char)*name & 0xc0) == 0x80)
+        name++;
+    return name;
 }
 
 /* It has high priority because its only work, the cleanup, gives memory back. */

@@ -179,6 +179,18 @@ FILE_TEST(a_path_of_the_maximum_length_works) {
     EXPECT(holds("from deep down", "third"));
 }
 
+FILE_TEST(a_long_path_gives_its_task_a_name_of_whole_characters) {
+    char path[LP_MAX_NAME + 16] = "missing/";
+    for (size_t at = strlen(path); at < LP_MAX_NAME + 8; at += 4)
+        memcpy(path + at, "\xf0\x9f\x8e\xa5", 5);
+    memcpy(path + LP_MAX_NAME + 8, "/x", 3);
+    lp_task *write = WRITE(path, "new");
+    lp_failure failure;
+    EXPECT_EQ(lp_wait(write), LP_ERR_IO);
+    EXPECT_OK(lp_task_failure(write, &failure));
+    EXPECT_TEXT(failure.name, path + 12);
+}
+
 /* ---- Folders ---- */
 
 FILE_TEST(missing_folders_are_made_only_on_request) {
