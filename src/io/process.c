@@ -74,6 +74,23 @@ static bool is_followed_by_ready(const lp__write *write) {
     return write->later && write->later->stage == LP_WRITE_READY;
 }
 
+/* A parent that is a write counts once its file is in place, although its task still needs a thread
+ * to finish. The exception is one whose cleanup might yet fill the child's buffer. */
+static bool lets_child_go(lp_task *parent, const lp__write *child) {
+    const lp__write *write = lp__write_of(parent);
+    if (!write || lp_task_state(parent) == LP_STATE_FINISHED)
+        return lp__all_succeeded(&parent, 1);
+    return write->stage == LP_WRITE_ENDED && !write->status && !lp__cancel_requested(parent) &&
+           !(write->cleanup && child->buffer.size);
+}
+
+static bool only_lacks_a_thread(const lp__write *write) {
+    for (size_t i = 0; i < write->parent_count; i++)
+        if (!lets_child_go(write->parents[i], write))
+            return false;
+    return write->parents != NULL;
+}
+
 /* Makes ready what only lacks a thread to run its gate. Drops a write that has no bytes if it holds
  * up one that has; going backwards, that reaches a whole run of them. */
 static void clear_the_way(void) {
@@ -81,7 +98,7 @@ static void clear_the_way(void) {
         lp__write *write = lp__write_in_all(link);
         if (write->stage != LP_WRITE_WAITING || write->number > lp__io.exit_horizon)
             continue;
-        if (write->parents && lp__all_succeeded(write->parents, write->parent_count)) {
+        if (only_lacks_a_thread(write)) {
             lp__write_ready(write);
         } else if (is_followed_by_ready(write)) {
             write->overtaken = true;

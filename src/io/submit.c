@@ -43,12 +43,18 @@ void lp__release_all(lp_task **tasks, size_t count) {
 }
 
 void lp__write_free(lp__write *write) {
-    lp_release(write->task);
     lp__release_all(write->parents, write->parent_count);
     lp__output_free(&write->copy, false);
     lp__free(write->arg_copy);
     lp__free(write->path);
-    lp__free(write);
+    if (write->task)
+        lp_release(write->task); /* the last handle frees the record itself */
+    else
+        lp__free(write);
+}
+
+const lp__write *lp__write_of(lp_task *task) {
+    return lp__owner_data(task, &write_tag);
 }
 
 static int create(const request *r, lp__write **out) {
@@ -138,6 +144,8 @@ static int submit_task(lp__write *write, const request *r, lp_task *gate) {
                                .name = r->options.name,
                                .priority = LP_PRIORITY_HIGH};
     lp__ownership ownership = {.tag = &write_tag,
+                               .data = write,
+                               .drop = lp__free,
                                .ordered_after = write->earlier ? write->earlier->task : NULL,
                                .what = "write",
                                .subject = write->path};

@@ -57,7 +57,7 @@ typedef struct lp__write {
     lp__file_error error;
     lp__list_link in_all;
     lp__list_link in_line; /* in at most one of the other lists of lp__io */
-    size_t pins;           /* it leaves `all` and is freed when the last one goes */
+    size_t pins;           /* it leaves `all` and frees its parts when the last one goes */
 
     /* Until the gate has run: handles of the user's parents, for exit to look at. */
     lp_task **parents;
@@ -158,6 +158,9 @@ bool lp__all_succeeded(lp_task *const *tasks, size_t count);
 /* Both without the lock. The first also frees the array. */
 void lp__release_all(lp_task **tasks, size_t count);
 void lp__write_free(lp__write *write);
+
+/* The write that a task stands for, or NULL. What it points to may have been freed. */
+const lp__write *lp__write_of(lp_task *task);
 
 /* ---- gate.c ---- */
 

@@ -103,6 +103,22 @@ EXIT_TEST(exit_finishes_the_ready_writes_with_no_worker_free) {
     EXPECT_EQ(count_entries("."), 3);
 }
 
+static void submit_writes_after_writes(void) {
+    occupy_workers(pool, variant);
+    lp_task *frame = WRITE_AS(BUFFER, "frame", "new", .cleanup = never_clean);
+    lp_task *index = WRITE("index", "new", AFTER(frame));
+    DETACH_WRITE(BUFFER, "done", "new", AFTER(index));
+    DETACH_WRITE(BUFFER, "filled by a cleanup", "new", AFTER(frame));
+    DETACH_WRITE(COPY, "after a failure", "new", AFTER(WRITE("missing/file", "new")));
+}
+
+EXIT_TEST(exit_finishes_the_writes_that_only_follow_other_writes) {
+    run_program(submit_writes_after_writes);
+    EXPECT(holds("frame", "new") && holds("index", "new") && holds("done", "new"));
+    EXPECT(logged("/filled by a cleanup unwritten") == 1 && logged("/after a failure") == 1);
+    EXPECT_EQ(count_entries("."), 4);
+}
+
 static int write_and_exit(void *arg) {
     DETACH_WRITE(COPY, "file", "new");
     exit((int)AS_NUMBER(arg));
