@@ -8,6 +8,8 @@
 namespace dropin {
 namespace {
 
+constexpr const char *kind = "nanothread exception";
+
 void drop_exception(void *kept) {
     delete static_cast<std::exception_ptr *>(kept);
 }
@@ -32,13 +34,13 @@ const char *describe(const std::exception_ptr &thrown) noexcept {
 int fail_with(const std::exception_ptr &thrown) noexcept {
     const char *message = describe(thrown);
     if (auto *kept = new (std::nothrow) std::exception_ptr(thrown))
-        return lp__fail_carrying(threw, message, kept, drop_exception);
+        return lp_fail_carrying(threw, message, kind, kept, drop_exception);
     return lp_fail(threw, 0, message);
 }
 
 void report(lp_task *task, int status) {
     if (status == threw) {
-        if (const void *kept = lp__failure_data(task))
+        if (const void *kept = lp_failure_data(task, kind))
             std::rethrow_exception(*static_cast<const std::exception_ptr *>(kept));
         throw std::bad_alloc(); // there was no memory to keep the exception in
     }

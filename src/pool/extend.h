@@ -59,16 +59,6 @@ int lp__wait_related(lp_task *task);
  * run. */
 int lp__wait_stealing_first(lp_task *task);
 
-/* ---- Failures that carry an object, such as a C++ exception ---- */
-
-/* lp_fail, keeping `data` with the failure. `drop` gets it exactly once: when no handle can reach
- * the failure any more, or at once if an earlier failure won or memory ran out. */
-int lp__fail_carrying(int status, const char *message, void *data, void (*drop)(void *));
-
-/* The `data` of the failure that ended this finished task, or NULL. It lasts as long as the handle.
- */
-void *lp__failure_data(lp_task *task);
-
 /* ---- Pools ---- */
 
 /* Resolves NULL to the default pool, creating it if need be. */

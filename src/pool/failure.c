@@ -88,10 +88,6 @@ int lp_fail_carrying(int status, const char *message, const char *kind, void *da
     return status;
 }
 
-int lp__fail_carrying(int status, const char *message, void *data, void (*drop)(void *)) {
-    return lp_fail_carrying(status, message, "lp__layer", data, drop);
-}
-
 bool lp_cancelled(void) {
     for (const lp__frame *frame = lp__self.frame; frame; frame = frame->caller)
         if (frame->task && lp__task_is_stopped(frame->task))
@@ -160,10 +156,6 @@ int lp_task_failure_sized(lp_task *task, lp_failure *out, size_t size) {
 void *lp_failure_data(lp_task *task, const char *kind) {
     const lp__detail *detail = task && lp__task_is_over(task) ? detail_of(origin_of(task)) : NULL;
     return detail && detail->kind && kind && strcmp(detail->kind, kind) == 0 ? detail->data : NULL;
-}
-
-void *lp__failure_data(lp_task *task) {
-    return lp_failure_data(task, "lp__layer");
 }
 
 void lp__failure_free(lp_task *task) {

@@ -3,8 +3,8 @@
 
 SUITE("failure data")
 
-static void count_drop(void *drops) {
-    count_call(drops);
+static void count_drop(void *count) {
+    count_call(count);
 }
 
 static int fail_with_a_counter(void *drops) {
@@ -34,4 +34,41 @@ POOL_TEST(the_data_is_dropped_once_whether_kept_or_not) {
     EXPECT_EQ(run_as_task(pool, fail_with_a_counter, &drops), FAILURE);
     destroy_pool(pool);
     EXPECT_EQ(drops, 2);
+}
+
+static counter calls, drops;
+
+static int throw_twice(void *arg) {
+    counter loser = 0;
+    EXPECT_EQ(lp_fail_carrying(FAILURE, "thrown", "counter", arg, count_drop), FAILURE);
+    EXPECT_EQ(lp_fail_carrying(OTHER_FAILURE, NULL, "counter", &loser, count_drop), OTHER_FAILURE);
+    EXPECT_EQ(loser, 1);
+    return FAILURE;
+}
+
+POOL_TEST(a_carried_object_lasts_while_a_handle_can_reach_it) {
+    lp_task *child = extend_chain(pool, submit_task(pool, throw_twice, &drops, NULL), NULL, NULL);
+    lp_task *plain = SUBMIT(pool, fail_plainly, NULL), *fine = SUBMIT(pool, succeed, NULL);
+    destroy_pool(pool);
+    EXPECT(lp_failure_data(child, "counter") == &drops);
+    EXPECT(!lp_failure_data(plain, "counter") && !lp_failure_data(fine, "counter"));
+    EXPECT_EQ(drops, 0);
+    EXPECT_EQ(wait_and_release(child), FAILURE);
+    EXPECT_EQ(drops, 1);
+}
+
+static int throw_from_every_call(void *arg, size_t begin, size_t end) {
+    count_units(&calls, begin, end);
+    return lp_fail_carrying(FAILURE, NULL, "counter", arg, count_drop);
+}
+
+POOL_TEST(every_carried_object_is_dropped_once) {
+    for (int i = 0; i < 200; i++) {
+        EXPECT_EQ(lp_for(pool, 50, throw_from_every_call, &drops, OPTIONS(.grain = 1)), FAILURE);
+        EXPECT_OK(
+            lp_submit_for(pool, 50, throw_from_every_call, &drops, OPTIONS(.grain = 1), NULL));
+    }
+    EXPECT_EQ(throw_from_every_call(&drops, 0, 1), FAILURE); /* outside any task */
+    destroy_pool(pool);
+    EXPECT_EQ(drops, calls);
 }

@@ -189,43 +189,6 @@ POOL_TEST(a_related_wait_runs_nothing_else_outside_a_task) {
     EXPECT_EQ(lp_task_state(unrelated), LP_STATE_READY);
 }
 
-/* ---- Failures that carry an object ---- */
-
-static int throw_twice(void *arg) {
-    counter loser = 0;
-    EXPECT_EQ(lp__fail_carrying(FAILURE, "thrown", arg, drop), FAILURE);
-    EXPECT_EQ(lp__fail_carrying(OTHER_FAILURE, NULL, &loser, drop), OTHER_FAILURE);
-    EXPECT_EQ(loser, 1);
-    return FAILURE;
-}
-
-POOL_TEST(a_carried_object_lasts_while_a_handle_can_reach_it) {
-    lp_task *child = extend_chain(pool, submit_task(pool, throw_twice, &drops, NULL), NULL, NULL);
-    lp_task *plain = SUBMIT(pool, fail_plainly, NULL), *fine = SUBMIT(pool, succeed, NULL);
-    destroy_pool(pool);
-    EXPECT(lp__failure_data(child) == &drops);
-    EXPECT(!lp__failure_data(plain) && !lp__failure_data(fine));
-    EXPECT_EQ(drops, 0);
-    EXPECT_EQ(wait_and_release(child), FAILURE);
-    EXPECT_EQ(drops, 1);
-}
-
-static int throw_from_every_call(void *arg, size_t begin, size_t end) {
-    count_units(&calls, begin, end);
-    return lp__fail_carrying(FAILURE, NULL, arg, drop);
-}
-
-POOL_TEST(every_carried_object_is_dropped_once) {
-    for (int i = 0; i < 200; i++) {
-        EXPECT_EQ(lp_for(pool, 50, throw_from_every_call, &drops, OPTIONS(.grain = 1)), FAILURE);
-        EXPECT_OK(
-            lp_submit_for(pool, 50, throw_from_every_call, &drops, OPTIONS(.grain = 1), NULL));
-    }
-    EXPECT_EQ(throw_from_every_call(&drops, 0, 1), FAILURE); /* outside any task */
-    destroy_pool(pool);
-    EXPECT_EQ(drops, calls);
-}
-
 /* ---- Pools ---- */
 
 SHAPE_TEST(only_null_resolves_to_the_default_pool, NO_WORKERS) {
