@@ -215,6 +215,8 @@ static int note_step(struct call *call) {
     if (is_call(call, "fsync")) {
         EXPECT(stat(numbered("/proc/self/fd/", call->descriptor), &status) == 0);
         EXPECT(sync_count < LENGTH(synced));
+        if (!status.st_nlink)
+            return 0; /* it does not count: after a crash, such a file may be gone */
         synced[sync_count++] = status.st_ino;
         step = S_ISDIR(status.st_mode) ? 'D' : 'F';
     }

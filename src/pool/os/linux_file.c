@@ -302,7 +302,7 @@ static bool write_draft(writing *w) {
         if (!fill_draft(w))
             return false;
         if (name_draft(w))
-            return true;
+            return sync_file(w); /* again: the first sync saw an inode with no links */
         /* These mean that there is no /proc, or that hard links are not to be had. */
         if (errno != ENOENT && errno != EPERM && errno != ENOTSUP && errno != EXDEV)
             return fail(w, "create");
