@@ -212,6 +212,18 @@ POOL_TEST(writes_that_fail_or_are_skipped_give_their_room_back) {
     resume_disk();
 }
 
+SHAPE_TEST(a_cancelled_write_keeps_its_room_until_its_turn, TWO_THREADS) {
+    set_budget(2);
+    stall_disk();
+    DETACH_WRITE(COPY, "slow", frame);
+    lp_task *cancelled = WRITE("slow", frame);
+    lp_cancel(cancelled);
+    EXPECT_EQ(try_without_blocking(COPY, "file"), LP_ERR_WOULD_BLOCK);
+    resume_disk();
+    EXPECT_EQ(lp_wait(cancelled), LP_ERR_CANCELLED);
+    EXPECT_OK(try_without_blocking(COPY, "file"));
+}
+
 /* ---- Encoders ---- */
 
 static counter encoded;
