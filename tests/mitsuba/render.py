@@ -13,6 +13,7 @@ from pathlib import Path
 import drjit as dr
 import mitsuba as mi
 import numpy as np
+from wheel_under_test import DRJIT
 
 # Mitsuba 3.8 fails to load its first LLVM scene after a scalar render, on stock nanothread too.
 VARIANTS = ("llvm_ad_rgb", "scalar_rgb")
@@ -46,15 +47,21 @@ def render(variant, pixel_filter):
     return np.array(mi.render(mi.load_dict(scene), spp=SAMPLES, seed=1))
 
 
+def wait_for_writes():
+    """mi.Thread.wait_for_tasks(), but without the GIL: in 3.6, it keeps that from the writer."""
+    library = DRJIT.with_name("mitsuba") / "libmitsuba.so"
+    ctypes.CDLL(str(library))._ZN7mitsuba6Thread14wait_for_tasksEv()
+
+
 def render_all(folder, threads):
     """Each file is written while the next image renders."""
     images = {}
     for variant, pixel_filter in itertools.product(VARIANTS, FILTERS):
         path = folder / f"{variant}-{pixel_filter}-{threads}.exr"
         images[path] = render(variant, pixel_filter)
-        mi.Thread.wait_for_tasks()  # each write blocks a thread, so two could hang stock, too
+        wait_for_writes()  # each write blocks a thread, so two could hang stock, too
         mi.Bitmap(images[path]).write_async(str(path))
-    mi.Thread.wait_for_tasks()
+    wait_for_writes()
     for path, image in images.items():
         require(np.array_equal(mi.Bitmap(str(path)), image), f"{path} is not what was rendered")
 
