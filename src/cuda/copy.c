@@ -54,12 +54,59 @@ lp__route lp__transfer_route(lp__job *job) {
     return lane->staging ? LP_ROUTE_STAGED : LP_ROUTE_PAGEABLE;
 }
 
-/* On the driver's callback thread. */
-static void move_piece(void *arg) {
-    lp__job *job = arg;
-    lp__transfer *transfer = &job->transfer;
-    if (lp__load(&transfer->abandoned, LP_RELAXED))
+/* ---- Host functions ---- */
+
+/* After a fault, nothing tells whether the driver is still going to call one, perhaps when even the
+ * manager is gone. So it gets a ticket, which is good only while its transfer is in this list. No
+ * other lock is taken under this one, and none is held while a piece moves. */
+static pthread_mutex_t tickets_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t piece_moved = PTHREAD_COND_INITIALIZER;
+static lp__circle ticketed = {&ticketed, &ticketed};
+static unsigned last_ticket;
+
+static void issue_ticket(lp__transfer *transfer) {
+    pthread_mutex_lock(&tickets_lock);
+    transfer->ticket = ++last_ticket;
+    lp__circle_append(&ticketed, &transfer->link);
+    pthread_mutex_unlock(&tickets_lock);
+}
+
+static lp__job *begin_move(uintptr_t ticket) {
+    lp__job *found = NULL;
+    pthread_mutex_lock(&tickets_lock);
+    for (lp__circle *link = ticketed.next; link != &ticketed && !found; link = link->next) {
+        lp__job *job = LP_CIRCLE_OWNER(link, lp__job, transfer.link);
+        found = job->transfer.ticket == ticket ? job : NULL;
+    }
+    if (found)
+        found->transfer.moving = true;
+    pthread_mutex_unlock(&tickets_lock);
+    return found;
+}
+
+static void end_move(lp__transfer *transfer) {
+    pthread_mutex_lock(&tickets_lock);
+    transfer->moving = false;
+    pthread_cond_broadcast(&piece_moved);
+    pthread_mutex_unlock(&tickets_lock);
+}
+
+void lp__transfer_end(lp__job *job) {
+    if (job->route != LP_ROUTE_STAGED || job->transfer.enqueued == 0)
         return;
+    pthread_mutex_lock(&tickets_lock);
+    lp__circle_remove(&job->transfer.link);
+    while (job->transfer.moving)
+        pthread_cond_wait(&piece_moved, &tickets_lock);
+    pthread_mutex_unlock(&tickets_lock);
+}
+
+/* On the driver's callback thread. */
+static void move_piece(void *ticket) {
+    lp__job *job = begin_move((uintptr_t)ticket);
+    if (!job)
+        return;
+    lp__transfer *transfer = &job->transfer;
     char *host = transfer->host + transfer->staged;
     size_t size = next_piece(job, transfer->staged);
     if (job->kind == LP_JOB_UPLOAD)
@@ -67,6 +114,7 @@ static void move_piece(void *arg) {
     else
         memcpy(host, transfer->staging, size);
     transfer->staged += size;
+    end_move(transfer);
 }
 
 /* ---- To and from the host ---- */
@@ -82,13 +130,16 @@ static int enqueue_piece(lp__job *job) {
     size_t offset = job->transfer.enqueued;
     size_t size = next_piece(job, offset);
     job->transfer.enqueued += size;
+    if (offset == 0)
+        issue_ticket(&job->transfer);
+    void *ticket = (void *)(uintptr_t)job->transfer.ticket;
     int status = 0;
     if (job->kind == LP_JOB_UPLOAD)
-        status = LP_GPU_CALL(job->gpu, cuLaunchHostFunc, job->lane->stream, move_piece, job);
+        status = LP_GPU_CALL(job->gpu, cuLaunchHostFunc, job->lane->stream, move_piece, ticket);
     if (status == 0)
         status = transfer(job, job->transfer.staging, offset, size);
     if (status == 0 && job->kind == LP_JOB_DOWNLOAD)
-        status = LP_GPU_CALL(job->gpu, cuLaunchHostFunc, job->lane->stream, move_piece, job);
+        status = LP_GPU_CALL(job->gpu, cuLaunchHostFunc, job->lane->stream, move_piece, ticket);
     return status;
 }
 

@@ -88,13 +88,8 @@ int lp__cuda_healthy(lp_cuda *cuda) {
 
 /* ---- Giving up on work that may never end ---- */
 
-/* The driver may yet call a staged transfer's host functions, so its job is kept for good. */
 void lp__job_abandon(lp__job *job) {
     lp__store(&job->cuda->abandoned, true, LP_RELAXED);
-    if (job->route != LP_ROUTE_STAGED)
-        return;
-    lp__store(&job->transfer.abandoned, true, LP_RELAXED);
-    lp_retain(job->task);
 }
 
 static bool needs_dropped_work(const lp__job *job) {

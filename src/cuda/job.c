@@ -247,6 +247,7 @@ void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired) {
     pthread_mutex_unlock(&cuda->lock);
     release_kernels(retired);
     for (lp__job *job; (job = lp__jobs_take(retired));) {
+        lp__transfer_end(job);
         release_parents(job);
         complete(job);
         if (job->error)

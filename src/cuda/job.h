@@ -58,8 +58,11 @@ typedef struct lp__transfer {
     size_t enqueued; /* bytes; the feeder writes it */
     size_t staged;   /* bytes; the driver's callback thread writes it, in stream order */
     char *staging;
-    size_t piece;              /* the size of `staging` */
-    LP_ATOMIC(bool) abandoned; /* its task is over, so `host` must be left alone */
+    size_t piece; /* the size of `staging` */
+    /* Written under copy.c's lock, once host functions may ask for it. */
+    lp__circle link;
+    unsigned ticket;
+    bool moving;
 } lp__transfer;
 
 typedef struct lp__device_copy {

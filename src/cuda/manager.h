@@ -243,6 +243,8 @@ lp__route lp__transfer_route(lp__job *job);
 size_t lp__transfer_pieces(const lp__job *job);
 int lp__transfer_enqueue(lp__job *job);
 int lp__copy_enqueue(lp__job *job);
+/* For any retired job, on either thread. Afterwards no host function touches it or its memory. */
+void lp__transfer_end(lp__job *job);
 
 /* ---- fault.c ---- */
 
