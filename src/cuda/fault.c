@@ -106,7 +106,7 @@ static bool may_be_stranded(const lp__gpu *gpu) {
     for (int i = 0; i < LP_GPU_LANES; i++)
         if (gpu->lanes[i].jobs.first && needs_dropped_work(gpu->lanes[i].jobs.first))
             return true;
-    return false;
+    return gpu->stranded;
 }
 
 void lp__gpu_abandon_if_stranded(lp__gpu *gpu, lp__jobs *retired) {
@@ -114,6 +114,7 @@ void lp__gpu_abandon_if_stranded(lp__gpu *gpu, lp__jobs *retired) {
     uint64_t quiet = lp__now_ns() - (gpu->landed_at > fault_at ? gpu->landed_at : fault_at);
     if ((quiet < MAX_GRACE_NS && quiet < gpu->overrun_ns) || !may_be_stranded(gpu))
         return;
+    gpu->stranded = true;
     for (lp__lane *lane = gpu->lanes; lane < gpu->lanes + LP_GPU_LANES; lane++)
         while (lane->jobs.first) {
             lp__job_abandon(lane->jobs.first);

@@ -107,6 +107,7 @@ typedef struct lp__gpu {
     lp__event *free_events;
     unsigned in_flight; /* the sum of the weights */
     bool polling;       /* one of its threads is */
+    bool stranded;      /* its jobs were given up, so later ones are behind hung work */
     unsigned feeder_polls;
     uint64_t landed_at; /* when a poll last found a job done */
     lp__nap poller_nap;

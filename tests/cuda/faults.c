@@ -124,6 +124,31 @@ SIM_VARIANTS(waits_return_whether_other_devices_run_fail_or_hang, 6) {
     }
 }
 
+static counter holding;
+
+static int hold_the_feeder(void *until, int device, lp_cuda_stream stream) {
+    (void)device, (void)stream;
+    holding++;
+    await_finished(until);
+    return 0;
+}
+
+/* As a module's first load might, the callback outlasts the time that a hung device is given. */
+SIM_TEST(a_task_enqueued_behind_abandoned_work_is_given_up_too) {
+    sim.waiter = CUDASIM_WAITER_HANGS;
+    settings.overrun_ms = 20;
+    start(2);
+    warm_up();
+    cudasim_hold(0);
+    lp_task *hung = NOTHING(1, AFTER(CRASH(0)));
+    lp_task *late = CALLBACK(1, hold_the_feeder, hung, AFTER(hung));
+    await_count(&holding, 1);
+    cudasim_release(0);
+    EXPECT_FAULT(late);
+    close_manager();
+    excuse_leaks();
+}
+
 SIM_VARIANTS(every_sticky_code_stops_the_manager, 4) {
     static const int codes[] = {214, 702, 710, 719};
     start(1);
