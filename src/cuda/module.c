@@ -396,7 +396,8 @@ static int bind_where_loaded(lp_cuda_kernel *kernel) {
     return 0;
 }
 
-/* Two threads that race may add the same name, which does no harm. */
+/* If threads race to add a name, the first stays: two kernels would share the driver's function,
+ * and lower each other's allowance of shared memory. */
 static int add_kernel(lp_cuda_module *module, const char *name, lp_cuda_kernel **out) {
     lp_cuda_kernel *kernel;
     size_t head = sizeof *kernel + (size_t)module->cuda->gpu_count * sizeof *kernel->on;
@@ -413,8 +414,12 @@ static int add_kernel(lp_cuda_module *module, const char *name, lp_cuda_kernel *
     }
     pthread_mutex_lock(&module->cuda->resource_lock);
     kernel->older = module->newest;
-    *out = module->newest = kernel;
+    *out = find_kernel(module->newest, name);
+    if (!*out)
+        *out = module->newest = kernel;
     pthread_mutex_unlock(&module->cuda->resource_lock);
+    if (*out != kernel)
+        free_kernel(kernel);
     return 0;
 }
 

@@ -119,6 +119,28 @@ SIM_TEST(large_shared_memory_is_asked_for_once) {
     EXPECT_EQ(cudasim_calls("cuFuncSetAttribute"), 2);
 }
 
+static void *look_up(void *out) {
+    *(lp_cuda_kernel **)out = kernel_named("iota");
+    return NULL;
+}
+
+/* Two kernels of one name would lower each other's allowance of shared memory in the driver. */
+SIM_TEST(threads_that_race_to_look_a_kernel_up_get_the_same_one) {
+    sim.module_waits = 1;
+    start(1);
+    GATE(0, 0);
+    AWAIT(STATS(0).pending == 1);
+    lp_cuda_kernel *found[2];
+    pthread_t threads[2];
+    for (int i = 0; i < 2; i++)
+        EXPECT_OK(pthread_create(&threads[i], NULL, look_up, &found[i]));
+    AWAIT(STATS(0).blocked == 2);
+    cudasim_open_gate(0);
+    for (int i = 0; i < 2; i++)
+        EXPECT_OK(pthread_join(threads[i], NULL));
+    EXPECT(found[0] == found[1]);
+}
+
 SIM_TEST(a_released_module_serves_its_launches_and_goes_at_the_next_load) {
     start(1);
     lp_task *latch = LATCH(pool), *late = NOTHING(0, AFTER(latch));
