@@ -40,7 +40,7 @@ enum {
     LP_ERR_THREAD = -10003,      /* the system refused to start a thread */
     LP_ERR_UNSUPPORTED = -10004, /* an option is set that this version does not know */
     LP_ERR_STATE = -10005,       /* the call does not fit the state of the task or thread */
-    LP_ERR_CLOSED = -10006,      /* the pool is destroyed, or about to be */
+    LP_ERR_CLOSED = -10006,      /* another thread is destroying the pool */
     LP_ERR_DEADLOCK = -10007,    /* the caller would wait for itself */
     LP_ERR_TIMEOUT = -10008,     /* the time ran out first */
     LP_ERR_CANCELLED = -10009,   /* the task, its group or a prerequisite was cancelled */
@@ -48,7 +48,8 @@ enum {
     LP_ERR_IO = -10011,          /* a file operation failed; lp_failure.code is its errno */
     LP_ERR_WOULD_BLOCK = -10012, /* the caller asked not to be held back, and would have been */
     LP_ERR_NO_GPU = -10013,      /* no usable GPU */
-    LP_ERR_GPU = -10014          /* the CUDA driver failed; lp_failure.code is its CUresult */
+    LP_ERR_GPU = -10014,         /* the CUDA driver failed; lp_failure.code is its CUresult */
+    LP_ERR_EXCEPTION = -10015    /* a C++ callback threw; pool.hpp rethrows it in each waiter */
 };
 
 /* Names and describes a status. The text is static. */
@@ -107,9 +108,9 @@ static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out);
 
 /* Finishes what was submitted, and what that submits, then stops the workers. Manual tasks that are
  * unstarted or have no `start` are cancelled; started ones are waited for. Handles and groups stay
- * valid. The default pool comes back on its next use.
- * LP_ERR_DEADLOCK inside the pool's work or a prerequisite of it; LP_ERR_CLOSED if another call got
- * there first. */
+ * valid, but `pool` does not: a later pool may get its address. NULL is not ignored: it destroys
+ * the default pool, which comes back on its next use. LP_ERR_DEADLOCK inside the pool's work or a
+ * prerequisite of it; LP_ERR_CLOSED if another call is destroying it. */
 LP_API int lp_pool_destroy(lp_pool *pool);
 
 /* Sets `threads` (0: the default). It waits for no task: a surplus worker leaves after its current
@@ -221,6 +222,7 @@ LP_API int lp_join(lp_pool *pool, lp_fn *a, void *a_arg, lp_fn *b, void *b_arg);
  * threads. LP_ERR_INVALID without `tiling` or `run`, for a tile size of 0, or with a `grain`.
  * LP_ERR_LIMIT past LP_MAX_BLOCKS tiles, or for an `arg_size` within 64 bytes of its limit. */
 
+/* This struct, lp_tile and lp_reducer will never grow. */
 typedef struct lp_tiling {
     size_t width, height, tile_width, tile_height;
 } lp_tiling;
@@ -239,6 +241,7 @@ static inline int lp_submit_tiles(lp_pool *pool, const lp_tiling *tiling, lp_til
 
 /* ---- Reducing ---- */
 
+/* The callbacks run on many threads at once. */
 typedef struct lp_reducer {
     size_t size; /* of a value; values are aligned up to 64 bytes, and never moved or copied */
     /* Writes the value of one block to `value`, which is uninitialised. If it fails, it has made
@@ -254,6 +257,7 @@ typedef struct lp_reducer {
  * 2 and 3 and so on, then those pairs likewise, an odd one at the end moving up as it is. So the
  * result depends on `count` and `grain`, never on threads or timing. Grain 0 means count / 1024,
  * rounded up. The values alive at once grow with the threads and the logarithm of the blocks.
+ * A thread may claim several blocks at once, so blocks must not wait for each other.
  * A count of 0 leaves `*result` alone; after a failure it holds no value. LP_ERR_INVALID without
  * `size`, `block`, `combine` or `result`, and with an `arg_size` or a `cleanup`. */
 static inline int lp_reduce(lp_pool *pool, size_t count, const lp_reducer *reducer, void *arg,
@@ -272,7 +276,9 @@ LP_API bool lp_cancelled(void);
 
 /* Inside a task: fails it with the nonzero `status`, keeping `code` (such as an errno) and a copy
  * of `message` (or NULL; cut after 8 KiB) for lp_task_failure. The first failure wins. Returns
- * `status` wherever it is called, so write `return lp_fail(...)`. In lp_for it fails that loop. */
+ * `status` wherever it is called, so write `return lp_fail(...)`. In a half of lp_join it fails the
+ * task that called the join. In lp_for and its like it fails that loop, whose caller gets only the
+ * status unless the loop has a group. */
 LP_API int lp_fail(int status, int code, const char *message);
 
 /* lp_fail, keeping an object such as an exception with the failure. `kind` is a static string that

@@ -29,8 +29,7 @@ namespace lp {
 
 // ---- Errors ----
 
-// The status that C code sees when a callback has thrown. The failure's message is its what().
-inline constexpr int exception_status = -11000;
+// When a callback throws, C code sees LP_ERR_EXCEPTION, with what() as the message.
 
 // Thrown from a callback, it fails the task with its status, code and message, as lp_fail does.
 class LP_API error final : public std::runtime_error {
@@ -49,6 +48,14 @@ class LP_API error final : public std::runtime_error {
   private:
     int status_, code_;
 };
+
+// Plugins that were built with another version of this header, or another standard library, must
+// not share its inline functions. The number rises whenever an options struct grows.
+#ifdef _LIBCPP_VERSION
+inline namespace v1_libcxx {
+#else
+inline namespace v1_libstdcxx {
+#endif
 
 // Nothing in this namespace is public.
 namespace detail {
@@ -72,7 +79,7 @@ inline std::exception_ptr caught() noexcept {
 }
 
 inline int carry(const std::exception_ptr &thrown, const char *message) noexcept {
-    return lp_fail_carrying(exception_status, message, exception_kind,
+    return lp_fail_carrying(LP_ERR_EXCEPTION, message, exception_kind,
                             new (std::nothrow) std::exception_ptr(thrown),
                             [](void *kept) { delete static_cast<std::exception_ptr *>(kept); });
 }
@@ -238,7 +245,9 @@ class pool {
 // ---- Options ----
 
 // The fields of lp_task_options, set in a chain: lp::options().after(a, b).name("tonemap").
-// It holds handles to the parents, and borrows the group and the name.
+// It holds handles to the parents, and borrows the group and the name. Setters return a reference,
+// so keep a chain in an lp::options, not in a reference; what get() gives lasts as long as the
+// object.
 class options {
   public:
     // Adds parents, which are lp::task or lp_task *. More than four in all take an allocation.
@@ -366,7 +375,7 @@ class catcher {
         // This only picks the writer. The end of the call publishes what it wrote.
         if (!taken_.exchange(true, std::memory_order_relaxed))
             first_ = thrown;
-        return has_group_ ? fail_with(thrown) : exception_status;
+        return has_group_ ? fail_with(thrown) : LP_ERR_EXCEPTION;
     }
 
     std::exception_ptr first_;
@@ -544,6 +553,7 @@ template <class Block, class Combine,
     return std::move(reduction::at(place));
 }
 
+} // inline namespace
 } // namespace lp
 
 #endif

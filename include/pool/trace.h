@@ -26,7 +26,8 @@ LP_API int lp_trace_start(const char *path, size_t max_bytes);
 
 /* Ends the trace and writes it as Chrome-format JSON. It waits for no task: calls in progress are
  * marked as unfinished. LP_ERR_STATE if none is recording. After LP_ERR_IO (with the reason in the
- * log) or LP_ERR_MEMORY (the file lacks its arrows), the trace has ended all the same. */
+ * log) or LP_ERR_MEMORY (the file lacks its arrows), the trace has ended all the same. While it
+ * writes, fork() and calls that create, resize, destroy or count a pool wait for it. */
 LP_API int lp_trace_stop(void);
 
 /* ---- The dump ---- */
@@ -50,7 +51,7 @@ typedef struct lp_counters {
     uint64_t sleeps; /* times that a worker went to sleep */
 } lp_counters;
 
-/* Exact while the pool is at rest. LP_ERR_CLOSED if it is destroyed. */
+/* Exact while the pool is at rest. */
 static inline int lp_pool_counters(lp_pool *pool, lp_counters *out);
 
 /* ---- Exports behind the inline calls ---- */

@@ -40,6 +40,8 @@ const char *lp_strerror(int status) {
         return "LP_ERR_NO_GPU: there is no usable GPU";
     case LP_ERR_GPU:
         return "LP_ERR_GPU: the CUDA driver reported an error";
+    case LP_ERR_EXCEPTION:
+        return "LP_ERR_EXCEPTION: a C++ callback threw an exception";
     default:
         return status >= -10999 && status <= -10000 ? "an error of a newer libpool"
                                                     : "a status that a task returned";

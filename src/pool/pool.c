@@ -397,6 +397,7 @@ int lp_pool_destroy(lp_pool *pool) {
     lp__control_unlock();
     lp__workers_join(pool);
     lp__ready_sweep(pool);
+    lp__track_let_go();
 
     lp__control_lock();
     set_state(pool, LP_POOL_DEAD);

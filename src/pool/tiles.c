@@ -5,7 +5,7 @@
 
 /* All fixed. A copy of the caller's argument follows it, if one was asked for. */
 typedef struct tiles {
-    alignas(LP_CACHE_LINE) lp_tiling tiling;
+    lp_tiling tiling;
     size_t columns;
     lp_tile_fn *run;
     lp_cleanup_fn *cleanup;

@@ -200,9 +200,9 @@ POOL_TEST(only_a_failed_task_has_a_failure) {
 }
 
 TEST(every_code_has_its_own_text) {
-    for (int code = LP_ERR_INVALID; code >= LP_ERR_GPU; code--) {
+    for (int code = LP_ERR_INVALID; code >= LP_ERR_EXCEPTION; code--) {
         EXPECT(strstr(lp_strerror(code), "LP_ERR_"));
-        for (int other = code - 1; other >= LP_ERR_GPU - 1; other--)
+        for (int other = code - 1; other >= LP_ERR_EXCEPTION - 1; other--)
             EXPECT(strcmp(lp_strerror(code), lp_strerror(other)) != 0);
     }
     static const int others[] = {0, 1, -1, -9999, -10999, INT32_MIN, INT32_MAX};

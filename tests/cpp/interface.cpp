@@ -262,10 +262,10 @@ TEST(c_code_sees_a_status_and_a_message) {
     const lp::task failed = lp::submit(pool, [] { throw lp::error(7, 2, "no file"); });
     const lp::task zero = lp::submit(pool, [] { throw lp::error(0); });
     lp_failure failure;
-    EXPECT_EQ(lp_wait(threw), lp::exception_status);
+    EXPECT_EQ(lp_wait(threw), LP_ERR_EXCEPTION);
     EXPECT_OK(lp_task_failure(threw, &failure));
     EXPECT_TEXT(failure.message, "no scene");
-    EXPECT_EQ(lp_wait(zero), lp::exception_status);
+    EXPECT_EQ(lp_wait(zero), LP_ERR_EXCEPTION);
     try {
         failed.wait();
         FAIL("it did not throw");
@@ -277,17 +277,17 @@ TEST(c_code_sees_a_status_and_a_message) {
 
 TEST(the_data_of_another_layer_is_not_taken_for_an_exception) {
     lp_fn *fail = [](void *arg) {
-        return lp_fail_carrying(lp::exception_status, nullptr, "int", arg, nullptr);
+        return lp_fail_carrying(LP_ERR_EXCEPTION, nullptr, "int", arg, nullptr);
     };
     lp_task *handle;
     EXPECT_OK(lp_submit(pool, fail, &plain_calls, nullptr, &handle));
-    EXPECT_EQ(status_from([&] { lp::task(handle).wait(); }), lp::exception_status);
+    EXPECT_EQ(status_from([&] { lp::task(handle).wait(); }), LP_ERR_EXCEPTION);
 }
 
 TEST(a_refused_wait_is_not_taken_for_an_earlier_failure) {
     const lp::group group;
     const auto member = lp::options().group(group);
-    EXPECT_EQ(lp_wait(lp::submit(pool, throws<1>, member)), lp::exception_status);
+    EXPECT_EQ(lp_wait(lp::submit(pool, throws<1>, member)), LP_ERR_EXCEPTION);
     const auto wait_inside = [&] {
         EXPECT_EQ(status_from([&] { group.wait(); }), LP_ERR_DEADLOCK);
     };
@@ -302,9 +302,9 @@ TEST(without_memory_for_the_exception_the_task_still_fails) {
         out_of_memory = true;
         throw oops{1};
     });
-    EXPECT_EQ(lp_wait(task), lp::exception_status);
+    EXPECT_EQ(lp_wait(task), LP_ERR_EXCEPTION);
     out_of_memory = false;
-    EXPECT_EQ(status_from([&] { task.wait(); }), lp::exception_status);
+    EXPECT_EQ(status_from([&] { task.wait(); }), LP_ERR_EXCEPTION);
 }
 
 // ---- Reducing ----

@@ -130,3 +130,13 @@ TEST(a_bad_stall_time_gives_one_warning) {
     EXPECT_EQ(log_lines_with("ignoring LP_STALL_SECONDS"), 1);
     EXPECT_EQ(lp_dump(stderr, LP_DUMP_TEXT), LP_ERR_STATE);
 }
+
+SHAPE_TEST(tracking_does_not_keep_a_failure_from_the_log, NO_WORKERS) {
+    EXPECT_OK(lp_track_tasks(true));
+    for (int i = 0; i < 3; i++)
+        LATCH(pool);
+    lp_pool *other = new_shaped_pool(NO_WORKERS);
+    DETACH(other, fail_plainly, NULL, .name = "unseen");
+    destroy_pool(other);
+    EXPECT_EQ(log_lines_with("unseen"), 1);
+}

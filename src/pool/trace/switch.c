@@ -101,6 +101,7 @@ int lp_trace_stop(void) {
 __attribute__((destructor(101))) static void stop_at_exit(void) {
     if (is_set(LP_TRACK_FOR_TRACE))
         lp_trace_stop();
+    lp__track_let_go();
 }
 
 /* ---- Tracking ---- */

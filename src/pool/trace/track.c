@@ -64,6 +64,11 @@ void lp__track_finishing(lp_task *task) {
     lp__record_span(&(lp__span){0}, NULL, task, LP_SPAN_END, now, now);
 }
 
+void lp__track_let_go(void) {
+    if (lp__roster_added(&lp__tracked))
+        lp__roster_visit(&lp__tracked, 0, NULL, NULL);
+}
+
 void lp__track_finished(void) {
     lp__roster_finished(&lp__tracked);
 }

@@ -56,6 +56,9 @@ void lp__track_submitted(lp_task *task, const lp_task_options *options,
 void lp__track_finishing(lp_task *task);
 void lp__track_finished(void);
 
+/* Releases the tracked tasks that have finished, which may log their failures. Hold no lock. */
+void lp__track_let_go(void);
+
 /* Calls a plain task's function in a span. */
 int lp__track_call(lp_task *task);
 
