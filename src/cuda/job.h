@@ -102,6 +102,7 @@ struct lp__job {
 
     /* From the inbox on, under the manager's lock. */
     lp__jobs waiters;  /* children that wait for its next stage */
+    lp__jobs early;    /* children that were seen done before it was handed over */
     lp__circle flight; /* while it has an event */
     lp__circle watch;  /* if it is gated or has a cleanup */
     struct lp__lane *lane;
@@ -116,6 +117,7 @@ struct lp__job {
     uint8_t route;         /* lp__route */
     bool doomed;           /* its task is sure to fail, so its children are skipped */
     bool by_fault;
+    bool handed_over; /* to lp__jobs_finish */
 
     lp__job *parents[]; /* fixed by the submitter */
 };

@@ -105,12 +105,33 @@ static void advance(lp__job *job, lp__job_stage stage) {
         lp__job_admit(child);
 }
 
-static void retire(lp__job *job, lp__jobs *retired) {
+static lp__job *parent_not_handed_over(lp__job *job) {
+    for (; job->parents_met < job->parent_count; job->parents_met++)
+        if (!job->parents[job->parents_met]->handed_over)
+            return job->parents[job->parents_met];
+    return NULL;
+}
+
+/* A poll may see a child done before its parent. Completed in that order, the child and all that
+ * follows it could finish only as pool work, behind whatever keeps the workers busy. */
+static void hand_over(lp__job *job, lp__jobs *retired) {
+    for (lp__jobs next = {0}; job; job = lp__jobs_take(&next)) {
+        lp__job *parent = parent_not_handed_over(job);
+        lp__jobs_append(parent ? &parent->early : retired, job);
+        job->handed_over = !parent;
+        for (lp__job *child; !parent && (child = lp__jobs_take(&job->early));)
+            lp__jobs_append(&next, child);
+    }
+}
+
+/* A skipped job goes to `retired` at once, which tells the feeder that it has made progress. */
+static void retire(lp__job *job, bool skipped, lp__jobs *retired) {
     lp_cuda *cuda = job->cuda;
     advance(job, LP_JOB_RETIRED);
     if (job->gated && !job->cleanup)
         lp__circle_remove(&job->watch);
-    lp__jobs_append(retired, job);
+    job->parents_met = skipped ? job->parent_count : 0;
+    hand_over(job, retired);
     if (--cuda->unretired == 0)
         pthread_cond_broadcast(&cuda->changed);
 }
@@ -133,7 +154,7 @@ lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
         bool may_go = skips == 0 && (lp__job_unprepared(job) || has_room(gpu));
         if (!job->doomed)
             return may_go ? lp__jobs_take(queue) : NULL;
-        retire(lp__jobs_take(queue), retired);
+        retire(lp__jobs_take(queue), true, retired);
     }
     return NULL;
 }
@@ -245,7 +266,7 @@ static void land(lp__job *job, lp__jobs *retired) {
     if (job->stage == LP_JOB_WAITING && has_more_legs(job))
         lp__job_admit(job);
     else
-        retire(job, retired);
+        retire(job, false, retired);
     release_event(job->event);
     offer_room(gpu); /* also if another feeder holds on to the event */
 }

@@ -137,6 +137,39 @@ SIM_VARIANTS(a_wait_inside_a_task_runs_the_cpu_prerequisites_itself, SHAPES) {
     EXPECT_OK(run_as_task(pool, run_pipeline_on_two, NULL));
 }
 
+static counter feeder_steps;
+
+static int hold_the_feeder(void *arg, int device, lp_cuda_stream stream) {
+    (void)arg, (void)device, (void)stream;
+    feeder_steps++;
+    await_count(&feeder_steps, 2);
+    return 0;
+}
+
+/* A poll meets the streams in another order than the chain's. The feeder is kept from polling too,
+ * since two threads that race to complete a parent and its child may leave the child to the pool.
+ */
+SIM_TEST(a_chain_across_streams_finishes_with_no_worker) {
+    pool = new_shaped_pool(NO_WORKERS);
+    sim.max_delay_us = -1;
+    start(1);
+    lp_cuda_ptr words = device_words(0, 4);
+    uint32_t *host = fill_series(pinned_words(0, 4), 4, 0);
+    warm_up();
+    cudasim_hold(0);
+    lp_task *last = NOTHING(0);
+    for (int i = 0; i < 10; i++) {
+        last = AFFINE(0, words, words, 4, 1, 1, AFTER(UPLOAD(0, words, host, 4, AFTER(last))));
+        last = DOWNLOAD(0, host, words, 4, AFTER(last));
+    }
+    CALLBACK(0, hold_the_feeder, NULL, AFTER(last));
+    await_count(&feeder_steps, 1);
+    cudasim_release(0);
+    await_finished(last);
+    EXPECT(is_series(host, 4, 10, 1));
+    feeder_steps++;
+}
+
 SIM_TEST(parents_may_belong_to_other_pools) {
     pool = new_shaped_pool(NO_WORKERS);
     start(1);
