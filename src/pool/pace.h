@@ -20,6 +20,9 @@
 
 #define LP_LONGEST_HOLD_NS 8000
 
+/* Between two looks at every queue, a searcher looks this often at the inbox alone. */
+#define LP_LINGER_PAUSES 4
+
 /* Only the seat's owner touches it. A time of 0 means none. */
 typedef struct lp__pace {
     uint64_t inbox_taken_at;

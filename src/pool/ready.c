@@ -47,6 +47,7 @@ static void drop_stale(lp_pool *pool, lp__stack *inbox) {
 
 static void push_on_inbox(lp_pool *pool, lp__entry *entry) {
     lp__stack *inbox = &pool->inbox[entry->priority];
+    lp__prefetch(inbox); /* or the push would fetch it once to read and once to write */
     lp__stack_push(inbox, &entry->link);
     if (lp__pool_is_stopping(pool))
         drop_stale(pool, inbox);

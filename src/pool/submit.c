@@ -9,6 +9,8 @@
 /* So that each public call gets a copy without the branches that its kind of task cannot take. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
+#define FEW_PARENTS 8
+
 typedef struct request {
     lp__task_kind kind;
     lp_fn *plain;
@@ -264,10 +266,33 @@ static __attribute__((noinline)) int submit_with_options(lp_pool *pool, lp_fn *r
     return check_and_submit(pool, wanted, size, out);
 }
 
+static bool needs_only_edges_and_arg(const lp_task_options *options) {
+    return !options->cleanup && !options->group && !options->name && !options->priority &&
+           !options->timed && options->arg_size <= LP_CACHE_LINE &&
+           options->after_count <= FEW_PARENTS && (options->after || !options->after_count);
+}
+
+static __attribute__((noinline)) int submit_small(lp_pool *pool, lp_fn *run, void *arg,
+                                                  const lp_task_options *given, lp_task **out) {
+    const lp_task_options options = {
+        .after = given->after, .after_count = given->after_count, .arg_size = given->arg_size};
+    request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .never_tracked = true};
+    wanted.options = &options;
+    int error = submit(pool, &wanted, out);
+    if (error && out)
+        *out = NULL;
+    return error;
+}
+
+/* Most tasks have no options, or only a few parents and a small argument. Those get copies of
+ * submit() from which the compiler has removed all else. */
 int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
                     size_t size, lp_task **out) {
-    if (options || lp__may_be_tracking())
+    if (lp__may_be_tracking() ||
+        (options && (size != sizeof *options || !needs_only_edges_and_arg(options))))
         return submit_with_options(pool, run, arg, options, size, out);
+    if (options)
+        return submit_small(pool, run, arg, options, out);
     request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .never_tracked = true};
     return check_and_submit(pool, wanted, size, out);
 }

@@ -73,7 +73,7 @@ static lp__entry *search(worker *self) {
     if (lacks_cpu(seat))
         return search_between_naps(seat);
     uint64_t search_ns = seat->pool->cpus > 1 ? self->search_ns : 0;
-    for (uint64_t start = 0; !is_surplus(seat); lp__cpu_relax()) {
+    for (uint64_t start = 0; !is_surplus(seat); lp__ready_linger(seat)) {
         lp__entry *entry = lp__ready_find(seat, NULL);
         if (entry)
             return entry;
