@@ -57,9 +57,10 @@ typedef struct lp_cuda_options {
  * LP_ERR_NO_GPU if there is no driver or no usable device, with the reason in lp_cuda_error. */
 static inline int lp_cuda_create(lp_pool *pool, const lp_cuda_options *options, lp_cuda **out);
 
-/* Waits for the manager's tasks and their cleanups, then frees its modules and memory, and undoes
- * whatever else it did. Meanwhile only those tasks and their prerequisites may use the manager.
- * Task handles stay valid. NULL is ignored. LP_ERR_DEADLOCK inside one of those tasks. */
+/* Waits for the GPU work and the cleanups of the manager's tasks, then frees its modules and
+ * memory, and undoes whatever else it did. Meanwhile only those tasks and their prerequisites may
+ * use the manager. Task handles stay valid; ask lp_wait for their status. What hung work may still
+ * use after a fault is not freed. NULL is ignored. LP_ERR_DEADLOCK inside one of those tasks. */
 LP_API int lp_cuda_destroy(lp_cuda *cuda);
 
 /* The number of devices, which is at least 1, or a negative LP_ERR_ code. */
@@ -132,7 +133,8 @@ LP_API void lp_cuda_module_release(lp_cuda_module *module);
  *
  * These calls submit as lp_submit does: they never wait for a task or a GPU, and `*out` gets a
  * handle for you to release, or with `out` NULL the task is detached. A task that the driver fails
- * has the status LP_ERR_GPU. After a sticky fault, such as a bad address in a kernel, all do.
+ * has the status LP_ERR_GPU. After a sticky fault, such as a bad address in a kernel, all do,
+ * except those that a healthy device already has.
  *
  * A task is enqueued once its parents of the same manager are enqueued and its other parents have
  * finished; the GPU keeps the order from there. So it may run before the cleanup of such a parent,
