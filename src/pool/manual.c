@@ -98,10 +98,14 @@ static lp__entry *end_pools_part(lp__seat *seat, lp__manual *manual, bool under_
     return next;
 }
 
+static lp__entry *pass(lp__seat *seat, lp__manual *manual) {
+    return end_pools_part(seat, manual, manual->tag || !lp__task_is_stopped(&manual->task));
+}
+
 lp__entry *lp__manual_start(lp__seat *seat, lp__manual *manual) {
     lp_task *task = &manual->task;
     if (!task->run.start)
-        return end_pools_part(seat, manual, manual->tag || !lp__task_is_stopped(task));
+        return pass(seat, manual);
     if (!manual->tag && lp__load(&task->pool->state, LP_RELAXED) != LP_POOL_OPEN)
         lp__task_fail(task, LP_ERR_CANCELLED, 0, NULL);
     return end_pools_part(seat, manual, !lp__task_is_stopped(task) && call_start(seat, manual));
@@ -110,7 +114,7 @@ lp__entry *lp__manual_start(lp__seat *seat, lp__manual *manual) {
 void lp__manual_pass(lp_task *task) {
     if (lp__node_claim(&task->node)) {
         lp__task_begin(task);
-        lp__manual_start(NULL, lp__manual_of(task));
+        pass(NULL, lp__manual_of(task));
     }
     lp__task_release(task);
 }

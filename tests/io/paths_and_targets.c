@@ -210,7 +210,7 @@ static ino_t synced[64];
 static size_t sync_count;
 
 static int note_step(struct call *call) {
-    char step = is_call(call, "write") ? 'w' : is_call(call, "renameat") ? 'r' : '\0';
+    char step = (char)(is_call(call, "write") ? 'w' : is_call(call, "renameat") ? 'r' : '\0');
     struct stat status;
     if (is_call(call, "fsync")) {
         EXPECT(stat(numbered("/proc/self/fd/", call->descriptor), &status) == 0);
