@@ -30,7 +30,7 @@ CUDASIM := $(BUILD)/cudasim/libcuda.so.1
 CUDASIM_LIBS := -Wl,--push-state,--no-as-needed $(CUDASIM) -Wl,--pop-state \
 	-Wl,--disable-new-dtags,-rpath,$(abspath $(dir $(CUDASIM)))
 CUDANULL := $(BUILD)/cudanull/libcuda.so.1
-with_driver = LD_LIBRARY_PATH=$(abspath $(dir $(1)))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}
+with_driver = LP_CACHE_DIR=/dev/null LD_LIBRARY_PATH=$(abspath $(dir $(1)))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}
 on_cudasim = $(call with_driver,$(CUDASIM)) CUDASIM_KERNELS=$(subst $() ,:,$(abspath $(1)))
 ON_CUDANULL := $(call with_driver,$(CUDANULL))
 cuda_images = $(patsubst %.cu,$(BUILD)/gpu/%.images.o,$(1))

@@ -14,7 +14,8 @@ TYPED_PYTHON = $(filter-out tests/%,$(filter %.py,$(CODE)))
 # Sources whose headers come from a package that may be missing, as SOURCE:FILE_THAT_IT_NEEDS.
 LINT_NEEDS = bench/libraries/taskflow.cpp:$(BENCH_PEERS)/taskflow/include \
 	bench/libraries/nanothread.c:$(BENCH_DRJIT)/include \
-	tests/install/consumer/extension.c:$(PYTHON_INCLUDE)/Python.h
+	tests/install/consumer/extension.c:$(PYTHON_INCLUDE)/Python.h \
+	examples/mpi/main.c:$(MPI_HEADER)
 LINT_SKIPS = $(foreach need,$(LINT_NEEDS), \
 	$(if $(wildcard $(lastword $(subst :, ,$(need)))),,$(firstword $(subst :, ,$(need)))))
 LINT_SOURCES ?= $(filter-out $(LINT_SKIPS),$(filter %.c %.cpp,$(CODE)))

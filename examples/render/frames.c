@@ -36,8 +36,9 @@ typedef struct animation {
     uint8_t *pictures; /* one for each of `frames` */
     size_t picture_size;
     bool gpus_failed, on_terminal;
+    uint32_t count;          /* of this process's frames */
     uint32_t saved;          /* frames so far */
-    frame frames[IN_FLIGHT]; /* frame n is at n % IN_FLIGHT */
+    frame frames[IN_FLIGHT]; /* its nth frame is at n % IN_FLIGHT */
 } animation;
 
 /* ---- The tasks ---- */
@@ -73,15 +74,16 @@ static int start_tracing(animation *a, frame *f) {
     return lp_submit_for(a->pool, tiles, trace_tiles, f, &loop, &f->trace);
 }
 
-static int start_frame(animation *a, uint32_t number) {
+static int start_frame(animation *a, uint32_t nth) {
     const render_options *settings = a->settings;
-    frame *f = &a->frames[number % IN_FLIGHT];
+    uint32_t number = settings->first_frame + nth * settings->frame_step;
+    frame *f = &a->frames[nth % IN_FLIGHT];
     f->view = &a->world->view;
     f->camera = scene_shot((float)number / (float)settings->frames, settings->width,
                            settings->height, settings->samples);
     size_t path_size = strlen(settings->output) + sizeof "/frame-4294967295.png";
     f->path = malloc(path_size);
-    f->pixels = a->pictures + number % IN_FLIGHT * a->picture_size;
+    f->pixels = a->pictures + nth % IN_FLIGHT * a->picture_size;
     if (!f->path)
         return LP_ERR_MEMORY;
     snprintf(f->path, path_size, "%s/frame-%05u.png", settings->output, number);
@@ -117,11 +119,11 @@ static void draw_progress(const animation *a) {
         lp_task_progress(f->trace, &done, &total);
         frames_traced += total ? (double)done / (double)total : 0;
     }
-    double fraction = frames_traced / a->settings->frames;
+    double fraction = frames_traced / a->count;
     char bar[BAR_WIDTH + 1] = "";
     memset(bar, '#', (size_t)(fraction * BAR_WIDTH));
     printf("\r[%-*s] %3d%%  %u of %u frames saved", BAR_WIDTH, bar, (int)(fraction * 100), a->saved,
-           a->settings->frames);
+           a->count);
     fflush(stdout);
 }
 
@@ -168,7 +170,7 @@ static bool finish_oldest_frame(animation *a) {
     }
     a->saved++;
     if (!a->on_terminal) {
-        printf("Saved %s (%u of %u)\n", f->path, a->saved, a->settings->frames);
+        printf("Saved %s (%u of %u)\n", f->path, a->saved, a->count);
         fflush(stdout);
     }
     clear_frame(f);
@@ -176,16 +178,18 @@ static bool finish_oldest_frame(animation *a) {
 }
 
 bool render_frames(lp_pool *pool, const scene *world, const render_options *settings) {
-    animation a = {
-        .pool = pool, .world = world, .settings = settings, .on_terminal = isatty(STDOUT_FILENO)};
+    animation a = {.pool = pool, .world = world, .settings = settings};
+    /* Several processes would draw over each other's bars. */
+    a.on_terminal = isatty(STDOUT_FILENO) && settings->frame_step == 1;
+    a.count = (settings->frames - settings->first_frame - 1) / settings->frame_step + 1;
     a.picture_size = (size_t)settings->width * settings->height * 3;
     a.pictures = malloc(IN_FLIGHT * a.picture_size);
     bool going = report_start(&a, a.pictures ? lp_group_create(&a.tasks) : LP_ERR_MEMORY);
     if (going && !settings->cpu_only)
         a.gpus = gpus_open(pool, world, a.pictures, a.picture_size);
     fflush(stdout);
-    for (uint32_t started = 0; going && a.saved < settings->frames;) {
-        if (started < settings->frames && started - a.saved < IN_FLIGHT)
+    for (uint32_t started = 0; going && a.saved < a.count;) {
+        if (started < a.count && started - a.saved < IN_FLIGHT)
             going = report_start(&a, start_frame(&a, started++));
         else
             going = finish_oldest_frame(&a);
@@ -204,5 +208,5 @@ bool render_frames(lp_pool *pool, const scene *world, const render_options *sett
         clear_frame(&a.frames[i]);
     gpus_close(a.gpus);
     free(a.pictures);
-    return a.saved == settings->frames;
+    return a.saved == a.count;
 }

@@ -14,7 +14,7 @@ enum {
 };
 
 static const render_options defaults = {
-    .frames = 5, .width = 576, .height = 324, .samples = 16, .output = "frames"};
+    .frames = 5, .frame_step = 1, .width = 576, .height = 324, .samples = 16, .output = "frames"};
 
 _Noreturn static void show_help(void) {
     printf("Usage: render [OPTION]...\n"

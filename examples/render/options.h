@@ -7,6 +7,7 @@
 typedef struct render_options {
     uint32_t threads; /* 0: the library's default */
     uint32_t frames, width, height, samples;
+    uint32_t first_frame, frame_step; /* the frames that are this process's; see ../mpi */
     const char *output;
     bool cpu_only;
 } render_options;

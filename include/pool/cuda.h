@@ -4,7 +4,8 @@
  * is loaded by lp_cuda_create, so a program also runs where there is none.
  *
  * The conventions of pool.h hold. Beside them:
- *   - `device` counts from 0, in the order that CUDA_VISIBLE_DEVICES gives.
+ *   - `device` counts from 0, in the order that CUDA_VISIBLE_DEVICES gives. The ranks of an MPI
+ *     or Slurm job on one node each see their own part of its GPUs: see docs/clusters.md.
  *   - After a call has failed, lp_cuda_error tells why.
  *   - In a child forked after CUDA was started, the calls give LP_ERR_NO_GPU or do nothing.
  *   - No call changes the calling thread's CUDA context.
@@ -50,6 +51,8 @@ typedef struct lp_cuda_options {
     /* Let copies between devices bypass the host where they can. PCIe peer traffic can corrupt data
      * if the IOMMU is on, so this is for machines that are known to be set up for it. */
     int peer_access;
+    /* List every visible device, even if other ranks of an MPI or Slurm job share the node. */
+    int all_devices;
 } lp_cuda_options;
 
 /* Loads the driver and lists the devices. A device gets its context and threads only when used.

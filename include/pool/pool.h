@@ -81,7 +81,8 @@ typedef void lp_worker_fn(void *arg, unsigned worker); /* workers count from 0 *
 typedef struct lp_pool_options {
     /* Threads that work at once, counting one caller: n starts n - 1 workers. With 1, lp_for and
      * lp_join stay on the caller, and one worker runs submitted tasks. Default: LP_THREADS from the
-     * environment, else the CPUs that the affinity mask and the cgroup quota allow. */
+     * environment, else the CPUs that the affinity mask and the cgroup quota allow, which
+     * the ranks of an MPI or Slurm job on one node divide. */
     unsigned threads;
     /* Start no thread: tasks run only inside waits, until the pool is resized. For debugging.
      * `threads` must be 0 or 1. */

@@ -47,7 +47,7 @@ static lp__cu_result read_attributes(lp__gpu *gpu) {
 static lp__cu_result read_identity(lp__gpu *gpu) {
     const lp__cu_driver *driver = &gpu->cuda->driver;
     gpu->info.name = gpu->name;
-    lp__cu_result result = driver->cuDeviceGet(&gpu->handle, gpu->index);
+    lp__cu_result result = driver->cuDeviceGet(&gpu->handle, gpu->cuda->first_ordinal + gpu->index);
     if (result == 0)
         result = driver->cuDeviceGetName(gpu->name, (int)sizeof gpu->name - 1, gpu->handle);
     if (result == 0)

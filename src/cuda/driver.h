@@ -14,12 +14,14 @@ typedef LP_CU_ENUM(CUresult) lp__cu_result;
 typedef LP_CU_ENUM(CUdevice_attribute) lp__cu_attribute;
 typedef LP_CU_ENUM(CUfunction_attribute) lp__cu_function_attribute;
 typedef LP_CU_ENUM(CUjit_option) lp__cu_jit_option;
+typedef LP_CU_ENUM(CUjitInputType) lp__cu_jit_input;
 typedef LP_CU_ENUM(CUstreamCaptureMode) lp__cu_capture_mode;
 typedef LP_CU_ENUM(CUdriverProcAddressQueryResult) lp__cu_find_result;
 typedef struct CUctx_st *lp__cu_context;
 typedef struct CUevent_st *lp__cu_event;
 typedef struct CUmod_st *lp__cu_module;
 typedef struct CUfunc_st *lp__cu_function;
+typedef struct CUlinkState_st *lp__cu_link;
 struct CUuuid_st; /* 16 bytes */
 
 /* cuInit, cuGetProcAddress and cuGetProcAddress_v2, through which the rest is found. */
@@ -32,6 +34,7 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
 #define LP_CU_OLDEST_DRIVER 11040
 /* clang-format off */
 #define LP_CU_CALLS(X) \
+    X(cuDriverGetVersion, 2020, (int *)) \
     X(cuDeviceGetCount, 2000, (int *)) \
     X(cuDeviceGet, 2000, (int *, int)) \
     X(cuDeviceGetName, 2000, (char *, int, int)) \
@@ -68,6 +71,11 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
     X(cuMemcpyPeerAsync, 4000, (lp_cuda_ptr, lp__cu_context, lp_cuda_ptr, lp__cu_context, size_t, \
                                 lp_cuda_stream)) \
     X(cuLaunchHostFunc, 10000, (lp_cuda_stream, void (*)(void *), void *)) \
+    X(cuLinkCreate, 6050, (unsigned, lp__cu_jit_option *, void **, lp__cu_link *)) \
+    X(cuLinkAddData, 6050, (lp__cu_link, lp__cu_jit_input, void *, size_t, const char *, unsigned, \
+                            lp__cu_jit_option *, void **)) \
+    X(cuLinkComplete, 5050, (lp__cu_link, void **, size_t *)) \
+    X(cuLinkDestroy, 5050, (lp__cu_link)) \
     X(cuModuleLoadDataEx, 2010, (lp__cu_module *, const void *, unsigned, lp__cu_jit_option *, \
                                  void **)) \
     X(cuModuleUnload, 2000, (lp__cu_module)) \
@@ -101,6 +109,8 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
     X(EVENT_DISABLE_TIMING, 2) \
     X(MEMHOSTALLOC_PORTABLE, 1) \
     X(MEMHOSTREGISTER_PORTABLE, 1) \
+    X(JIT_INPUT_PTX, 1) \
+    X(JIT_INPUT_FATBINARY, 2) \
     X(JIT_ERROR_LOG_BUFFER, 5) \
     X(JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) \
     X(FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \

@@ -1,8 +1,10 @@
 /* Creating and destroying a manager. */
 #include "cuda/manager.h"
 
+#include "cuda/cache/cache.h"
 #include "cuda/memory.h"
 #include "cuda/module.h"
+#include "cuda/portion.h"
 #include "pool/extend.h"
 #include "pool/os/gpu.h"
 
@@ -65,6 +67,7 @@ static void free_manager(lp_cuda *cuda) {
     pthread_mutex_destroy(&cuda->resource_lock);
     pthread_cond_destroy(&cuda->changed);
     pthread_cond_destroy(&cuda->tidied);
+    lp__cache_destroy(cuda->cache);
     lp__free(cuda->gpus);
     lp__free(cuda);
 }
@@ -92,6 +95,8 @@ static int list_devices(lp_cuda *cuda, const lp_cuda_options *options) {
     lp__cu_result result = cuda->driver.cuDeviceGetCount(&count);
     if (result != 0 || count <= 0)
         return lp__cuda_fail(LP_ERR_NO_GPU, result, "no GPU: the driver lists no device");
+    if (!options->all_devices)
+        count = lp__gpus_of_rank(&cuda->driver, count, &cuda->first_ordinal);
     cuda->gpus = lp__alloc_zeroed((size_t)count * sizeof *cuda->gpus);
     if (!cuda->gpus)
         return lp__cuda_pass(LP_ERR_MEMORY);
@@ -131,6 +136,8 @@ int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t op
     status = lp__cu_load(&cuda->driver);
     if (status == 0)
         status = list_devices(cuda, &options);
+    if (status == 0 && !(cuda->cache = lp__cache_create(&cuda->driver)))
+        status = lp__cuda_pass(LP_ERR_MEMORY);
     if (status)
         free_manager(cuda);
     else

@@ -127,6 +127,8 @@ struct lp_cuda {
     lp_pool *pool;
     lp__gpu *gpus;
     int gpu_count;
+    int first_ordinal; /* the driver's number for device 0 */
+    struct lp__cache *cache;
     unsigned fork_epoch;
     size_t max_pinned;
     bool peer_access;

@@ -3,6 +3,7 @@
  * loads of the same slot. */
 #include "cuda/module.h"
 
+#include "cuda/cache/cache.h"
 #include "cuda/image.h"
 #include "pool/extend.h"
 #include "pool/os.h"
@@ -38,6 +39,7 @@ struct lp_cuda_kernel {
 struct lp_cuda_module {
     lp_cuda *cuda;
     char *image; /* with a NUL */
+    size_t size; /* without it */
     char *name;
     lp__circle link;        /* under the resource lock */
     lp_cuda_kernel *newest; /* under the resource lock; the rest of the list never changes */
@@ -153,6 +155,7 @@ static int new_module(lp_cuda *cuda, const void *image, size_t size, const char 
         return lp__cuda_pass(LP_ERR_MEMORY);
     module->cuda = cuda;
     module->image = copy_with_nul(image, size);
+    module->size = size;
     module->name = copy_with_nul(name, strlen(name));
     lp__store(&module->users, 1, LP_RELAXED);
     pthread_mutex_lock(&cuda->resource_lock);
@@ -205,8 +208,10 @@ static int compile(const lp_cuda_module *module, lp__gpu *gpu, loaded *out) {
                                    LP_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     void *values[] = {log, (void *)(uintptr_t)(sizeof log - 1)};
     lp__cu_module handle = NULL;
-    lp__cu_result result =
-        gpu->cuda->driver.cuModuleLoadDataEx(&handle, module->image, 2, options, values);
+    lp__cu_result result;
+    if (!lp__cache_load(gpu->cuda->cache, module->image, module->size, gpu->info.capability,
+                        &handle, &result))
+        result = gpu->cuda->driver.cuModuleLoadDataEx(&handle, module->image, 2, options, values);
     if (lp__gpu_result(gpu, result, "cuModuleLoadDataEx") == 0) {
         out->handle = handle;
         return 0;

@@ -54,6 +54,10 @@ typedef struct lp__cpu_set {
 /* The process's affinity mask, which is that of its main thread. False if it is unknown. */
 bool lp__process_cpus(lp__cpu_set *out);
 
+/* The mask that the process would have if nobody had bound it: all that its cpuset allows. Starts a
+ * thread for a moment. False if it is unknown. */
+bool lp__widest_cpus(lp__cpu_set *out);
+
 /* Sets the calling thread's affinity mask. */
 bool lp__thread_bind(const lp__cpu_set *cpus);
 

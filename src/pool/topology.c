@@ -3,6 +3,7 @@
 #include "pool/topology.h"
 
 #include "pool/os.h"
+#include "queue/atomic.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -40,13 +41,30 @@ static unsigned set_size(const lp__cpu_set *set) {
     return size;
 }
 
+/* The rank that divides the mask, as index << 16 | count, or 0. lp__usable_cpus leaves it for the
+ * workers, whose getenv could race with MPI_Init's setenv. Their start orders them after it. */
+static LP_ATOMIC(uint32_t) pinning_rank;
+_Static_assert(LP_MAX_RANKS <= UINT16_MAX, "a rank must fit half of pinning_rank");
+
+/* Whether the launcher or the user has given this process some of the CPUs already. */
+static bool is_bound(const lp__cpu_set *mask) {
+    lp__cpu_set widest;
+    return lp__widest_cpus(&widest) && set_size(mask) < set_size(&widest);
+}
+
 unsigned lp__usable_cpus(void) {
     lp__cpu_set mask;
-    long cpus = lp__process_cpus(&mask) ? (long)set_size(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
-    unsigned quota = lp__cpu_quota("");
-    if (cpus < 1)
-        return 1;
-    return quota != 0 && quota < cpus ? quota : (unsigned)cpus;
+    bool known = lp__process_cpus(&mask);
+    long all = known ? (long)set_size(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
+    unsigned cpus = all < 1 ? 1 : (unsigned)all, quota = lp__cpu_quota("");
+    lp__rank rank = lp__local_rank();
+    bool divide = rank.count > 1 && !(known && is_bound(&mask));
+    lp__store(&pinning_rank, divide ? rank.index << 16 | rank.count : 0, LP_RELAXED);
+    if (divide)
+        cpus = lp__portion_of(rank, cpus).count;
+    /* Binding does not divide a quota, which is common to all the ranks. */
+    unsigned allowed = quota ? lp__portion_of(rank, quota).count : cpus;
+    return allowed < cpus ? allowed : cpus;
 }
 
 /* ---- Loading ---- */
@@ -188,14 +206,38 @@ static int nth_by_core(const lp__cpu_set *allowed, unsigned nth) {
     }
 }
 
-int lp__pinned_cpu_among(const lp__cpu_set *allowed, unsigned nth) {
+static unsigned in_table(const lp__cpu_set *allowed) {
     unsigned known = 0;
     for (unsigned i = 0; i < machine.cpu_count; i++)
         known += set_has(allowed, machine.cpus[i].number);
+    return known;
+}
+
+void lp__keep_portion(lp__cpu_set *cpus, lp__rank rank) {
+    unsigned total = set_size(cpus), seen = 0;
+    lp__portion mine = lp__portion_of(rank, total);
+    bool by_table = in_table(cpus) == total;
+    for (unsigned i = 0; seen < total; i++) {
+        unsigned cpu = by_table ? machine.cpus[i].number : i;
+        if (!set_has(cpus, cpu))
+            continue;
+        if (seen < mine.first || seen >= mine.first + mine.count)
+            cpus->words[cpu / 64] &= ~((uint64_t)1 << cpu % 64);
+        seen++;
+    }
+}
+
+int lp__pinned_cpu_among(const lp__cpu_set *allowed, unsigned nth) {
+    unsigned known = in_table(allowed);
     return known ? nth_by_core(allowed, nth % known) : nth_by_number(allowed, nth);
 }
 
 int lp__pinned_cpu(unsigned nth) {
     lp__cpu_set mask;
-    return lp__process_cpus(&mask) ? lp__pinned_cpu_among(&mask, nth) : -1;
+    if (!lp__process_cpus(&mask))
+        return -1;
+    uint32_t rank = lp__load(&pinning_rank, LP_RELAXED);
+    if (rank)
+        lp__keep_portion(&mask, (lp__rank){rank >> 16, rank & UINT16_MAX});
+    return lp__pinned_cpu_among(&mask, nth);
 }

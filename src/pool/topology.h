@@ -3,13 +3,16 @@
 #ifndef LP_POOL_TOPOLOGY_H
 #define LP_POOL_TOPOLOGY_H
 
+#include "pool/ranks.h"
+
 #include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* The CPUs that the affinity mask and the cgroup quota allow now; at least 1. Needs no loading. */
+/* The CPUs that the affinity mask and the cgroup quota allow now, or this rank's part of them;
+ * at least 1. Needs no loading. It may log, so hold no lock. */
 unsigned lp__usable_cpus(void);
 
 /* Reads the topology on the first call. If that fails, or with HWLOC=0, the machine is flat. The
@@ -31,6 +34,9 @@ int lp__pinned_cpu(unsigned nth);
 /* The same, among `allowed` in place of the process's affinity mask. */
 struct lp__cpu_set;
 int lp__pinned_cpu_among(const struct lp__cpu_set *allowed, unsigned nth);
+
+/* Cuts `cpus` down to the rank's portion, which is a run of neighbours. */
+void lp__keep_portion(struct lp__cpu_set *cpus, lp__rank rank);
 
 #ifdef __cplusplus
 }

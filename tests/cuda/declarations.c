@@ -21,6 +21,7 @@ SAME_TYPE(unsigned, CUresult)
 SAME_TYPE(unsigned, CUdevice_attribute)
 SAME_TYPE(unsigned, CUfunction_attribute)
 SAME_TYPE(unsigned, CUjit_option)
+SAME_TYPE(unsigned, CUjitInputType)
 SAME_TYPE(unsigned, CUstreamCaptureMode)
 SAME_TYPE(unsigned, CUdriverProcAddressQueryResult)
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The bare libcuda.so may be the toolkit's link stub. */
@@ -23,6 +24,21 @@ lp__any_fn *lp__driver_function(void *driver, const char *name) {
     lp__any_fn *function;
     memcpy(&function, &address, sizeof function);
     return function;
+}
+
+/* libcuda.so.1 is a link to a name such as libcuda.so.580.65.06. Where it is not, the size helps.
+ */
+void lp__driver_build(lp__any_fn *function, char build[LP_DRIVER_BUILD_SIZE]) {
+    void *address;
+    memcpy(&address, &function, sizeof address);
+    Dl_info library;
+    struct stat status;
+    char *path = dladdr(address, &library) ? realpath(library.dli_fname, NULL) : NULL;
+    build[0] = '\0';
+    if (path && stat(path, &status) == 0)
+        (void)snprintf(build, LP_DRIVER_BUILD_SIZE, "%s of %lld bytes", strrchr(path, '/') + 1,
+                       (long long)status.st_size);
+    free(path);
 }
 
 static bool read_cpu(const char **text, unsigned long *cpu) {

@@ -15,6 +15,7 @@ static const char *const kind_names[] = {
     [EVENT] = "an event",
     [MODULE] = "a module",
     [FUNCTION] = "a function",
+    [LINK] = "a link state",
     [DEVICE_MEMORY] = "device memory",
     [PINNED_MEMORY] = "pinned memory",
     [REGISTERED_MEMORY] = "registered memory",
@@ -83,6 +84,8 @@ void destroy_objects(const struct device *device) {
             free(object);
         } else if (object->kind == MODULE) {
             destroy_module((struct module *)object);
+        } else if (object->kind == LINK) {
+            destroy_link(object);
         } else {
             destroy_region((struct region *)object);
         }

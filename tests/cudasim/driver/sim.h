@@ -34,7 +34,16 @@ struct clock {
 
 /* ---- Objects ---- */
 
-enum kind { STREAM, EVENT, MODULE, FUNCTION, DEVICE_MEMORY, PINNED_MEMORY, REGISTERED_MEMORY };
+enum kind {
+    STREAM,
+    EVENT,
+    MODULE,
+    FUNCTION,
+    LINK,
+    DEVICE_MEMORY,
+    PINNED_MEMORY,
+    REGISTERED_MEMORY
+};
 
 /* The first member of whatever a context owns. A handle is a number that is never used again. */
 struct object {
@@ -290,7 +299,7 @@ CUresult find_context(CUcontext context, struct device **out);
 struct device *current_device(void);
 CUresult require_current(const struct device *owner);
 
-/* ---- streams.c, modules.c, memory.c ---- */
+/* ---- streams.c, modules.c, linker.c, memory.c ---- */
 
 CUresult find_stream(CUstream handle, struct stream **out);
 /* The same, once its queue has room. */
@@ -299,6 +308,7 @@ CUresult find_stream_with_room(CUstream handle, struct stream **out);
 CUresult query_point(struct point point, const struct clock *after);
 CUresult await_point(struct point point, const struct clock *after);
 void destroy_module(struct module *module);
+void destroy_link(struct object *object);
 struct region *region_on_device(uintptr_t address);
 struct region *region_on_host(uintptr_t address, size_t size); /* any that overlaps */
 bool is_device_address(uintptr_t address);

@@ -131,7 +131,36 @@ START_TEST(launch_limits_are_ordinary_errors) {
 }
 END_TEST
 
+START_TEST(the_linker_keeps_parameters_and_refuses_what_needs_no_compiling) {
+    CUlinkState link;
+    CUmodule module;
+    void *cubin;
+    start("");
+    OK(cuLinkCreate(0, NULL, NULL, &link));
+    GIVES(218, cuLinkAddData(link, CU_JIT_INPUT_PTX, (void *)kernels_ptx, 10, "", 0, NULL, NULL));
+    expect_violation("module");
+    OK(cuLinkAddData(link, CU_JIT_INPUT_PTX, (void *)kernels_ptx, strlen(kernels_ptx) + 1, "", 0,
+                     NULL, NULL));
+    OK(cuLinkComplete(link, &cubin, NULL));
+    OK(cuModuleLoadData(&module, cubin));
+    OK(cuLinkDestroy(link));
+    expect_params(module, "affine", 5,
+                  (const size_t[][2]){{0, 8}, {8, 8}, {16, 4}, {20, 4}, {24, 4}});
+    OK(cuModuleUnload(module));
+    GIVES(400, cuLinkDestroy(link));
+    expect_violation("handle");
+    OK(cuLinkCreate(0, NULL, NULL, &link));
+    GIVES(200, cuLinkAddData(link, CU_JIT_INPUT_FATBINARY, (void *)kernels_fatbin,
+                             kernels_fatbin_size, "", 0, NULL, NULL));
+    expect_violation("module");
+    ck_assert_ptr_nonnull(strstr(cudasim_leaks(), "a link state"));
+    OK(cuLinkDestroy(link));
+    finish();
+}
+END_TEST
+
 void add_kernel_tests(TCase *tests) {
+    tcase_add_test(tests, the_linker_keeps_parameters_and_refuses_what_needs_no_compiling);
     tcase_add_loop_test(tests, every_format_gives_the_same_parameters, 0, 3);
     tcase_add_test(tests, a_binding_must_exist_and_match_its_image);
     tcase_add_test(tests, images_are_checked_and_logs_are_cut);

@@ -16,6 +16,8 @@ void machine_begin(rng *random) {
     cudasim_shuffle(&config, (int)rng_range(random, 1, 1000000));
     config.max_delay_us = rng_one_in(random, 2) ? -1 : 50;
     for (int i = 0; i < config.devices; i++) {
+        /* Past 75 the kernels are compiled, through the module cache. */
+        config.device[i].arch = (const int[]){75, 86, 90}[rng_range(random, 0, 2)];
         config.device[i].watchdog = rng_one_in(random, 6);
         config.device[i].peers = (int)rng_range(random, 0, 15) & ~(1 << i);
     }

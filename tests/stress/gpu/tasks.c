@@ -8,6 +8,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pool/cuda.h>
+#include <stdlib.h>
 
 /* Tasks past MAX_CELLS in a round become barriers. */
 enum { MAX_DEVICES = 16, MAX_CELLS = 4096, WORDS = 4, CELL_BYTES = WORDS * sizeof(uint32_t) };
@@ -227,4 +228,9 @@ probe *gpus_submit(test_gpus *gpus, task_plan plan, uint64_t choice) {
     MUST((cell < MAX_CELLS ? kind : barrier)(self, &options, plan.detached ? NULL : &handle));
     probe_adopt(task, handle);
     return task;
+}
+
+/* The user's module cache stays out of this. The manager's own memory still serves as one. */
+__attribute__((constructor)) static void keep_modules_off_the_disk(void) {
+    setenv("LP_CACHE_DIR", "/dev/null", 1);
 }
