@@ -7,7 +7,8 @@ CUDA_TESTS := $(BUILD)/tests/cuda
 # It links no driver, so it runs on whichever libcuda.so.1 the loader finds.
 CUDA_CONFORMANCE := $(CUDA_TESTS)/conformance
 CUDA_SUITES := $(filter-out $(CUDA_CONFORMANCE),$(patsubst %.c,$(BUILD)/%,$(wildcard tests/cuda/*.c)))
-CUDA_RIG := $(call objects,tests/cuda/support/rig.c tests/cuda/support/pipeline.c)
+CUDA_RIG := $(call objects,tests/cuda/support/rig.c tests/cuda/support/pipeline.c \
+	tests/cuda/support/following.c)
 
 ifdef HAVE_CUDA
 TEST_PROGRAMS += $(CUDA_SUITES) $(CUDA_CONFORMANCE)_simulated

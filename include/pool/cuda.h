@@ -24,10 +24,16 @@ extern "C" {
 #define LP_CUDA_MAX_IN_FLIGHT 4096  /* the most that max_in_flight may be */
 #define LP_CUDA_MAX_ARGS 1024       /* of one kernel */
 #define LP_CUDA_MAX_ARG_BYTES 32764 /* in all of them; older GPUs and drivers take 4096 */
+#define LP_CUDA_MAX_USES 1024       /* buffers that one task lists */
+
+/* As the `device` of lp_cuda_launch or lp_cuda_submit: the manager chooses, once the task could be
+ * enqueued and some device has room. See docs/many-gpus.md. */
+#define LP_CUDA_ANY (-2)
 
 typedef struct lp_cuda lp_cuda; /* a manager: it feeds the streams of all visible GPUs */
 typedef struct lp_cuda_module lp_cuda_module;
 typedef struct lp_cuda_kernel lp_cuda_kernel;
+typedef struct lp_cuda_buffer lp_cuda_buffer;
 
 typedef unsigned long long lp_cuda_ptr;     /* the same type as CUdeviceptr */
 typedef struct CUstream_st *lp_cuda_stream; /* the same type as CUstream and cudaStream_t */
@@ -109,6 +115,40 @@ LP_API int lp_cuda_free_host(lp_cuda *cuda, void *memory);
 LP_API int lp_cuda_pin(lp_cuda *cuda, int device, void *memory, size_t size);
 LP_API int lp_cuda_unpin(lp_cuda *cuda, void *memory);
 
+/* ---- Buffers that follow tasks ----
+ *
+ * A task lists the buffers that it uses, and the manager copies them to where it runs. That orders
+ * nothing: of two tasks that use a buffer, one must come after the other unless both only read. */
+
+typedef struct lp_cuda_buffer_options {
+    const char *name; /* copied; shown in failures */
+} lp_cuda_buffer_options;
+
+/* Makes a buffer whose first contents, and whose place on the host, are the `size` bytes at `host`.
+ * They must last until its tasks have finished; once one may write it, touch them only through
+ * lp_cuda_submit_host. With `host` NULL it starts undefined, and lives only on devices. */
+static inline int lp_cuda_buffer_create(lp_cuda *cuda, void *host, size_t size,
+                                        const lp_cuda_buffer_options *options,
+                                        lp_cuda_buffer **out);
+
+/* Gives up the buffer, copying nothing back. Tasks that were submitted go on. NULL is ignored. */
+LP_API void lp_cuda_buffer_release(lp_cuda_buffer *buffer);
+
+/* Inside a stream callback that lists the buffer: its address on the callback's device, for the
+ * work that this call enqueues. 0 if no task is using it there. */
+LP_API lp_cuda_ptr lp_cuda_buffer_address(lp_cuda_buffer *buffer, int device);
+
+typedef enum lp_cuda_access {
+    LP_CUDA_READ = 1,
+    LP_CUDA_WRITE = 2, /* nothing is brought, so bytes that the task leaves out become undefined */
+    LP_CUDA_READ_WRITE = 3
+} lp_cuda_access;
+
+typedef struct lp_cuda_use {
+    lp_cuda_buffer *buffer;
+    lp_cuda_access access;
+} lp_cuda_use;
+
 /* ---- Modules ---- */
 
 typedef struct lp_cuda_module_options {
@@ -146,12 +186,18 @@ LP_API void lp_cuda_module_release(lp_cuda_module *module);
 typedef struct lp_cuda_task_options {
     lp_task *const *after; /* these are as in lp_task_options */
     size_t after_count;
-    size_t arg_size; /* only for lp_cuda_submit */
+    size_t arg_size; /* only for lp_cuda_submit and lp_cuda_submit_host */
     lp_cleanup_fn *cleanup;
     void *cleanup_arg; /* what `cleanup` gets. Default: the `arg` of lp_cuda_submit, or NULL */
     lp_group *group;
     const char *name;
     lp_priority priority; /* a high one is enqueued first, and its kernels get an urgent stream */
+    /* The rest is not for copies. A buffer that does not fit fails the task: LP_ERR_GPU, code 2. */
+    const lp_cuda_use *uses;
+    size_t use_count;
+    /* What the device must have, as in lp_cuda_info. LP_ERR_LIMIT if none that may be used does. */
+    int min_capability;
+    size_t min_memory;
 } lp_cuda_task_options;
 
 typedef struct lp_cuda_arg {
@@ -162,6 +208,10 @@ typedef struct lp_cuda_arg {
 /* For example: lp_cuda_arg args[] = {LP_CUDA_ARG(pixels), LP_CUDA_ARG(width)}; */
 #define LP_CUDA_ARG(variable)                                                                      \
     { &(variable), sizeof(variable) }
+
+/* An argument that becomes the address of a buffer in the task's `uses`. */
+#define LP_CUDA_BUFFER_ARG(buffer)                                                                 \
+    { (buffer), 0 }
 
 typedef struct lp_cuda_launch_config {
     lp_cuda_kernel *kernel;
@@ -199,6 +249,11 @@ typedef int lp_cuda_fn(void *arg, int device, lp_cuda_stream stream);
 static inline int lp_cuda_submit(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *arg,
                                  const lp_cuda_task_options *options, lp_task **out);
 
+/* Submits one call of `run` as work of the pool, with its `uses` in their host memory. A NULL `run`
+ * only brings what it reads there, for the tasks that follow it. */
+static inline int lp_cuda_submit_host(lp_cuda *cuda, lp_fn *run, void *arg,
+                                      const lp_cuda_task_options *options, lp_task **out);
+
 /* ---- Exports behind the inline calls, as in pool.h ---- */
 
 LP_API int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *options, size_t options_size,
@@ -222,6 +277,12 @@ LP_API int lp_cuda_copy_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int 
 LP_API int lp_cuda_submit_sized(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *arg,
                                 const lp_cuda_task_options *options, size_t options_size,
                                 lp_task **out);
+LP_API int lp_cuda_submit_host_sized(lp_cuda *cuda, lp_fn *run, void *arg,
+                                     const lp_cuda_task_options *options, size_t options_size,
+                                     lp_task **out);
+LP_API int lp_cuda_buffer_create_sized(lp_cuda *cuda, void *host, size_t size,
+                                       const lp_cuda_buffer_options *options, size_t options_size,
+                                       lp_cuda_buffer **out);
 
 static inline int lp_cuda_create(lp_pool *pool, const lp_cuda_options *options, lp_cuda **out) {
     return lp_cuda_create_sized(pool, options, sizeof *options, out);
@@ -264,6 +325,17 @@ static inline int lp_cuda_copy(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int
 static inline int lp_cuda_submit(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *arg,
                                  const lp_cuda_task_options *options, lp_task **out) {
     return lp_cuda_submit_sized(cuda, device, enqueue, arg, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_submit_host(lp_cuda *cuda, lp_fn *run, void *arg,
+                                      const lp_cuda_task_options *options, lp_task **out) {
+    return lp_cuda_submit_host_sized(cuda, run, arg, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_buffer_create(lp_cuda *cuda, void *host, size_t size,
+                                        const lp_cuda_buffer_options *options,
+                                        lp_cuda_buffer **out) {
+    return lp_cuda_buffer_create_sized(cuda, host, size, options, sizeof *options, out);
 }
 
 #ifdef __cplusplus

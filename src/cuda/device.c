@@ -82,6 +82,9 @@ static void set_caps(lp__gpu *gpu, const lp_cuda_options *options) {
 
 int lp__gpu_describe(lp__gpu *gpu, const lp_cuda_options *options) {
     lp__circle_init(&gpu->spares);
+    lp__circle_init(&gpu->offers[0]);
+    lp__circle_init(&gpu->offers[1]);
+    lp__circle_init(&gpu->replicas);
     lp__cu_result result = read_identity(gpu);
     if (result == 0)
         result = read_attributes(gpu);

@@ -3,6 +3,7 @@
 
 #include "cuda/memory.h"
 #include "cuda/module.h"
+#include "cuda/plan.h"
 #include "pool/memory.h"
 #include "pool/os.h"
 #include "queue/host.h"
@@ -123,6 +124,8 @@ static void enqueue(feeder *self, lp__job *job) {
     pthread_mutex_lock(&self->cuda->lock);
     if (status)
         lp__job_fail(job, status, error);
+    if (job->plan)
+        lp__plan_commit(job, status == 0);
     lp__job_enqueued(job, !unrecorded, &self->retired);
     self->tidy_at = self->linger_until = 0;
     self->unpolled++;
@@ -154,6 +157,20 @@ static void prepare(feeder *self, lp__job *job) {
     } else {
         lp__jobs_prepend(job->urgent ? &self->gpu->urgent : &self->gpu->ready, job);
     }
+}
+
+/* The kernel is loaded now, while a job that may run anywhere can still go to another device. */
+static void provide(feeder *self, lp__job *job) {
+    int status = 0;
+    if (!job->plan->on_host && !job->plan->pinned) {
+        pthread_mutex_unlock(&self->cuda->lock);
+        lp__cu_function function;
+        status = open_device(self);
+        if (status == 0 && job->kind == LP_JOB_KERNEL)
+            status = lp__launch_function(&job->launch, self->gpu, &function);
+        pthread_mutex_lock(&self->cuda->lock);
+    }
+    lp__job_provide(job, status);
 }
 
 static void poll_lanes(feeder *self) {
@@ -220,7 +237,9 @@ static void step(feeder *self) {
     if (self->unpolled == 0)
         lp__gpu_take_inbox(self->gpu);
     lp__job *job = lp__gpu_next_job(self->gpu, &self->retired);
-    if (job && lp__job_unprepared(job))
+    if (job && job->plan && lp__job_unprepared(job))
+        provide(self, job);
+    else if (job && lp__job_unprepared(job))
         prepare(self, job);
     else if (job)
         enqueue(self, job);

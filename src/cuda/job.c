@@ -2,6 +2,7 @@
 #include "cuda/manager.h"
 
 #include "cuda/module.h"
+#include "cuda/plan.h"
 #include "pool/extend.h"
 #include "pool/memory.h"
 #include "pool/os.h"
@@ -13,7 +14,8 @@ static const char job_tag;
 
 /* ---- Memory ---- */
 
-static void free_job(void *job) {
+void lp__job_free(void *job) {
+    lp__plan_free(((lp__job *)job)->plan);
     if (((lp__job *)job)->large)
         lp__free(job);
     else
@@ -86,7 +88,7 @@ static void turn_key(lp__job *job) {
     if (lp__fetch_sub(&job->keys, 1, LP_ACQ_REL) > 1)
         return;
     if (!job->task) { /* it was refused, and the manager may be gone */
-        free_job(job);
+        lp__job_free(job);
         return;
     }
     lp_cuda *cuda = job->cuda;
@@ -170,6 +172,18 @@ static void push_to_inbox(lp__gpu *gpu, lp__job *job) {
     lp__cuda_wake(&gpu->feeder_asleep);
 }
 
+/* It passes no inbox, since the device that it has for now may be stuck in a call. */
+static void begin_plan(lp__job *job) {
+    lp_cuda *cuda = job->cuda;
+    pthread_mutex_lock(&cuda->lock);
+    lp__plan_begin(job);
+    if (!job->gated) {
+        cuda->unretired++;
+        lp__job_admit(job);
+    }
+    pthread_mutex_unlock(&cuda->lock);
+}
+
 static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_task *gate) {
     static const char *const kinds[] = {"GPU callback", "GPU kernel", "GPU upload", "GPU download",
                                         "GPU copy"};
@@ -182,7 +196,7 @@ static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_tas
     /* As a parent, the gate is among the work that a wait for this task helps with. */
     lp__ownership ownership = {.tag = &job_tag,
                                .data = job,
-                               .drop = free_job,
+                               .drop = lp__job_free,
                                .ordered_after = gate,
                                .what = kinds[job->kind],
                                .subject = kernel_of(job) ? lp__kernel_name(kernel_of(job)) : NULL};
@@ -202,7 +216,7 @@ int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **
         if (job->gated)
             turn_key(job);
         else
-            free_job(job);
+            lp__job_free(job);
         return lp__cuda_pass(status);
     }
     if (out) {
@@ -211,9 +225,12 @@ int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **
     }
     if (job->gated || job->cleanup)
         watch(job);
-    if (job->gated)
+    bool gated = job->gated, planned = job->plan != NULL;
+    if (planned)
+        begin_plan(job);
+    if (gated)
         turn_key(job);
-    else
+    else if (!planned)
         push_to_inbox(job->gpu, job);
     return 0;
 }
@@ -247,6 +264,10 @@ void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired) {
     pthread_mutex_unlock(&cuda->lock);
     release_kernels(retired);
     for (lp__job *job; (job = lp__jobs_take(retired));) {
+        if (job->serves) {
+            lp__job_free(job);
+            continue;
+        }
         lp__transfer_end(job);
         release_parents(job);
         complete(job);

@@ -76,12 +76,19 @@ typedef struct lp__callback {
     void *arg;
 } lp__callback;
 
+typedef struct lp__host_call {
+    lp_fn *run;
+    void *arg;
+} lp__host_call;
+
 struct lp__job {
     lp__job *next; /* in the inbox, or under the manager's lock in one lp__jobs */
 
     /* Fixed by the submitter. */
-    lp_cuda *cuda; /* may dangle once the task has finished */
-    struct lp__gpu *gpu;
+    lp_cuda *cuda;            /* may dangle once the task has finished */
+    struct lp__gpu *gpu;      /* placing changes it, under the lock */
+    struct lp__plan *plan;    /* or NULL; see plan.h */
+    struct lp__claim *serves; /* NULL unless it is a fetch */
     lp_task *task;
     const char *name; /* or NULL */
     lp_cleanup_fn *cleanup;
@@ -98,6 +105,7 @@ struct lp__job {
         lp__transfer transfer;
         lp__device_copy copy;
         lp__callback callback;
+        lp__host_call host;
     };
 
     /* From the inbox on, under the manager's lock. */
@@ -118,6 +126,8 @@ struct lp__job {
     bool doomed;           /* its task is sure to fail, so its children are skipped */
     bool by_fault;
     bool handed_over; /* to lp__jobs_finish */
+    bool hollow;      /* it has nothing to enqueue, and is only left to retire */
+    bool followed;    /* a child was placed behind it */
 
     lp__job *parents[]; /* fixed by the submitter */
 };
@@ -155,6 +165,9 @@ typedef struct lp__payload {
  */
 int lp__job_create(struct lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *options,
                    lp__payload *payload, lp__job **out);
+
+/* Frees one that has no task of its own, with its plan. */
+void lp__job_free(void *job);
 
 /* Makes its task and hands it to its device. If that is refused, the job is gone. */
 int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out);

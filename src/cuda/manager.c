@@ -4,6 +4,7 @@
 #include "cuda/cache/cache.h"
 #include "cuda/memory.h"
 #include "cuda/module.h"
+#include "cuda/plan.h"
 #include "cuda/portion.h"
 #include "pool/extend.h"
 #include "pool/os/gpu.h"
@@ -87,6 +88,7 @@ static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
     lp__circle_init(&cuda->flight);
     lp__circle_init(&cuda->watched);
     lp__circle_init(&cuda->modules);
+    lp__circle_init(&cuda->buffers);
     return cuda;
 }
 
@@ -208,6 +210,7 @@ int lp_cuda_destroy(lp_cuda *cuda) {
     for (int i = 0; i < cuda->gpu_count; i++)
         join_threads(&cuda->gpus[i]);
     lp__modules_release_all(cuda);
+    lp__buffers_release_all(cuda);
     lp__blocks_free_all(cuda);
     for (int i = 0; i < cuda->gpu_count; i++)
         lp__gpu_close(&cuda->gpus[i]);

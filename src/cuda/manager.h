@@ -113,6 +113,15 @@ typedef struct lp__gpu {
     lp__nap poller_nap;
     LP_ATOMIC(uint32_t) poller_asleep;
 
+    /* Under the lock, for jobs with a plan. */
+    lp__circle offers[2]; /* normal and urgent jobs that it could take */
+    size_t offer_count;
+    size_t placed, grounded; /* those that it took and are not over; not yet in flight */
+    lp__circle replicas;     /* that have memory, the longest unused first */
+    size_t pins;             /* the sum of theirs */
+    uint64_t replicas_freed;
+    lp__jobs cramped; /* they wait for pins to go */
+
     /* Under the resource lock. */
     lp__circle spares; /* freed blocks, oldest first */
     size_t spare_count, spare_bytes, pinned;
@@ -145,6 +154,7 @@ struct lp_cuda {
     lp__circle flight;      /* the jobs that have an event; parents come before children */
     lp__circle watched;     /* the jobs that need pool work before lp_cuda_destroy may go on */
     size_t unretired;       /* jobs that have left an inbox */
+    lp__circle buffers;
     unsigned cancels_seen;
     uint64_t fault_reported; /* when, or 0. From then on, no job is enqueued */
 
@@ -212,9 +222,7 @@ void lp__job_fail(lp__job *job, int status, lp__cuda_error *error);
 void lp__job_fail_by_fault(lp__job *job);
 void lp__cuda_notice_cancels(lp_cuda *cuda);
 
-static inline bool lp__job_unprepared(const lp__job *job) {
-    return !job->gpu->open || job->route == LP_ROUTE_UNPINNED;
-}
+bool lp__job_unprepared(const lp__job *job);
 
 static inline bool lp__gpu_has_backlog(const lp__gpu *gpu) {
     return gpu->urgent.first || gpu->ready.first;

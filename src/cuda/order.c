@@ -2,6 +2,7 @@
  * here is under the manager's lock, and calls no driver. */
 #include "cuda/manager.h"
 
+#include "cuda/plan.h"
 #include "pool/extend.h"
 #include "pool/os.h"
 
@@ -72,6 +73,8 @@ void lp__job_admit(lp__job *job) {
         lp__jobs_append(&parent->waiters, job);
         return;
     }
+    if (job->plan && lp__job_seek_place(job))
+        return;
     if (job->doomed) /* it needs no room */
         lp__jobs_prepend(&gpu->urgent, job);
     else
@@ -127,6 +130,10 @@ static void hand_over(lp__job *job, lp__jobs *retired) {
 /* A skipped job goes to `retired` at once, which tells the feeder that it has made progress. */
 static void retire(lp__job *job, bool skipped, lp__jobs *retired) {
     lp_cuda *cuda = job->cuda;
+    if (job->plan)
+        lp__plan_end(job);
+    if (job->serves)
+        lp__fetch_end(job);
     advance(job, LP_JOB_RETIRED);
     if (job->gated && !job->cleanup)
         lp__circle_remove(&job->watch);
@@ -134,6 +141,10 @@ static void retire(lp__job *job, bool skipped, lp__jobs *retired) {
     hand_over(job, retired);
     if (--cuda->unretired == 0)
         pthread_cond_broadcast(&cuda->changed);
+}
+
+bool lp__job_unprepared(const lp__job *job) {
+    return job->plan ? !job->plan->provided : !job->gpu->open || job->route == LP_ROUTE_UNPINNED;
 }
 
 static bool has_room(const lp__gpu *gpu) {
@@ -152,7 +163,7 @@ lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
             lp__job_fail_by_fault(job);
         /* Skipped jobs are finished first, since the next call may block. */
         bool may_go = skips == 0 && (lp__job_unprepared(job) || has_room(gpu));
-        if (!job->doomed)
+        if (!job->doomed && !job->hollow)
             return may_go ? lp__jobs_take(queue) : NULL;
         retire(lp__jobs_take(queue), true, retired);
     }
@@ -216,6 +227,8 @@ static void wait_for(lp__gpu *gpu, const lp__job *parent) {
 /* ---- In flight ---- */
 
 static void offer_room(lp__gpu *gpu) {
+    if (gpu->offer_count > 0)
+        lp__gpu_take_offers(gpu);
     if (lp__gpu_has_backlog(gpu))
         lp__cuda_wake(&gpu->feeder_asleep);
 }
@@ -247,6 +260,8 @@ void lp__job_take_off(lp__job *job) {
     job->event->users = 1;
     job->weight = weigh(job);
     gpu->in_flight += job->weight;
+    if (job->plan)
+        lp__job_leave_ground(job);
     lp__circle_append(&gpu->cuda->flight, &job->flight);
     for (unsigned i = 0; i < job->parent_count; i++)
         if (job->parents[i]->stage == LP_JOB_ENQUEUED && job->parents[i]->lane != job->lane)

@@ -1,6 +1,6 @@
 /* What must hold on any driver. It uses only the public API and the driver's own, so the same
  * program runs on the simulator and on real GPUs. Each test is a process of its own. */
-#include "cuda/support/rig.h"
+#include "cuda/support/following.h"
 #include "support/process.h"
 
 #include <cuda.h>
@@ -157,6 +157,36 @@ GPU_TEST_WITH(a_staged_copy_of_many_pieces_is_whole, 1, .max_pinned = 2 * MIB, .
     EXPECT_DONE(DOWNLOAD(gpu, back, words, count, AFTER(UPLOAD(gpu, words, there, count))));
     EXPECT(is_series(back, count, 3, 1));
     EXPECT_EQ(log_lines_with(""), 0);
+}
+
+/* ---- Placement and buffers ---- */
+
+GPU_TEST(tasks_for_any_device_all_render_from_one_scene) {
+    enum { FRAMES = 32 };
+    word_buffer scene = new_words("scene", WORDS, 0), frames[FRAMES];
+    lp_task *rendered[FRAMES];
+    for (uint32_t i = 0; i < FRAMES; i++) {
+        frames[i] = new_words("frame", WORDS, 0);
+        rendered[i] = MAP(ANY, frames[i], scene, 3, i, AFTER(SPIN(ANY, 1)));
+    }
+    for (uint32_t i = 0; i < FRAMES; i++)
+        EXPECT(words_are(frames[i], i, 3, rendered[i]));
+    EXPECT_REFUSAL(lp_cuda_submit(cuda, ANY, NULL, NULL, GPU_OPTIONS(.min_memory = SIZE_MAX), NULL),
+                   LP_ERR_LIMIT, 0, "no GPU can run");
+}
+
+static int restart_series(void *arg) {
+    fill_series(arg, WORDS, 100);
+    return 0;
+}
+
+GPU_TEST(a_buffer_follows_its_writers_over_all_devices_and_the_host) {
+    word_buffer data = new_words("data", WORDS, 0);
+    lp_task *last = MAP(gpu, data, data, 5, 0);
+    last = ON_HOST(restart_series, data.host, USING(data, LP_CUDA_WRITE), AFTER(last));
+    for (int i = 0; i < 2 * device_count; i++)
+        last = MAP(devices[i % device_count], data, data, 1, 1, AFTER(last));
+    EXPECT(words_are(data, 100 + 2 * (uint32_t)device_count, 1, last));
 }
 
 /* ---- Sharing with the application ---- */

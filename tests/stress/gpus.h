@@ -1,6 +1,7 @@
 /* GPU tasks under the oracle. Each writes a cell of device memory of its own, from the cell of a
  * GPU parent if it has one. So a missing order shows as a race in the simulator, and as a wrong
- * value in a download. gpu/absent.c stands in where there is no CUDA toolkit. */
+ * value in a download. Others run on any device or the host, with buffers that follow them.
+ * gpu/absent.c stands in where there is no CUDA toolkit. */
 #ifndef STRESS_GPUS_H
 #define STRESS_GPUS_H
 

@@ -53,6 +53,7 @@ void gpus_inject(bool sticky, uint64_t choice) {
         {"cuStreamWaitEvent", CUDA_ERROR_OUT_OF_MEMORY},
         {"cuEventRecord", CUDA_ERROR_OUT_OF_MEMORY},
         {"cuEventCreate", CUDA_ERROR_OUT_OF_MEMORY},
+        {"cuMemAlloc", CUDA_ERROR_OUT_OF_MEMORY},
         {"cuMemHostAlloc", CUDA_ERROR_OUT_OF_MEMORY},
         {"cuLaunchHostFunc", CUDA_ERROR_OUT_OF_MEMORY},
     };

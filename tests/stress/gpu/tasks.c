@@ -37,6 +37,11 @@ typedef struct job {
     lp_cuda_ptr cell;     /* 0 if it writes none */
     uint32_t *host;       /* what a copy reads or writes */
     uint32_t first, step; /* word i is to become first + i * step */
+    /* In place of a cell. Children either all read it, or the first one changes it in place. */
+    lp_cuda_buffer *buffer;
+    bool handed_on;
+    atomic_uint heirs; /* counted by the children's submitters */
+    struct job *donor; /* the parent whose buffer it uses, or NULL */
 } job;
 
 static test_gpus managers[2];
@@ -101,7 +106,8 @@ void gpus_audit(void) {
 
 static int barrier(job *self, lp_cuda_task_options *options, lp_task **out) {
     self->cell = 0;
-    return lp_cuda_submit(self->gpus->cuda, self->device, NULL, NULL, options, out);
+    int device = self->first % 2 ? LP_CUDA_ANY : self->device;
+    return lp_cuda_submit(self->gpus->cuda, device, NULL, NULL, options, out);
 }
 
 static int launch(job *self, lp_cuda_task_options *options, lp_task **out) {
@@ -158,8 +164,8 @@ static int download(job *self, lp_cuda_task_options *options, lp_task **out) {
                             CELL_BYTES, options, out);
 }
 
-static const job *job_of(const probe *task, const test_gpus *gpus) {
-    const job *found = task ? jobs[id_of(task)] : NULL;
+static job *job_of(const probe *task, const test_gpus *gpus) {
+    job *found = task ? jobs[id_of(task)] : NULL;
     return found && found->gpus == gpus ? found : NULL;
 }
 
@@ -183,6 +189,74 @@ static int callback(job *self, lp_cuda_task_options *options, lp_task **out) {
     return lp_cuda_submit(self->gpus->cuda, self->device, enqueue_fill, self, options, out);
 }
 
+/* ---- Tasks whose buffers follow them ---- */
+
+static void find_donor(job *self) {
+    const task_plan *plan = &self->task->plan;
+    for (unsigned i = 0; i < plan->after_count && !self->donor; i++) {
+        job *parent = job_of(plan->after[i], self->gpus);
+        if (parent && parent->buffer && (!parent->handed_on || bump(&parent->heirs, 1) == 0))
+            self->donor = parent;
+    }
+}
+
+static void new_buffer(job *self) {
+    for (uint32_t i = 0; i < WORDS; i++)
+        self->host[i] = self->first + i * self->step;
+    MUST(lp_cuda_buffer_create(self->gpus->cuda, self->host, CELL_BYTES, NULL, &self->buffer));
+}
+
+static void inherit_buffer(job *self) {
+    self->buffer = self->donor->buffer;
+    self->host = self->donor->host;
+}
+
+static int transform(job *self, lp_cuda_task_options *options, lp_task **out) {
+    self->cell = 0;
+    find_donor(self);
+    if (self->donor && self->donor->handed_on)
+        inherit_buffer(self);
+    else
+        new_buffer(self);
+    const job *input = self->donor ? self->donor : self;
+    uint32_t count = WORDS, factor = 3, term = self->first;
+    self->first = input->first * factor + term;
+    self->step = input->step * factor;
+    lp_cuda_use uses[] = {{self->buffer, LP_CUDA_WRITE}, {input->buffer, LP_CUDA_READ}};
+    lp_cuda_arg args[] = {LP_CUDA_BUFFER_ARG(self->buffer), LP_CUDA_BUFFER_ARG(input->buffer),
+                          LP_CUDA_ARG(count), LP_CUDA_ARG(factor), LP_CUDA_ARG(term)};
+    lp_cuda_launch_config config = {self->gpus->affine, {1}, {WORDS}, 0, args, COUNT_OF(args)};
+    options->uses = uses;
+    options->use_count = COUNT_OF(uses);
+    return lp_cuda_launch(self->gpus->cuda, term % 2 ? LP_CUDA_ANY : self->device, &config, options,
+                          out);
+}
+
+static int check_on_host(void *arg) {
+    const job *self = arg, *donor = self->donor;
+    oracle_reported(donor->task, 0);
+    for (uint32_t i = 0; i < WORDS; i++) {
+        REQUIRE(donor->host[i] == donor->first + i * donor->step, "visibility",
+                "host task %zu found a wrong word %u", id_of(self->task), i);
+        if (self->buffer)
+            self->host[i] = self->first + i * self->step;
+    }
+    return 0;
+}
+
+static int visit_host(job *self, lp_cuda_task_options *options, lp_task **out) {
+    find_donor(self);
+    if (!self->donor)
+        return transform(self, options, out);
+    self->cell = 0;
+    if (self->donor->handed_on)
+        inherit_buffer(self);
+    lp_cuda_use use = {self->donor->buffer, self->buffer ? LP_CUDA_READ_WRITE : LP_CUDA_READ};
+    options->uses = &use;
+    options->use_count = 1;
+    return lp_cuda_submit_host(self->gpus->cuda, check_on_host, self, options, out);
+}
+
 /* ---- Submitting ---- */
 
 static job *new_job(test_gpus *gpus, probe *task, unsigned cell, rng *random) {
@@ -190,6 +264,7 @@ static job *new_job(test_gpus *gpus, probe *task, unsigned cell, rng *random) {
     job *self = round_alloc(sizeof *self);
     *self = (job){.task = task, .gpus = gpus, .device = gpus->devices[index], .step = 1};
     self->first = (uint32_t)rng_next(random) + cell;
+    self->handed_on = rng_one_in(random, 2);
     self->cell = gpus->cells[index] + cell * CELL_BYTES;
     self->host = rng_one_in(random, 2) ? gpus->pinned + cell * WORDS : round_alloc(CELL_BYTES);
     for (unsigned i = 0; i < task->plan.after_count; i++) {
@@ -202,8 +277,10 @@ static job *new_job(test_gpus *gpus, probe *task, unsigned cell, rng *random) {
 
 probe *gpus_submit(test_gpus *gpus, task_plan plan, uint64_t choice) {
     typedef int kind_fn(job *, lp_cuda_task_options *, lp_task **);
-    static kind_fn *const kinds[] = {launch,   launch,   launch,   upload,   copy,   copy,
-                                     download, download, download, callback, barrier};
+    static kind_fn *const kinds[] = {launch,     launch,    launch,    upload,    copy,
+                                     copy,       download,  download,  download,  callback,
+                                     barrier,    transform, transform, transform, transform,
+                                     visit_host, visit_host};
     rng random = {choice};
     unsigned cell = bump(&gpus->cells_used, 1);
     kind_fn *kind = plan.status ? callback : kinds[rng_range(&random, 0, COUNT_OF(kinds) - 1)];
