@@ -242,6 +242,27 @@ SIM_TEST(a_fault_during_a_copy_ends_every_task_that_waits_for_it) {
         EXPECT_FAILURE(readers[i], LP_ERR_GPU, 700, "faulted");
 }
 
+/* Each step either happens or fails as a whole, so the result tells which did. */
+SIM_VARIANTS(whichever_driver_call_fails_the_buffer_has_what_the_successful_writers_made, 2) {
+    int failures = 0;
+    for (unsigned nth = 1 + (unsigned)variant; nth < 60; nth += 2) {
+        word_buffer data = written_on_device_0();
+        uint32_t first = 1;
+        cudasim_fail(NULL, nth, 1, 304);
+        for (int step = 0; step < 4; step++) {
+            int status =
+                lp_wait(step == 1 ? ON_HOST(add_ten, &data, USING(data, LP_CUDA_READ_WRITE))
+                                  : MAP(step == 2 ? ANY : 1, data, data, 1, 10));
+            first += status ? 0 : 10;
+            failures += status != 0;
+        }
+        cudasim_clear_injections();
+        EXPECT(words_are(data, first, 2, NULL));
+        finish();
+    }
+    EXPECT(failures > 0);
+}
+
 SIM_TEST(wrong_uses_are_refused) {
     start(1);
     word_buffer data = new_words("data", WORDS, 0), none = {0}, scratch;
