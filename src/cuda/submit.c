@@ -56,12 +56,13 @@ static int check_arg(const submission *request, const void *arg) {
 
 /* `*arg` becomes what the callback is to get. */
 static int create_callback(const submission *request, void **arg, lp__job **out) {
-    lp__payload copy = {request->options.arg_size, NULL};
+    size_t size = request->options.arg_size;
+    lp__payload copy = {size, NULL};
     int status = create_job(request, check_arg(request, *arg), LP_JOB_CALLBACK, &copy, out);
     if (status)
         return status;
-    if (copy.size)
-        *arg = memcpy(copy.bytes, *arg, copy.size);
+    if (size && *arg)
+        *arg = memcpy(copy.bytes, *arg, size);
     if (!(*out)->cleanup_arg)
         (*out)->cleanup_arg = *arg;
     return 0;
