@@ -33,8 +33,9 @@ void lp__replica_written(lp__replica *replica, bool succeeded) {
 
 void lp__replica_pin(lp__replica *replica) {
     replica->pins++;
-    if (replica->gpu)
-        replica->gpu->pins++;
+    if (!replica->gpu)
+        return;
+    replica->gpu->pins++;
     if (replica->address) {
         lp__circle_remove(&replica->link);
         lp__circle_append(&replica->gpu->replicas, &replica->link);
