@@ -66,9 +66,9 @@ typedef struct lp_cuda_options {
  * LP_ERR_NO_GPU if there is no driver or no usable device, with the reason in lp_cuda_error. */
 static inline int lp_cuda_create(lp_pool *pool, const lp_cuda_options *options, lp_cuda **out);
 
-/* Waits for the GPU work and the cleanups of the manager's tasks, then frees its modules and
- * memory, and undoes whatever else it did. Meanwhile only those tasks and their prerequisites may
- * use the manager. Task handles stay valid; ask lp_wait for their status. What hung work may still
+/* Waits for the GPU work and the cleanups of the manager's tasks, then frees its modules, buffers
+ * and memory, and undoes all else that it did. Meanwhile only those tasks and their prerequisites
+ * may use the manager. Task handles stay valid; ask lp_wait for their status. What hung work may
  * use after a fault is not freed. NULL is ignored. LP_ERR_DEADLOCK inside one of those tasks. */
 LP_API int lp_cuda_destroy(lp_cuda *cuda);
 
@@ -192,12 +192,12 @@ typedef struct lp_cuda_task_options {
     lp_group *group;
     const char *name;
     lp_priority priority; /* a high one is enqueued first, and its kernels get an urgent stream */
-    /* The rest is not for copies. A buffer that does not fit fails the task: LP_ERR_GPU, code 2. */
-    const lp_cuda_use *uses;
-    size_t use_count;
-    /* What the device must have, as in lp_cuda_info. LP_ERR_LIMIT if none that may be used does. */
+    /* The rest is not for copies. These two are what the device must have, as in lp_cuda_info.
+     * LP_ERR_LIMIT if none that may be used does. */
     int min_capability;
     size_t min_memory;
+    const lp_cuda_use *uses; /* a buffer that does not fit fails the task: LP_ERR_GPU, code 2 */
+    size_t use_count;
 } lp_cuda_task_options;
 
 typedef struct lp_cuda_arg {

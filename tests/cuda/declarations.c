@@ -39,6 +39,31 @@ LP_CU_CONSTANTS(SAME_CONSTANT)
 #define SAME_ERROR(name, value, kind) static_assert((int)CUDA_ERROR_##name == (value), #name);
 LP_CU_ERRORS(SAME_ERROR)
 
+/* A sized struct has no padding, where a later version would take garbage for a new field. */
+#define BYTES(type, field) sizeof(__typeof__((type){0}.field))
+#define NO_PADDING(type, fields)                                                                   \
+    static_assert(sizeof(type) == (fields), #type " has padding, or a field that is not listed");
+
+#define F(field) BYTES(lp_cuda_options, field)
+NO_PADDING(lp_cuda_options,
+           F(max_in_flight) + F(overrun_ms) + F(max_pinned) + F(peer_access) + F(all_devices))
+#undef F
+#define F(field) BYTES(lp_cuda_info, field)
+NO_PADDING(lp_cuda_info, F(name) + F(cpus) + F(cpu_count) + F(memory) + F(uuid) + F(capability) +
+                             F(multiprocessors) + F(watchdog) + F(prohibited))
+#undef F
+#define F(field) BYTES(lp_cuda_task_options, field)
+NO_PADDING(lp_cuda_task_options, F(after) + F(after_count) + F(arg_size) + F(cleanup) +
+                                     F(cleanup_arg) + F(group) + F(name) + F(priority) +
+                                     F(min_capability) + F(min_memory) + F(uses) + F(use_count))
+#undef F
+#define F(field) BYTES(lp_cuda_launch_config, field)
+NO_PADDING(lp_cuda_launch_config,
+           F(kernel) + F(grid) + F(block) + F(shared) + F(args) + F(arg_count))
+#undef F
+NO_PADDING(lp_cuda_buffer_options, BYTES(lp_cuda_buffer_options, name))
+NO_PADDING(lp_cuda_module_options, BYTES(lp_cuda_module_options, name))
+
 /* The version that we ask for gives the very function that the toolkit's header would link. */
 SIM_TEST(each_call_resolves_to_the_current_symbol) {
     cudasim_reset(NULL);
