@@ -75,7 +75,7 @@ void lp__job_admit(lp__job *job) {
     }
     if (job->plan && lp__job_seek_place(job))
         return;
-    if (job->doomed) /* it needs no room */
+    if (job->doomed || (job->plan && job->plan->on_host)) /* it needs no room */
         lp__jobs_prepend(&gpu->urgent, job);
     else
         lp__jobs_append(job->urgent ? &gpu->urgent : &gpu->ready, job);

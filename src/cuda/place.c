@@ -161,6 +161,8 @@ bool lp__job_seek_place(lp__job *job) {
     lp__plan *plan = job->plan;
     if (plan->held)
         return plan->parked = true;
+    if (plan->on_host)
+        lp__plan_announce(plan);
     if (!plan->offers || plan->placed || job->doomed)
         return false;
     if (!follow_parent(job))

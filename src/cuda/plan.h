@@ -36,6 +36,7 @@ struct lp_cuda_buffer {
     lp__circle link;
     size_t users;     /* the caller and the claims */
     size_t writers;   /* that have been let go, and are not over */
+    size_t homing;    /* jobs that will bring it to the host, and wait for no parent */
     uint64_t version; /* counts the writes */
     lp__jobs waiters; /* for the end of a fetch or of the writers */
     lp__replica on[]; /* each device, then the host */
@@ -67,6 +68,7 @@ typedef struct lp__plan {
     bool large;           /* from lp__alloc, not a record */
     bool on_host;
     bool held, parked; /* it may not go yet; and it would have gone */
+    bool homing;       /* it counts in the `homing` of the buffers that it reads */
     bool placed;       /* it counts in its device's `placed` */
     bool grounded;     /* and in `grounded` */
     bool pinned;       /* its replicas have addresses, and keep them */
@@ -113,6 +115,8 @@ bool lp__job_place_elsewhere(lp__job *job);
 
 /* The submission has been accepted. */
 void lp__plan_begin(lp__job *job);
+/* For a job on the host whose parents are far enough along. Only the first call counts. */
+void lp__plan_announce(lp__plan *plan);
 /* On the feeder, which has tried to open the device with this `status`. It unlocks meanwhile. The
  * job comes back to a queue: provided, doomed, or for another try. */
 void lp__job_provide(lp__job *job, int status);

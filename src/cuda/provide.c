@@ -51,7 +51,15 @@ static int pin_all(lp__plan *plan) {
     return status;
 }
 
-/* Whether other jobs hold memory whose release could make this one fit. */
+/* A copy to the host needs no device memory, so waiting for one closes no circle. */
+static bool any_homing(const lp__gpu *gpu) {
+    for (lp__circle *link = gpu->replicas.next; link != &gpu->replicas; link = link->next)
+        if (LP_CIRCLE_OWNER(link, lp__replica, link)->buffer->homing > 0)
+            return true;
+    return false;
+}
+
+/* Whether other jobs are going to release memory, or make it fit to be dropped. */
 static bool may_fit_later(const lp__job *job) {
     size_t left = job->gpu->info.memory;
     for (unsigned i = 0; i < job->plan->claim_count; i++) {
@@ -60,7 +68,8 @@ static bool may_fit_later(const lp__job *job) {
             return false;
         left -= size;
     }
-    return job->gpu->pins > 0 && lp__cuda_failed_with(LP_CU_ERROR_OUT_OF_MEMORY);
+    return lp__cuda_failed_with(LP_CU_ERROR_OUT_OF_MEMORY) &&
+           (job->gpu->pins > 0 || any_homing(job->gpu));
 }
 
 /* The thread's error tells why the device will not do. */
@@ -165,6 +174,12 @@ void lp__plan_begin(lp__job *job) {
     }
 }
 
+void lp__plan_announce(lp__plan *plan) {
+    for (unsigned i = 0; !plan->homing && i < plan->claim_count; i++)
+        plan->claims[i].buffer->homing += plan->claims[i].reads;
+    plan->homing = true;
+}
+
 void lp__plan_let_go(lp__job *job) {
     job->plan->provided = true;
     for (unsigned i = 0; i < job->plan->claim_count; i++)
@@ -200,7 +215,7 @@ void lp__job_provide(lp__job *job, int status) {
     }
     lp__plan_let_go(job);
     job->hollow = plan->on_host;
-    lp__jobs_prepend(job->urgent ? &job->gpu->urgent : &job->gpu->ready, job);
+    lp__jobs_prepend(job->urgent || job->hollow ? &job->gpu->urgent : &job->gpu->ready, job);
 }
 
 void lp__plan_commit(lp__job *job, bool succeeded) {
@@ -216,8 +231,11 @@ void lp__plan_end(lp__job *job) {
         lp_cuda_buffer *buffer = plan->claims[i].buffer;
         if (plan->provided && plan->claims[i].writes && --buffer->writers == 0)
             wake_waiters(buffer);
+        buffer->homing -= plan->homing && plan->claims[i].reads;
         lp__buffer_drop(buffer);
     }
+    for (int i = 0; plan->homing && i < job->cuda->gpu_count; i++)
+        wake_cramped(&job->cuda->gpus[i]);
     wake_cramped(job->gpu);
     lp__job_leave_place(job);
 }

@@ -113,6 +113,20 @@ SIM_TEST(destroying_waits_for_host_tasks_whose_buffer_was_released) {
     EXPECT(is_series(data.host, WORDS, 10, 2));
 }
 
+SIM_VARIANTS(a_host_task_waits_for_no_backlog_of_another_device, 4) {
+    int busy = variant % 2;
+    settings.max_in_flight = 1;
+    start(2);
+    warm_up();
+    word_buffer data = new_words("data", WORDS, 0), other = new_words("other", WORDS, 0);
+    GATE(busy, 0);
+    AWAIT(STATS(busy).pending == 1);
+    CALLBACK(busy, NULL, NULL, USING(other, LP_CUDA_WRITE),
+             .priority = variant < 2 ? LP_PRIORITY_NORMAL : LP_PRIORITY_HIGH);
+    EXPECT(words_are(data, 0, 2, MAP(!busy, data, data, 2, 0)));
+    cudasim_open_gate(0);
+}
+
 /* ---- Full devices ---- */
 
 SIM_TEST(a_buffer_that_does_not_fit_fails_its_task_and_the_only_copies_stay) {
@@ -126,6 +140,32 @@ SIM_TEST(a_buffer_that_does_not_fit_fails_its_task_and_the_only_copies_stay) {
     EXPECT(words_are(a, 2, 2, NULL)); /* so its copy on the device can go */
     EXPECT(words_are(c, 15, 5, MAP(0, c, c, 5, 0)));
     EXPECT(words_are(b, 6, 3, NULL));
+}
+
+/* `arg` is a counter, which this makes 1 and the test 2. */
+static int stall_feeder(void *arg, int device, lp_cuda_stream stream) {
+    EXPECT_OK(count_enqueue(arg, device, stream));
+    await_count(arg, 2);
+    return 0;
+}
+
+/* The last device's feeder looks after host tasks, so stalling it makes their copies late. */
+SIM_TEST(a_task_waits_for_the_room_that_a_submitted_host_reader_will_make) {
+    static counter stall;
+    sim.device[0].memory_mib = 1;
+    start(2);
+    warm_up();
+    CALLBACK(1, stall_feeder, &stall);
+    await_count(&stall, 1);
+    word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
+    lp_task *last = MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0)));
+    ON_HOST(NULL, NULL, USING(a, LP_CUDA_READ), AFTER(last));
+    EXPECT_DONE(last);
+    last = MAP(0, c, c, 5, 0);
+    EXPECT_DONE(NOTHING(0)); /* so `last` has found the device full */
+    stall++;
+    EXPECT(words_are(c, 15, 5, last));
+    EXPECT(words_are(a, 2, 2, NULL));
 }
 
 SIM_VARIANTS(more_scenes_than_fit_take_turns, 3) {
