@@ -120,7 +120,7 @@ typedef struct lp__gpu {
     lp__circle replicas;     /* that have memory, the longest unused first */
     size_t pins;             /* the sum of theirs */
     uint64_t replicas_freed;
-    lp__jobs cramped; /* they wait for pins to go, or for copies to the host */
+    lp__jobs cramped; /* they wait for other jobs to make room */
 
     /* Under the resource lock. */
     lp__circle spares; /* freed blocks, oldest first */

@@ -59,7 +59,16 @@ static bool any_homing(const lp__gpu *gpu) {
     return false;
 }
 
-/* Whether other jobs are going to release memory, or make it fit to be dropped. */
+/* Such a job may be a buffer's last user. The last of them to find no room fails, and wakes the
+ * next, so they do not wait for each other for good. */
+static bool any_planned(const lp__jobs *queue) {
+    const lp__job *job = queue->first;
+    while (job && !job->plan)
+        job = job->next;
+    return job != NULL;
+}
+
+/* Whether other jobs may yet release memory, or make it fit to be dropped. */
 static bool may_fit_later(const lp__job *job) {
     size_t left = job->gpu->info.memory;
     for (unsigned i = 0; i < job->plan->claim_count; i++) {
@@ -68,8 +77,10 @@ static bool may_fit_later(const lp__job *job) {
             return false;
         left -= size;
     }
+    const lp__gpu *gpu = job->gpu;
     return lp__cuda_failed_with(LP_CU_ERROR_OUT_OF_MEMORY) &&
-           (job->gpu->pins > 0 || any_homing(job->gpu));
+           (gpu->pins > 0 || any_homing(gpu) || any_planned(&gpu->urgent) ||
+            any_planned(&gpu->ready));
 }
 
 /* The thread's error tells why the device will not do. */

@@ -168,6 +168,33 @@ SIM_TEST(a_task_waits_for_the_room_that_a_submitted_host_reader_will_make) {
     EXPECT(words_are(a, 2, 2, NULL));
 }
 
+SIM_TEST(a_task_waits_for_the_room_that_a_task_behind_it_will_make) {
+    static counter stall;
+    sim.device[0].memory_mib = 1;
+    start(1);
+    word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
+    EXPECT_DONE(MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0))));
+    CALLBACK(0, stall_feeder, &stall);
+    await_count(&stall, 1);
+    lp_task *last = MAP(0, c, c, 5, 0);
+    read_on(0, a, NULL);
+    lp_cuda_buffer_release(a.buffer);
+    stall++;
+    EXPECT(words_are(c, 15, 5, last));
+}
+
+/* None of them may wait for the others for good. */
+SIM_TEST(many_tasks_that_do_not_fit_all_fail) {
+    sim.device[0].memory_mib = 1;
+    start(1);
+    word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
+    lp_task *full = MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0))), *readers[20];
+    for (size_t i = 0; i < LENGTH(readers); i++)
+        readers[i] = read_on(i % 2 ? ANY : 0, c, full);
+    for (size_t i = 0; i < LENGTH(readers); i++)
+        EXPECT_FAILURE(readers[i], LP_ERR_GPU, 2, "\"c\"");
+}
+
 SIM_VARIANTS(more_scenes_than_fit_take_turns, 3) {
     enum { SCENES = 6 };
     sim.device[0].memory_mib = 1;
