@@ -21,7 +21,7 @@ static void wake_waiters(lp_cuda_buffer *buffer) {
 
 /* One at a time: unless that job has to wait again, it wakes the next. */
 static void wake_cramped(lp__gpu *gpu) {
-    lp__job *job = gpu ? lp__jobs_take(&gpu->cramped) : NULL;
+    lp__job *job = lp__jobs_take(&gpu->cramped);
     if (job)
         lp__job_admit(job);
 }
@@ -151,7 +151,8 @@ void lp__fetch_end(lp__job *fetch) {
     replica->arriving = false;
     replica->valid |= !fetch->doomed && claim->version == claim->buffer->version;
     lp__replica_unpin(claim->source);
-    wake_cramped(claim->source->gpu);
+    if (claim->source->gpu)
+        wake_cramped(claim->source->gpu);
     if (fetch->by_fault)
         lp__job_fail_by_fault(job);
     if (fetch->doomed)
