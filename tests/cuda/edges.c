@@ -266,7 +266,8 @@ SIM_TEST(a_long_chain_does_not_starve_a_later_task) {
     lp_task *later = CALLBACK(0, note_turn, seen);
     cudasim_open_gate(0);
     EXPECT_DONE(later);
-    EXPECT_LE(seen[0], 3);
+    /* The feeder reads new tasks once for each 32 that it enqueues. */
+    EXPECT_LE(seen[0], 3 + 32);
 }
 
 SUITE("cuda edges")
