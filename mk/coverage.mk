@@ -5,9 +5,10 @@ COVERAGE_FLAGS := -O1 --coverage -fprofile-update=atomic
 
 .PHONY: coverage
 
+# A test that limits the size of files would otherwise die of writing its counts.
 coverage: ## Measure how much of src/ the Check suites run (needs gcc and gcovr)
 	@find $(COVERAGE) -name '*.gcda' -delete 2>/dev/null || true
-	@$(MAKE) BUILD=$(COVERAGE) COVERING=1 LDFLAGS=--coverage test
+	@trap '' XFSZ; $(MAKE) BUILD=$(COVERAGE) COVERING=1 LDFLAGS=--coverage test
 	gcovr --root . --filter src/ --exclude-throw-branches --print-summary \
 		--html-details $(COVERAGE)/index.html $(COVERAGE)/obj/src
 
