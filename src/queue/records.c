@@ -23,6 +23,7 @@ bool lp__bin_grow(lp__bin *bin) {
     lp__block *block = (lp__block *)lp__pages_map(LP_BLOCK_SIZE);
     if (!block)
         return false;
+    lp__add_root(block, LP_BLOCK_SIZE);
     block->bin = bin;
     block->size = bin->size;
     block->free_count = 0;
@@ -187,6 +188,7 @@ size_t lp__bin_trim(lp__bin *bin) {
     for (lp__block *block = sorted.to_unmap, *next; block; block = next, unmapped++) {
         next = block->next_to_unmap;
         lp__unpoison(block, LP_BLOCK_SIZE);
+        lp__remove_root(block, LP_BLOCK_SIZE);
         lp__pages_unmap(block, LP_BLOCK_SIZE);
     }
     return unmapped;

@@ -20,7 +20,8 @@
 #define LP_BATCH_SIZE 14 /* fills a 128-byte record */
 #endif
 
-/* Lets AddressSanitizer see the use of a free record. */
+/* Lets AddressSanitizer see the use of a free record, and its leak check see what live ones hold.
+ */
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
 #define LP_POISONS
@@ -28,9 +29,14 @@
 #endif
 #if defined(LP_POISONS) || defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
+#include <sanitizer/lsan_interface.h>
+#define lp__add_root __lsan_register_root_region
+#define lp__remove_root __lsan_unregister_root_region
 #define lp__poison __asan_poison_memory_region
 #define lp__unpoison __asan_unpoison_memory_region
 #else
+#define lp__add_root(memory, size) ((void)0)
+#define lp__remove_root(memory, size) ((void)0)
 #define lp__poison(memory, size) ((void)0)
 #define lp__unpoison(memory, size) ((void)0)
 #endif

@@ -117,8 +117,9 @@ SHAPE_TEST(the_last_thread_stays_for_a_write_that_is_not_ready, NO_WORKERS) {
     EXPECT_OK(lp_wait(write));
 }
 
-/* A child's first write restarts the workers, which ThreadSanitizer does not allow. */
-#if !UNDER_TSAN
+/* A child's first write restarts the workers, which ThreadSanitizer does not allow. And the fork
+ * may catch a starting worker with a lock of AddressSanitizer's, which the child would need. */
+#if !SANITIZED
 static void log_by_writing(void *arg, const char *message) {
     (void)arg;
     thread_allowance = 1000;
