@@ -231,7 +231,7 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
         return LP_ERR_MEMORY;
     }
     if (seat) /* a sum of the counts sees this through the finish of this task, or of ours */
-        lp__store(&seat->submitted, lp__load(&seat->submitted, LP_RELAXED) + 1, LP_RELAXED);
+        lp__count_one(&seat->submitted);
     fill(task, pool, wanted, &planned);
     if (!connect(task, wanted, &planned, out))
         return 0;

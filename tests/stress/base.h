@@ -2,21 +2,12 @@
 #ifndef STRESS_BASE_H
 #define STRESS_BASE_H
 
+#include "support/sanitizers.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-#ifdef __has_feature
-#define HAS_FEATURE(name) __has_feature(name)
-#else
-#define HAS_FEATURE(name) 0
-#endif
-#if defined(__SANITIZE_THREAD__) || HAS_FEATURE(thread_sanitizer)
-#define UNDER_TSAN 1
-#else
-#define UNDER_TSAN 0
-#endif
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 

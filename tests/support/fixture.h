@@ -4,31 +4,12 @@
 #define TESTS_SUPPORT_FIXTURE_H
 
 #include "support/expect.h"
+#include "support/sanitizers.h"
 #include "support/suite.h"
 #include "support/tasks.h"
 #include "support/threads.h"
 
 #include <pool/pool.h>
-
-/* ---- Sanitizers ---- */
-
-#ifdef __has_feature
-#define HAS_FEATURE(name) __has_feature(name)
-#else
-#define HAS_FEATURE(name) 0
-#endif
-
-#if defined(__SANITIZE_THREAD__) || HAS_FEATURE(thread_sanitizer)
-#define UNDER_TSAN 1
-#else
-#define UNDER_TSAN 0
-#endif
-
-#if UNDER_TSAN || defined(__SANITIZE_ADDRESS__) || HAS_FEATURE(address_sanitizer)
-#define SANITIZED 1
-#else
-#define SANITIZED 0
-#endif
 
 /* A count that keeps the test quick under a sanitizer. */
 #define SCALED(count) ((count) / (UNDER_TSAN ? 20 : SANITIZED ? 5 : 1))
