@@ -72,6 +72,15 @@ static void watch_for_overrun(lp__gpu *gpu, lp__lane *lane) {
     pthread_mutex_lock(&gpu->cuda->lock);
 }
 
+/* A job can be seen done before a parent in another lane is. A traced one then lands after that
+ * parent, so that their spans are in order. Its task could not finish sooner anyway. */
+static bool would_outrun_parent(const lp__job *job) {
+    for (unsigned i = 0; job->traced_ns && i < job->parent_count; i++)
+        if (job->parents[i]->stage == LP_JOB_ENQUEUED)
+            return true;
+    return false;
+}
+
 static bool poll_lane(lp__gpu *gpu, lp__lane *lane, lp__jobs *retired) {
     lp__job *first = lane->jobs.first, *last = lane->jobs.last;
     pthread_mutex_unlock(&gpu->cuda->lock);
@@ -90,13 +99,15 @@ static bool poll_lane(lp__gpu *gpu, lp__lane *lane, lp__jobs *retired) {
         if (unknowable)
             lp__job_abandon(first);
         lp__job_fail_by_fault(first);
-        done = 1;
+        lp__lane_land(lane, retired);
+        return true;
     }
-    for (uint64_t i = 0; i < done; i++)
+    uint64_t landed = 0;
+    for (; landed < done && !would_outrun_parent(lane->jobs.first); landed++)
         lp__lane_land(lane, retired);
     if (done == 0)
         watch_for_overrun(gpu, lane);
-    return done > 0;
+    return landed > 0;
 }
 
 void lp__gpu_poll(lp__gpu *gpu, lp__jobs *retired) {

@@ -27,7 +27,8 @@ typedef struct stint {
     uint32_t blocks_done;
     bool is_timing;
     uint64_t clock;
-    size_t units_before; /* of a tracked loop: what earlier owners of the piece have done */
+    lp__span span;       /* of a tracked loop, as is the next */
+    size_t units_before; /* what earlier owners of the piece have done */
 } stint;
 
 static uint32_t at_most(uint64_t value, uint32_t limit) {
@@ -206,6 +207,17 @@ static bool is_interrupted(const stint *self) {
            interrupt->wanted(interrupt->arg);
 }
 
+static size_t units_done_in(lp__piece *piece) {
+    return piece ? lp__load(&piece->units_done, LP_RELAXED) : 0;
+}
+
+/* Only a thread that has claimed blocks gets a span. The loop waits for no other, so such a span
+ * could outlast the loop. */
+static void begin_span(stint *self) {
+    self->units_before = units_done_in(self->piece);
+    lp__span_begin(&self->span, &self->loop->task, LP_SPAN_LOOP);
+}
+
 /* Runs a piece's blocks from the front. False if interrupted; the ticket then covers the rest. */
 static bool run_piece(stint *self, lp__piece *piece) {
     lp__blocks blocks;
@@ -213,6 +225,8 @@ static bool run_piece(stint *self, lp__piece *piece) {
          first = false) {
         if (first) {
             advertise(self, piece);
+            if (self->loop->task.flags & LP_IS_TRACKED && !self->blocks_done)
+                begin_span(self);
             start_small(self);
         }
         run_blocks(self, blocks);
@@ -247,10 +261,6 @@ static void cease_to_be_member(const stint *self) {
         advertise(self, piece);
 }
 
-static size_t units_done_in(lp__piece *piece) {
-    return piece ? lp__load(&piece->units_done, LP_RELAXED) : 0;
-}
-
 static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
                             const lp__interrupt *interrupt) {
     lp__loop *loop = from->loop;
@@ -261,15 +271,10 @@ static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
     lp__frame_enter(&frame, seat, &loop->task, loop->caller);
     if (own)
         lp__runner_set(&own->runner, seat->number, &seat->deque);
-    lp__span span;
-    if (loop->task.flags & LP_IS_TRACKED) {
-        self.units_before = units_done_in(own);
-        lp__span_begin(&span, &loop->task, LP_SPAN_LOOP);
-    }
     while (from && run_half_of(&self, from))
         from = lp__loop_richest(loop);
-    if (loop->task.flags & LP_IS_TRACKED)
-        lp__span_end(&span, units_done_in(own) - self.units_before);
+    if (loop->task.flags & LP_IS_TRACKED && self.blocks_done)
+        lp__span_end(&self.span, units_done_in(own) - self.units_before);
     lp__frame_leave(&frame);
     if (own) {
         lp__runner_clear(&own->runner);

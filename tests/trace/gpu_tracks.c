@@ -41,3 +41,19 @@ SIM_TEST(jobs_that_land_together_keep_their_order) {
     EXPECT_LINES("arrow 'GPU kernel gate' -> 'GPU kernel nothing'", 1);
     EXPECT_LINES("arrow 'GPU kernel nothing' -> 'GPU kernel nothing'", 19);
 }
+
+SIM_TEST(a_child_that_is_seen_done_before_its_parent_keeps_its_arrow) {
+    enum { ROUNDS = 20 };
+    start(2);
+    EXPECT_OK(lp_trace_start(trace_path(), 0));
+    for (int round = 0; round < ROUNDS; round++) {
+        int near = round % 2;
+        lp_task *parent = NOTHING(near, AFTER(GATE(near, round)), .name = "parent");
+        lp_task *child = NOTHING(1 - near, AFTER(parent), .name = "child");
+        await_enqueued(1 - near, child);
+        cudasim_open_gate(round);
+        EXPECT_DONE(child);
+    }
+    stop_and_read_trace();
+    EXPECT_LINES("arrow 'parent' -> 'child'", ROUNDS);
+}

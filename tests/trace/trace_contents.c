@@ -42,6 +42,21 @@ PARALLEL_TEST(each_thread_of_a_loop_has_its_part_on_its_own_track) {
     EXPECT_LINES("units=1", threads);
 }
 
+PARALLEL_TEST(a_thread_that_comes_too_late_for_a_loop_has_no_span_to_hide_its_arrow) {
+    enum { ROUNDS = 2000 };
+    start_trace();
+    for (int i = 0; i < ROUNDS; i++) {
+        lp_task *loop, *barrier;
+        EXPECT_OK(lp_submit_for(pool, 4, succeed_range, NULL, NULL, &loop));
+        EXPECT_OK(lp_submit(pool, NULL, NULL, OPTIONS(AFTER(loop)), &barrier));
+        lp_release(loop);
+        EXPECT_OK(wait_and_release(barrier));
+    }
+    stop_and_read_trace();
+    EXPECT_LINES("units=0", 0);
+    EXPECT_LINES("arrow 'loop' -> 'barrier'", ROUNDS);
+}
+
 POOL_TEST(the_parts_of_a_loop_add_up) {
     start_trace();
     EXPECT_OK(lp_for(pool, 1000003, succeed_range, NULL, NULL));
