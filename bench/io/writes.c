@@ -74,8 +74,8 @@ static int save(way how, const char *path, bool fresh) {
     if (how == ENCODER)
         return lp_write_encoded(NULL, path, encode, frame, NULL, NULL);
     char *bytes = fresh ? make_frame() : frame;
-    lp_write_options options = {.cleanup = fresh ? free_frame : NULL};
-    return lp_write_buffer(NULL, path, bytes, FRAME, bytes, &options, NULL);
+    lp_write_options options = {.cleanup = fresh ? free_frame : NULL, .cleanup_arg = bytes};
+    return lp_write_buffer(NULL, path, bytes, FRAME, &options, NULL);
 }
 
 /* ---- Memory, with a slow sink ---- */

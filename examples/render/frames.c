@@ -157,7 +157,7 @@ static bool finish_oldest_frame(animation *a) {
     do {
         if (a->on_terminal)
             draw_progress(a);
-    } while (lp_wait_for(f->save, REDRAW_NS, NULL) == LP_ERR_TIMEOUT);
+    } while (lp_wait_timeout(f->save, REDRAW_NS, NULL) == LP_ERR_TIMEOUT);
 
     lp_failure failure;
     if (lp_task_failure(f->save, &failure) == 0) {

@@ -48,9 +48,9 @@ LP_API const char *lp_cuda_error(int *code);
 typedef struct lp_cuda_options {
     /* Tasks that one device may have enqueued and unfinished; the rest wait on the host. A device
      * with a watchdog gets a sixteenth, rounded up. Default: 128. */
-    unsigned max_in_flight;
-    /* The log names a task that has run for this long. Default: 10000, or with a watchdog 1000. */
-    unsigned overrun_ms;
+    size_t max_in_flight;
+    /* The log names a task that has run for this long. Default: 10 s, or with a watchdog 1 s. */
+    uint64_t overrun_ns;
     /* Bytes of host memory that may be pinned; for a device with a watchdog, a quarter of that.
      * Default: a quarter of the machine's memory. */
     size_t max_pinned;

@@ -25,9 +25,10 @@ typedef struct lp_write_options {
     /* As in lp_task_options. If a parent fails, the file is left alone. */
     lp_task *const *after;
     size_t after_count;
-    size_t arg_size;
+    size_t arg_size; /* only for lp_write_encoded */
     /* As in lp_task_options. When it runs, the library is done with your bytes. */
     lp_cleanup_fn *cleanup;
+    void *cleanup_arg; /* what `cleanup` gets. Default: the `arg` of lp_write_encoded, or NULL */
     lp_group *group;
     const char *name;     /* default: the absolute path, or as much of its end as fits */
     lp_priority priority; /* of the encoder */
@@ -48,14 +49,14 @@ typedef struct lp_write_options {
  * If a system call fails, the task does so with LP_ERR_IO; lp_task_failure gives the errno, and a
  * message with the path. lp_cancel stops a write that has not replaced its file yet. */
 
-/* Writes a copy of the bytes, taken before the call returns. `cleanup` gets NULL. */
+/* Writes a copy of the bytes, taken before the call returns. */
 static inline int lp_write_copy(lp_pool *pool, const char *path, const void *bytes, size_t size,
                                 const lp_write_options *options, lp_task **out);
 
 /* Writes the bytes from where they are. They are read only after the parents, which may fill them,
- * and must stay unchanged from then until `cleanup`, which gets `arg`, or the end of the task. */
+ * and must stay unchanged from then until `cleanup` or the end of the task. */
 static inline int lp_write_buffer(lp_pool *pool, const char *path, const void *bytes, size_t size,
-                                  void *arg, const lp_write_options *options, lp_task **out);
+                                  const lp_write_options *options, lp_task **out);
 
 /* Collects what an encoder produces. It lasts until the encoder returns. */
 typedef struct lp_output lp_output;
@@ -102,7 +103,7 @@ static inline int lp_io_configure(const lp_io_options *options);
 LP_API int lp_write_copy_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
                                const lp_write_options *options, size_t options_size, lp_task **out);
 LP_API int lp_write_buffer_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
-                                 void *arg, const lp_write_options *options, size_t options_size,
+                                 const lp_write_options *options, size_t options_size,
                                  lp_task **out);
 LP_API int lp_write_encoded_sized(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
                                   const lp_write_options *options, size_t options_size,
@@ -115,8 +116,8 @@ static inline int lp_write_copy(lp_pool *pool, const char *path, const void *byt
 }
 
 static inline int lp_write_buffer(lp_pool *pool, const char *path, const void *bytes, size_t size,
-                                  void *arg, const lp_write_options *options, lp_task **out) {
-    return lp_write_buffer_sized(pool, path, bytes, size, arg, options, sizeof *options, out);
+                                  const lp_write_options *options, lp_task **out) {
+    return lp_write_buffer_sized(pool, path, bytes, size, options, sizeof *options, out);
 }
 
 static inline int lp_write_encoded(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,

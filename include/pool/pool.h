@@ -205,7 +205,7 @@ LP_API int lp_wait(lp_task *task);
 /* Waits at most `timeout_ns`. On 0, the task has finished and `*status` (which may be NULL) is its
  * status. Otherwise LP_ERR_TIMEOUT, or LP_ERR_DEADLOCK inside the task itself. Only if the task's
  * pool has no workers does it help as lp_wait does, and it may then overrun by one callback. */
-LP_API int lp_wait_for(lp_task *task, uint64_t timeout_ns, int *status);
+LP_API int lp_wait_timeout(lp_task *task, uint64_t timeout_ns, int *status);
 
 /* Runs a loop as lp_submit_for would, with the caller taking part, and returns its status.
  * `run` is required. */
@@ -285,7 +285,7 @@ LP_API int lp_fail(int status, int code, const char *message);
 /* lp_fail, keeping an object such as an exception with the failure. `kind` is a static string that
  * names its type. `drop` (or NULL) gets `data` once, on any thread: when no handle or group can
  * reach the failure any more, or at once if the failure is not kept. */
-LP_API int lp_fail_carrying(int status, const char *message, const char *kind, void *data,
+LP_API int lp_fail_carrying(int status, int code, const char *message, const char *kind, void *data,
                             lp_drop_fn *drop);
 
 /* The `data` of the failure that ended this task, if it has finished and the kinds are equal as

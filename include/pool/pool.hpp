@@ -79,7 +79,7 @@ inline std::exception_ptr caught() noexcept {
 }
 
 inline int carry(const std::exception_ptr &thrown, const char *message) noexcept {
-    return lp_fail_carrying(LP_ERR_EXCEPTION, message, exception_kind,
+    return lp_fail_carrying(LP_ERR_EXCEPTION, 0, message, exception_kind,
                             new (std::nothrow) std::exception_ptr(thrown),
                             [](void *kept) { delete static_cast<std::exception_ptr *>(kept); });
 }
@@ -157,7 +157,7 @@ class task {
     [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> timeout) const {
         const double ns = std::chrono::duration<double, std::nano>(timeout).count();
         const uint64_t limit = ns >= 0x1p64 ? UINT64_MAX : ns > 0 ? static_cast<uint64_t>(ns) : 0;
-        const int result = lp_wait_for(handle_, limit, nullptr);
+        const int result = lp_wait_timeout(handle_, limit, nullptr);
         if (result == LP_ERR_TIMEOUT)
             return false;
         detail::check(result);

@@ -70,14 +70,15 @@ static int list_nearby_cpus(lp__gpu *gpu) {
 
 static void set_caps(lp__gpu *gpu, const lp_cuda_options *options) {
     unsigned overrun_ms = DEFAULT_OVERRUN_MS;
-    gpu->max_in_flight = options->max_in_flight ? options->max_in_flight : DEFAULT_IN_FLIGHT;
+    gpu->max_in_flight =
+        options->max_in_flight ? (unsigned)options->max_in_flight : DEFAULT_IN_FLIGHT;
     gpu->max_pinned = gpu->cuda->max_pinned;
     if (gpu->info.watchdog) {
         overrun_ms = WATCHDOG_OVERRUN_MS;
         gpu->max_in_flight = (gpu->max_in_flight - 1) / WATCHDOG_FLIGHT_SHARE + 1;
         gpu->max_pinned /= WATCHDOG_PINNED_SHARE;
     }
-    gpu->overrun_ns = (options->overrun_ms ? options->overrun_ms : overrun_ms) * LP_NS_PER_MS;
+    gpu->overrun_ns = options->overrun_ns ? options->overrun_ns : overrun_ms * LP_NS_PER_MS;
 }
 
 int lp__gpu_describe(lp__gpu *gpu, const lp_cuda_options *options) {

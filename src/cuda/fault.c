@@ -11,7 +11,7 @@
 
 enum { MAX_NAMED = 8, MAX_DESCRIPTION = 160 };
 
-/* How long a device may seem stranded before its jobs are given up; overrun_ms if that is less. */
+/* How long a device may seem stranded before its jobs are given up; overrun_ns if that is less. */
 #define MAX_GRACE_NS (2000 * LP_NS_PER_MS)
 
 /* ---- Reporting ---- */

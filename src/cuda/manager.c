@@ -130,7 +130,7 @@ int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t op
     if (status)
         return lp__cuda_pass(status);
     if (options.max_in_flight > LP_CUDA_MAX_IN_FLIGHT)
-        return lp__cuda_fail(LP_ERR_LIMIT, 0, "max_in_flight is %u, and may be %d at most",
+        return lp__cuda_fail(LP_ERR_LIMIT, 0, "max_in_flight is %zu, and may be %d at most",
                              options.max_in_flight, LP_CUDA_MAX_IN_FLIGHT);
     lp_cuda *cuda = new_manager(pool, &options);
     if (!cuda)

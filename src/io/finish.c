@@ -71,7 +71,7 @@ void lp__write_finish(void *arg, int status) {
 
     lp__output_free(&write->copy, false); /* if the write was skipped */
     if (write->cleanup)
-        write->cleanup(write->arg, status);
+        write->cleanup(write->cleanup_arg ? write->cleanup_arg : write->arg, status);
     LP_PAUSE("io.cleaned");
 
     lp__io_lock();

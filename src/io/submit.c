@@ -70,6 +70,7 @@ static int create(const request *r, lp__write **out) {
                          .encode = r->encode,
                          .cleanup = r->options.cleanup,
                          .arg = r->arg,
+                         .cleanup_arg = r->options.cleanup_arg,
                          .durable = r->options.durable != 0,
                          .make_folders = r->options.make_folders != 0,
                          .buffer = {.bytes = r->bytes, .size = r->size},
@@ -236,10 +237,8 @@ int lp_write_copy_sized(lp_pool *pool, const char *path, const void *bytes, size
 }
 
 int lp_write_buffer_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
-                          void *arg, const lp_write_options *options, size_t options_size,
-                          lp_task **out) {
-    request r = {
-        .source = BUFFER, .pool = pool, .path = path, .bytes = bytes, .size = size, .arg = arg};
+                          const lp_write_options *options, size_t options_size, lp_task **out) {
+    request r = {.source = BUFFER, .pool = pool, .path = path, .bytes = bytes, .size = size};
     return submit(r, options, options_size, out);
 }
 

@@ -46,6 +46,7 @@ typedef struct lp__write {
     lp_cleanup_fn *cleanup;
     void *arg;
     void *arg_copy;
+    void *cleanup_arg; /* NULL for `arg` */
     bool durable, make_folders, detached;
 
     /* The bytes: the user's or ours. They belong to the I/O thread while it writes them. */

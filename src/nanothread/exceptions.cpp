@@ -34,7 +34,7 @@ const char *describe(const std::exception_ptr &thrown) noexcept {
 int fail_with(const std::exception_ptr &thrown) noexcept {
     const char *message = describe(thrown);
     if (auto *kept = new (std::nothrow) std::exception_ptr(thrown))
-        return lp_fail_carrying(threw, message, kind, kept, drop_exception);
+        return lp_fail_carrying(threw, 0, message, kind, kept, drop_exception);
     return lp_fail(threw, 0, message);
 }
 

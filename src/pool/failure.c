@@ -79,10 +79,10 @@ int lp_fail(int status, int code, const char *message) {
     return status;
 }
 
-int lp_fail_carrying(int status, const char *message, const char *kind, void *data,
+int lp_fail_carrying(int status, int code, const char *message, const char *kind, void *data,
                      lp_drop_fn *drop) {
     lp_task *task = running_task();
-    const lp__detail head = {.kind = kind ? kind : "", .data = data, .drop = drop};
+    const lp__detail head = {.code = code, .kind = kind ? kind : "", .data = data, .drop = drop};
     if (!(task && fail(task, status, &head, message)) && drop)
         drop(data);
     return status;

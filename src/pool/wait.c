@@ -246,7 +246,7 @@ static int await_task_for(lp_task *task, uint64_t timeout_ns) {
     return await_task(task, work, deadline);
 }
 
-int lp_wait_for(lp_task *task, uint64_t timeout_ns, int *status) {
+int lp_wait_timeout(lp_task *task, uint64_t timeout_ns, int *status) {
     int error = !task || lp__task_is_over(task) ? 0 : await_task_for(task, timeout_ns);
     if (!error && status)
         *status = task ? lp__task_observe(task) : 0;

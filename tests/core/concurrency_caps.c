@@ -47,7 +47,7 @@ static int wait_in_several_tasks(void *task) {
 
 static int wait_in_short_steps(void *task) {
     int status = -1;
-    while (lp_wait_for(task, 1000, &status) == LP_ERR_TIMEOUT)
+    while (lp_wait_timeout(task, 1000, &status) == LP_ERR_TIMEOUT)
         sched_yield();
     return status;
 }

@@ -8,7 +8,7 @@ static void count_drop(void *count) {
 }
 
 static int fail_with_a_counter(void *drops) {
-    return lp_fail_carrying(FAILURE, NULL, "counter", drops, count_drop);
+    return lp_fail_carrying(FAILURE, 0, NULL, "counter", drops, count_drop);
 }
 
 SHAPE_TEST(only_an_equal_kind_finds_the_data, NO_WORKERS) {
@@ -40,8 +40,9 @@ static counter calls, drops;
 
 static int throw_twice(void *arg) {
     counter loser = 0;
-    EXPECT_EQ(lp_fail_carrying(FAILURE, "thrown", "counter", arg, count_drop), FAILURE);
-    EXPECT_EQ(lp_fail_carrying(OTHER_FAILURE, NULL, "counter", &loser, count_drop), OTHER_FAILURE);
+    EXPECT_EQ(lp_fail_carrying(FAILURE, 7, "thrown", "counter", arg, count_drop), FAILURE);
+    EXPECT_EQ(lp_fail_carrying(OTHER_FAILURE, 0, NULL, "counter", &loser, count_drop),
+              OTHER_FAILURE);
     EXPECT_EQ(loser, 1);
     return FAILURE;
 }
@@ -52,6 +53,9 @@ POOL_TEST(a_carried_object_lasts_while_a_handle_can_reach_it) {
     destroy_pool(pool);
     EXPECT(lp_failure_data(child, "counter") == &drops);
     EXPECT(!lp_failure_data(plain, "counter") && !lp_failure_data(fine, "counter"));
+    lp_failure failure;
+    EXPECT_OK(lp_task_failure(child, &failure));
+    EXPECT_EQ(failure.code, 7);
     EXPECT_EQ(drops, 0);
     EXPECT_EQ(wait_and_release(child), FAILURE);
     EXPECT_EQ(drops, 1);
@@ -59,7 +63,7 @@ POOL_TEST(a_carried_object_lasts_while_a_handle_can_reach_it) {
 
 static int throw_from_every_call(void *arg, size_t begin, size_t end) {
     count_units(&calls, begin, end);
-    return lp_fail_carrying(FAILURE, NULL, "counter", arg, count_drop);
+    return lp_fail_carrying(FAILURE, 0, NULL, "counter", arg, count_drop);
 }
 
 POOL_TEST(every_carried_object_is_dropped_once) {

@@ -95,7 +95,7 @@ POOL_TEST(a_skipped_task_does_not_finish_before_its_other_parents) {
     lp_task *latch = LATCH(pool), *failed = SUBMIT(pool, fail_plainly, NULL);
     lp_task *child = SUBMIT(pool, never_run, NULL, AFTER(failed, latch));
     EXPECT_EQ(lp_wait(failed), FAILURE);
-    EXPECT_EQ(lp_wait_for(child, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(child, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     EXPECT_OK(lp_complete(latch, OTHER_FAILURE));
     EXPECT_EQ(lp_wait(child), FAILURE);
 }

@@ -66,7 +66,7 @@ static void expect_forked(lp_task *task) {
     EXPECT_EQ(lp_task_state(task), LP_STATE_FINISHED);
     lp_cancel(task);
     EXPECT_EQ(lp_wait(task), LP_ERR_FORKED);
-    EXPECT_OK(lp_wait_for(task, 0, &status));
+    EXPECT_OK(lp_wait_timeout(task, 0, &status));
     EXPECT_EQ(status, LP_ERR_FORKED);
     EXPECT_OK(lp_task_failure(task, &failure));
     EXPECT_EQ(failure.status, LP_ERR_FORKED);
@@ -105,7 +105,7 @@ FORK_TEST(inherited_tasks_report_the_fork_and_never_run_or_clean_up) {
     EXPECT_OK(lp_wait(succeeded));
     EXPECT_EQ(lp_wait(failed), FAILURE);
     while (!calls)
-        EXPECT_EQ(lp_wait_for(unfinished[0], MILLISECOND, NULL), LP_ERR_TIMEOUT);
+        EXPECT_EQ(lp_wait_timeout(unfinished[0], MILLISECOND, NULL), LP_ERR_TIMEOUT);
     occupy_workers(pool, variant);
     unfinished[1] = keep(submit_manual(pool, NULL, &calls, &options));
     unfinished[2] = keep(submit_task(pool, count_call, &calls, &options));
@@ -130,7 +130,7 @@ static int fork_from_inside(void *arg) {
 
 FORK_TEST(a_child_forked_inside_a_task_may_exec_or_exit) {
     lp_task *task = SUBMIT(pool, fork_from_inside, &calls);
-    EXPECT_OK(lp_wait_for(task, UINT64_MAX, NULL));
+    EXPECT_OK(lp_wait_timeout(task, UINT64_MAX, NULL));
     EXPECT_EQ(calls, 10);
 }
 

@@ -39,7 +39,7 @@ WORKER_TEST(a_finished_state_publishes_the_writes) {
         lp_task *task = SUBMIT(pool, note_run, &outcome, .cleanup = note_cleanup);
         await_finished(task);
         EXPECT_OUTCOME(outcome, 1, 0);
-        EXPECT_OK(lp_wait_for(task, 0, NULL));
+        EXPECT_OK(lp_wait_timeout(task, 0, NULL));
     }
 }
 

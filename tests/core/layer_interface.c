@@ -27,7 +27,7 @@ static lp_task *submit_owned(lp_start_fn *start, lp_task *ordered_after,
 
 static void await_call(lp_task *task) {
     while (!calls)
-        EXPECT_EQ(lp_wait_for(task, MILLISECOND, NULL), LP_ERR_TIMEOUT);
+        EXPECT_EQ(lp_wait_timeout(task, MILLISECOND, NULL), LP_ERR_TIMEOUT);
 }
 
 /* ---- Owned tasks ---- */
@@ -74,7 +74,7 @@ POOL_TEST(ordered_after_orders_without_passing_a_failure_on) {
     lp_task *latch = LATCH(pool), *earlier = SUBMIT(pool, fail_plainly, NULL, AFTER(latch));
     lp_task *task = keep(submit_owned(complete_owned, earlier, NULL));
     lp_task *skipped = keep(submit_owned(never_start, task, OPTIONS(AFTER(earlier))));
-    EXPECT_EQ(lp_wait_for(task, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(task, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     EXPECT_EQ(calls, 0);
     occupy_workers(pool, variant);
     EXPECT_OK(lp_complete(latch, 0));
@@ -121,8 +121,8 @@ POOL_TEST(without_start_neither_a_cancel_nor_a_failed_parent_ends_an_owned_task)
     lp_task *orphan =
         keep(submit_owned(NULL, NULL, OPTIONS(AFTER(SUBMIT(pool, fail_plainly, NULL)))));
     lp_cancel(cancelled);
-    EXPECT_EQ(lp_wait_for(cancelled, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
-    EXPECT_EQ(lp_wait_for(orphan, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(cancelled, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(orphan, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     EXPECT_OK(lp__complete_owned(cancelled, 0, 0, NULL) || lp__complete_owned(orphan, 0, 0, NULL));
     EXPECT_EQ(lp_wait(cancelled), LP_ERR_CANCELLED);
     EXPECT_EQ(lp_wait(orphan), FAILURE);

@@ -185,7 +185,7 @@ static void wait_for_a_new_group(void) {
 
 static void poll_an_unfinished_task(void) {
     last = last ? last : submit_manual(pool, NULL, NULL, NULL);
-    EXPECT_EQ(lp_wait_for(last, 1, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(last, 1, NULL), LP_ERR_TIMEOUT);
 }
 
 static void (*const steps[])(void) = {wait_for_one,

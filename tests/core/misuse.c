@@ -90,7 +90,7 @@ TEST(a_null_task_counts_as_finished) {
     lp_release(NULL);
     lp_group_release(NULL);
     EXPECT_OK(lp_wait(NULL));
-    EXPECT_OK(lp_wait_for(NULL, 0, &status));
+    EXPECT_OK(lp_wait_timeout(NULL, 0, &status));
     EXPECT_OK(status);
     EXPECT_EQ(lp_task_state(NULL), LP_STATE_FINISHED);
     EXPECT_EQ(lp_task_times(NULL, NULL, NULL), LP_ERR_STATE);

@@ -60,7 +60,7 @@ VARIANT_TEST(only_the_first_of_two_destroys_succeeds, SHAPES) {
     DETACH(pool, pass_gate, &gate);
     pthread_t first = start_thread(destroy, pool);
     await_count(&gate.entered, 1);
-    while (lp_wait_for(latch, MILLISECOND, NULL) != 0)
+    while (lp_wait_timeout(latch, MILLISECOND, NULL) != 0)
         continue;
     EXPECT_EQ(lp_pool_destroy(pool), LP_ERR_CLOSED);
     gate.open = 1;

@@ -80,7 +80,7 @@ static int wait_choosily(void *arg) {
     EXPECT_OK(lp_wait(awaited));
     EXPECT_OK(lp_group_wait(group));
     if (variant == NO_WORKERS)
-        EXPECT_OK(lp_wait_for(SUBMIT(pool, succeed, NULL), UINT64_MAX, NULL));
+        EXPECT_OK(lp_wait_timeout(SUBMIT(pool, succeed, NULL), UINT64_MAX, NULL));
     choosy = false;
     lp_group_release(group);
     return 0;

@@ -139,7 +139,7 @@ static void drop(void *data) {
 
 static int throw_object(void *arg) {
     promised++;
-    return lp_fail_carrying(FAILURE, "a message that may be lost", "counter", arg, drop);
+    return lp_fail_carrying(FAILURE, 0, "a message that may be lost", "counter", arg, drop);
 }
 
 static int fail_and_ask_why(void *arg) {

@@ -2,6 +2,8 @@
 #include "pool/extend.h"
 #include "support/fixture.h"
 
+#include <pool/io.h>
+#include <pool/trace.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -110,6 +112,19 @@ TEST(layers_copy_their_structs_the_same_way) {
     EXPECT_TEXT(theirs, "ab???");
     lp__write_sized(theirs, 6, "abcd", 4);
     EXPECT_OK(memcmp(theirs, "abcd\0", 6));
+}
+
+/* A field that is added later must not fall in what an older program left as padding. */
+#define EXPECT_LAST(type, field)                                                                   \
+    EXPECT_EQ(offsetof(type, field) + sizeof(__typeof__((type){0}.field)), sizeof(type))
+
+TEST(no_struct_that_may_grow_ends_in_padding) {
+    EXPECT_LAST(lp_pool_options, worker_arg);
+    EXPECT_LAST(lp_task_options, concurrency);
+    EXPECT_LAST(lp_failure, code);
+    EXPECT_LAST(lp_write_options, no_block);
+    EXPECT_LAST(lp_io_options, threads);
+    EXPECT_LAST(lp_counters, sleeps);
 }
 
 /* Compiled programs have these built in. */

@@ -124,8 +124,8 @@ static int try_to_wait_for_self(void *arg) {
     int status = 1;
     EXPECT_EQ(lp_wait(self), LP_ERR_DEADLOCK);
     EXPECT_EQ(lp_wait(descendant), LP_ERR_DEADLOCK);
-    EXPECT_EQ(lp_wait_for(self, UINT64_MAX, &status), LP_ERR_DEADLOCK);
-    int result = lp_wait_for(descendant, MILLISECOND, &status);
+    EXPECT_EQ(lp_wait_timeout(self, UINT64_MAX, &status), LP_ERR_DEADLOCK);
+    int result = lp_wait_timeout(descendant, MILLISECOND, &status);
     EXPECT(result == LP_ERR_DEADLOCK || result == LP_ERR_TIMEOUT);
     EXPECT_EQ(lp_group_wait(own_group), LP_ERR_DEADLOCK);
     EXPECT_EQ(lp_group_wait(later_group), LP_ERR_DEADLOCK);
@@ -177,17 +177,17 @@ POOL_TEST(waiting_for_oneself_or_a_dependant_is_refused_at_once) {
 POOL_TEST(a_timed_wait_gives_the_status_apart_from_its_own_result) {
     int status = 1;
     lp_task *latch = LATCH(pool);
-    EXPECT_EQ(lp_wait_for(latch, 0, &status), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(latch, 0, &status), LP_ERR_TIMEOUT);
     uint64_t before = now_ns();
-    EXPECT_EQ(lp_wait_for(latch, 15 * MILLISECOND, &status), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(latch, 15 * MILLISECOND, &status), LP_ERR_TIMEOUT);
     EXPECT_GE(now_ns() - before, 15 * MILLISECOND);
     EXPECT_EQ(status, 1);
 
     lp_task *task = SUBMIT(pool, return_arg, AS_ARG(LP_ERR_TIMEOUT), AFTER(latch));
     EXPECT_OK(lp_complete(latch, 0));
-    EXPECT_OK(lp_wait_for(task, UINT64_MAX, &status));
+    EXPECT_OK(lp_wait_timeout(task, UINT64_MAX, &status));
     EXPECT_EQ(status, LP_ERR_TIMEOUT);
-    EXPECT_OK(lp_wait_for(task, 0, NULL));
+    EXPECT_OK(lp_wait_timeout(task, 0, NULL));
 }
 
 static int complete_after_a_pause(void *arg) {
@@ -200,13 +200,13 @@ POOL_TEST(a_huge_timeout_does_not_wrap_around) {
     for (size_t i = 0; i < LENGTH(timeouts); i++) {
         lp_task *latch = LATCH(pool);
         pthread_t device = start_thread(complete_after_a_pause, latch);
-        EXPECT_OK(lp_wait_for(SUBMIT(pool, succeed, NULL, AFTER(latch)), timeouts[i], NULL));
+        EXPECT_OK(lp_wait_timeout(SUBMIT(pool, succeed, NULL, AFTER(latch)), timeouts[i], NULL));
         EXPECT_OK(join_thread(device));
     }
 }
 
 static int time_out_on_ready_task(void *arg) {
-    return lp_wait_for(SUBMIT(pool, count_call, arg), 10 * MILLISECOND, NULL);
+    return lp_wait_timeout(SUBMIT(pool, count_call, arg), 10 * MILLISECOND, NULL);
 }
 
 WORKER_TEST(a_timed_wait_runs_nothing_in_a_pool_with_workers) {
@@ -232,7 +232,7 @@ SHAPE_TEST(without_workers_a_timed_wait_overruns_by_one_callback_at_most, NO_WOR
         last = SUBMIT(pool, outlast_the_timeout, &calls, AFTER(last));
     for (int result = LP_ERR_TIMEOUT; result != 0;) {
         long before = calls;
-        result = lp_wait_for(last, 2 * MILLISECOND, NULL);
+        result = lp_wait_timeout(last, 2 * MILLISECOND, NULL);
         EXPECT(result == 0 || result == LP_ERR_TIMEOUT);
         EXPECT_LE(calls, before + 1);
     }
@@ -244,7 +244,7 @@ WORKER_TEST(a_timeout_that_races_the_end_of_the_task_is_harmless) {
     for (int i = 0; i < SCALED(2000); i++) {
         struct outcome outcome = {0};
         lp_task *task = submit_task(pool, note_run, &outcome, NULL);
-        while (lp_wait_for(task, random_below(&seed, 20000), NULL) != 0)
+        while (lp_wait_timeout(task, random_below(&seed, 20000), NULL) != 0)
             continue;
         EXPECT_EQ(outcome.runs, 1);
         lp_release(task);

@@ -131,7 +131,7 @@ POOL_TEST(a_signal_does_not_end_a_wait) {
     lp_task *latch = LATCH(pool), *never = LATCH(pool);
     pthread_t pest = start_thread(pester_then_complete, latch);
     uint64_t before = now_ns();
-    EXPECT_EQ(lp_wait_for(never, 15 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(never, 15 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     EXPECT_GE(now_ns() - before, 15 * MILLISECOND);
     EXPECT_OK(lp_wait(latch));
     EXPECT_EQ(calls, 1);

@@ -277,7 +277,7 @@ TEST(c_code_sees_a_status_and_a_message) {
 
 TEST(the_data_of_another_layer_is_not_taken_for_an_exception) {
     lp_fn *fail = [](void *arg) {
-        return lp_fail_carrying(LP_ERR_EXCEPTION, nullptr, "int", arg, nullptr);
+        return lp_fail_carrying(LP_ERR_EXCEPTION, 0, nullptr, "int", arg, nullptr);
     };
     lp_task *handle;
     EXPECT_OK(lp_submit(pool, fail, &plain_calls, nullptr, &handle));

@@ -284,7 +284,7 @@ SIM_VARIANTS(a_writer_cancelled_during_its_copy_ends_after_it_and_loses_nothing,
                               : MAP(1, data, data, 0, 0);
     AWAIT(STATS(CUDASIM_ALL).pending == 1);
     lp_cancel(writer);
-    EXPECT_EQ(lp_wait_for(writer, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(writer, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     cudasim_release(CUDASIM_ALL);
     EXPECT_EQ(lp_wait(writer), LP_ERR_CANCELLED);
     EXPECT(words_are(data, 2, 2, MAP(1, data, data, 1, 1)));

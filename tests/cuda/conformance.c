@@ -239,7 +239,7 @@ GPU_TEST(a_full_device_says_so_and_goes_on) {
     run_pipeline(devices, 1);
 }
 
-GPU_TEST_WITH(a_long_kernel_is_named, 1, .overrun_ms = 20) {
+GPU_TEST_WITH(a_long_kernel_is_named, 1, .overrun_ns = 20 * MILLISECOND) {
     for (int tries = 0; tries < 100 && log_lines_with("kernel spin of task \"slow\"") == 0; tries++)
         EXPECT_DONE(SPIN(gpu, 60, .name = "slow")); /* a starved poller may miss one */
     EXPECT_EQ(log_lines_with("kernel spin of task \"slow\""), 1);

@@ -85,12 +85,12 @@ SIM_TEST(dependants_fail_and_independent_cpu_tasks_and_writes_finish) {
 }
 
 SIM_TEST(a_healthy_devices_work_is_waited_for_however_long) {
-    settings.overrun_ms = 1;
+    settings.overrun_ns = MILLISECOND;
     start(2);
     lp_task *gate = GATE(1, 0);
     AWAIT(STATS(1).pending == 1);
     EXPECT_FAULT(CRASH(0));
-    EXPECT_EQ(lp_wait_for(gate, 30 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(gate, 30 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     cudasim_open_gate(0);
     EXPECT_DONE(gate);
 }
@@ -100,7 +100,7 @@ SIM_VARIANTS(waits_return_whether_other_devices_run_fail_or_hang, 6) {
     sim.waiter = variant % 3;
     sim.queues = variant / 3 ? 1 : 8;
     sim.free_waits = sim.pinning_waits = sim.module_waits = 1;
-    settings.overrun_ms = sim.waiter == CUDASIM_WAITER_HANGS ? 100 : 0;
+    settings.overrun_ns = sim.waiter == CUDASIM_WAITER_HANGS ? 100 * MILLISECOND : 0;
     start(3);
     lp_cuda_ptr words = device_words(2, 4);
     uint32_t *host = plain_words(4);
@@ -136,7 +136,7 @@ static int hold_the_feeder(void *until, int device, lp_cuda_stream stream) {
 /* As a module's first load might, the callback outlasts the time that a hung device is given. */
 SIM_TEST(a_task_enqueued_behind_abandoned_work_is_given_up_too) {
     sim.waiter = CUDASIM_WAITER_HANGS;
-    settings.overrun_ms = 20;
+    settings.overrun_ns = 20 * MILLISECOND;
     start(2);
     warm_up();
     cudasim_hold(0);

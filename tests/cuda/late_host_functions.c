@@ -64,7 +64,7 @@ SIM_TEST(a_task_outlasts_the_piece_that_is_being_moved) {
     await_count(&stopped, 1);
     cudasim_fault_now(0, 700);
     AWAIT(log_lines_with("faulted") == 1);
-    EXPECT_EQ(lp_wait_for(fetch, 30 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(fetch, 30 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     may_go_on++;
     EXPECT_FAILURE(fetch, LP_ERR_GPU, 700, "faulted");
     EXPECT_OK(munmap(page, BYTES));

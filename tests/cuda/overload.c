@@ -44,7 +44,7 @@ SIM_TEST(a_blocked_launch_holds_up_no_submitter_worker_poller_or_other_device) {
 /* ---- Overruns ---- */
 
 SIM_TEST(an_overrunning_kernel_is_named_once_while_it_runs) {
-    settings.overrun_ms = 20;
+    settings.overrun_ns = 20 * MILLISECOND;
     start(2);
     uint64_t before = now_ns();
     lp_task *slow = GATE(1, 0, .name = "frame 12");

@@ -79,7 +79,7 @@ SIM_TEST(a_failed_callback_ends_only_after_what_it_enqueued) {
     cudasim_hold(0);
     lp_task *task = CALLBACK(0, enqueue_and_fail, &words);
     await_count(&calls, 1);
-    EXPECT_EQ(lp_wait_for(task, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(task, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     cudasim_release(0);
     EXPECT_EQ(lp_wait(task), FAILURE);
     EXPECT_EQ(STATS(0).pending, 0);
@@ -103,7 +103,7 @@ SIM_TEST(a_cancelled_task_in_flight_keeps_its_memory_until_it_is_done) {
     lp_task *gate = GATE(0, 0, .cleanup = note_cleanup, .cleanup_arg = &outcome);
     await_enqueued(0, gate);
     lp_cancel(gate);
-    EXPECT_EQ(lp_wait_for(gate, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(gate, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     cudasim_open_gate(0);
     EXPECT_EQ(lp_wait(gate), LP_ERR_CANCELLED);
     EXPECT_OUTCOME(outcome, 0, LP_ERR_CANCELLED);

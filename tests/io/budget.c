@@ -46,8 +46,8 @@ SHAPE_TEST(the_default_budget_is_256_mib, TWO_THREADS) {
     const char *text = letters(MIB, 0);
     stall_disk();
     int accepted = 0;
-    while (!lp_write_buffer(pool, "slow", text, MIB, NULL,
-                            WRITE_OPTIONS(.no_block = 1, .group = group), NULL))
+    while (!lp_write_buffer(pool, "slow", text, MIB, WRITE_OPTIONS(.no_block = 1, .group = group),
+                            NULL))
         EXPECT_LE(++accepted, 256);
     EXPECT_EQ(accepted, 256);
     EXPECT_OK(lp_group_cancel(group));
@@ -278,7 +278,7 @@ POOL_TEST(encoders_do_not_pile_up_behind_an_unfinished_write) {
     lp_task *latch = LATCH(pool), *last = WRITE_AS(ENCODER, "file", "first", AFTER(latch));
     for (int i = 0; i < 30; i++)
         last = ENCODE("file", encode_frame, NULL);
-    EXPECT_EQ(lp_wait_for(last, 30 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(last, 30 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     EXPECT_LE(encoded, 4 + shape_workers(variant));
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_OK(run_as_task(pool, wait_for_task, last));
@@ -291,7 +291,7 @@ static int wait_for_the_youngest_encoder(void *arg) {
     lp_task *write = NULL;
     for (int i = 0; i < 5; i++) {
         write = ENCODE(numbered("file", i), encode_frame, NULL);
-        EXPECT_EQ(lp_wait_for(write, MILLISECOND, NULL), LP_ERR_TIMEOUT);
+        EXPECT_EQ(lp_wait_timeout(write, MILLISECOND, NULL), LP_ERR_TIMEOUT);
     }
     EXPECT_EQ(encoded, 0);
     resume_disk();
@@ -324,7 +324,7 @@ POOL_TEST(an_encoder_may_produce_and_wait_for_other_writes) {
 POOL_TEST(a_held_encoder_can_be_cancelled_while_the_disk_stalls) {
     exhaust_budget();
     lp_task *write = ENCODE("file", never_encode, NULL);
-    EXPECT_EQ(lp_wait_for(write, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(write, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     lp_cancel(write);
     EXPECT_EQ(lp_wait(write), LP_ERR_CANCELLED);
     resume_disk();

@@ -130,7 +130,7 @@ POOL_TEST(a_skipped_or_cancelled_write_neither_stops_nor_reorders_the_others) {
         if (cancel)
             lp_cancel(writes[lost]);
         EXPECT_OK(lp_complete(latches[lost], cancel ? 0 : FAILURE));
-        lp_wait_for(writes[lost], 2 * MILLISECOND, NULL);
+        lp_wait_timeout(writes[lost], 2 * MILLISECOND, NULL);
         lp_task *last = WRITE("fifo", "d");
         for (int j = 2; j >= 0; j--)
             EXPECT_OK(j == lost ? 0 : lp_complete(latches[j], 0));

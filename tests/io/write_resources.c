@@ -48,7 +48,7 @@ static int write_with_one_failure(void *turn) {
     lp_task *parents[] = {latch, latch, latch, latch};
     lp_write_options options = {.after = parents,
                                 .after_count = variant < SOURCES ? 0 : LENGTH(parents),
-                                .arg_size = source == COPY ? 0 : MIB + 2,
+                                .arg_size = source == ENCODER ? MIB + 2 : 0,
                                 .cleanup = count_cleanup};
 
     countdown = AS_NUMBER(turn);
@@ -112,7 +112,7 @@ VARIANT_TEST(any_number_of_threads_above_none_does_all_the_work, 3) {
 SHAPE_TEST(the_last_thread_stays_for_a_write_that_is_not_ready, NO_WORKERS) {
     lp_task *latch = LATCH(pool), *write = WRITE("file", "new", AFTER(latch));
     thread_allowance = 0;
-    EXPECT_EQ(lp_wait_for(write, 1200 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(write, 1200 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_OK(lp_wait(write));
 }

@@ -46,11 +46,21 @@ static void wipe_frame(void *arg, int status) {
     note_cleanup(arg, status);
 }
 
+SHAPE_TEST(every_kind_of_write_gives_its_cleanup_the_cleanup_arg, TWO_THREADS) {
+    for (int source = 0; source < SOURCES; source++) {
+        struct outcome outcome = {0};
+        lp_write_options options = {.cleanup = note_cleanup, .cleanup_arg = &outcome};
+        EXPECT_OK(wait_and_release(submit_write(pool, source, "file", "text", &options)));
+        EXPECT_OUTCOME(outcome, 0, 0);
+    }
+}
+
 POOL_TEST(a_buffer_is_read_after_the_parents_and_before_the_cleanup) {
     struct outcome outcome = {0};
     lp_task *latch = LATCH(pool), *fill = SUBMIT(pool, fill_frame, "image", AFTER(latch)), *write;
-    EXPECT_OK(lp_write_buffer(pool, "file", frame, 5, &outcome,
-                              WRITE_OPTIONS(AFTER(NULL, fill), .cleanup = wipe_frame), &write));
+    EXPECT_OK(lp_write_buffer(
+        pool, "file", frame, 5,
+        WRITE_OPTIONS(AFTER(NULL, fill), .cleanup = wipe_frame, .cleanup_arg = &outcome), &write));
     allow_for_mistakes();
     EXPECT(!exists("file"));
     EXPECT_OK(lp_complete(latch, 0));
@@ -262,11 +272,12 @@ POOL_TEST(a_buffer_outlasts_the_cancelled_write_that_reads_it) {
     lp_task *write;
     put_file("slow", "old");
     stall_disk();
-    EXPECT_OK(lp_write_buffer(pool, "slow", "new", 3, &outcome,
-                              WRITE_OPTIONS(.cleanup = note_cleanup), &write));
+    EXPECT_OK(lp_write_buffer(pool, "slow", "new", 3,
+                              WRITE_OPTIONS(.cleanup = note_cleanup, .cleanup_arg = &outcome),
+                              &write));
     await_stalled(1);
     lp_cancel(write);
-    EXPECT_EQ(lp_wait_for(write, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(lp_wait_timeout(write, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
     resume_disk();
     EXPECT_EQ(wait_and_release(write), LP_ERR_CANCELLED);
     EXPECT_OUTCOME(outcome, 0, LP_ERR_CANCELLED);
@@ -328,7 +339,7 @@ SHAPE_TEST(bad_requests_are_refused, TWO_THREADS) {
     expect_refusal(COPY, "file", (lp_write_options){.arg_size = 1}, LP_ERR_INVALID);
     expect_refusal(ENCODER, "file", (lp_write_options){.arg_size = SIZE_MAX}, LP_ERR_LIMIT);
     EXPECT_EQ(lp_write_copy(pool, "file", NULL, 1, NULL, NULL), LP_ERR_INVALID);
-    EXPECT_EQ(lp_write_buffer(pool, "file", "", SIZE_MAX, NULL, NULL, NULL), LP_ERR_LIMIT);
+    EXPECT_EQ(lp_write_buffer(pool, "file", "", SIZE_MAX, NULL, NULL), LP_ERR_LIMIT);
     EXPECT_EQ(lp_write_encoded(pool, "file", NULL, NULL, NULL, NULL), LP_ERR_INVALID);
     EXPECT_EQ(lp_output_append(NULL, "", 0), LP_ERR_INVALID);
     EXPECT_EQ(lp_io_configure(&(lp_io_options){.threads = LP_MAX_IO_THREADS + 1}), LP_ERR_LIMIT);

@@ -28,7 +28,7 @@ typedef struct version {
     test_file *file;
     header head;
     char *buffer;
-    bool durable;
+    bool durable, lends_buffer;
 } version;
 
 struct test_file {
@@ -158,7 +158,8 @@ static int encode(void *arg, lp_output *output) {
 
 static void clean_up(void *arg, int status) {
     version *self = arg;
-    free(self->buffer);
+    if (self->lends_buffer)
+        free(self->buffer);
     uint32_t number = read_version(self->file);
     REQUIRE(status || number >= self->head.number, "file",
             "task %zu has written version %u, but its file has %u", id_of(self->task),
@@ -174,7 +175,7 @@ static int submit_version(version *self, write_source source, const lp_write_opt
     if (source == WRITE_ENCODED)
         return lp_write_encoded(pool, path, encode, self, options, out);
     if (source == WRITE_BUFFER)
-        return lp_write_buffer(pool, path, self->buffer, self->head.size, self, options, out);
+        return lp_write_buffer(pool, path, self->buffer, self->head.size, options, out);
     return lp_write_copy(pool, path, self->buffer, self->head.size, options, out);
 }
 
@@ -184,8 +185,7 @@ static void fit_plan(task_plan *plan, const test_file *file, write_source source
     plan->units = source == WRITE_ENCODED;
     plan->status = plan->units ? plan->status : 0;
     plan->may_fail = file->faulty ? LP_ERR_IO : 0;
-    plan->cleanup = source != WRITE_COPY;
-    plan->detached &= plan->cleanup;
+    plan->cleanup = true;
     plan->named = true;
     plan->timed = false;
     plan->copy = 0;
@@ -197,6 +197,7 @@ probe *file_write(test_file *file, write_source source, task_plan plan) {
     fit_plan(&plan, file, source);
     version *self = round_alloc(sizeof *self);
     self->file = file;
+    self->lends_buffer = source == WRITE_BUFFER;
     self->task = probe_prepare(&plan, &common);
     self->durable = rng_one_in(&random, 8);
     self->head.size = sizeof(header) + rng_spread(&random, 8192);
@@ -204,7 +205,8 @@ probe *file_write(test_file *file, write_source source, task_plan plan) {
         self->head.size = rng_range(&random, MAX_SIZE / 2, MAX_SIZE);
     lp_write_options options = {.after = common.after,
                                 .after_count = common.after_count,
-                                .cleanup = plan.cleanup ? clean_up : NULL,
+                                .cleanup = clean_up,
+                                .cleanup_arg = self,
                                 .group = common.group,
                                 .name = common.name,
                                 .priority = common.priority,
@@ -228,10 +230,8 @@ probe *file_write(test_file *file, write_source source, task_plan plan) {
     expect_result(result, 0, "a write's submission");
 
     probe_adopt(self->task, handle);
-    if (source == WRITE_COPY) {
+    if (source == WRITE_COPY)
         free(self->buffer);
-        probe_retain(self->task); /* for the audit to learn its status */
-    }
     watchdog_feed();
     return self->task;
 }

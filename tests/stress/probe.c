@@ -359,13 +359,13 @@ bool probe_wait_for(probe *task, uint64_t timeout_ns) {
     uint64_t start = now_ns();
     thread_state before =
         oracle_begin_wait(task, task->plan.pool->no_workers ? help_in_wait() : HELP_NONE);
-    int result = lp_wait_for(task->task, timeout_ns, &status);
+    int result = lp_wait_timeout(task->task, timeout_ns, &status);
     oracle_end_wait(before);
     if (result == LP_ERR_TIMEOUT) {
-        REQUIRE(now_ns() - start >= timeout_ns, "result", "lp_wait_for timed out early");
+        REQUIRE(now_ns() - start >= timeout_ns, "result", "lp_wait_timeout timed out early");
         return false;
     }
-    expect_result(result, 0, "lp_wait_for");
+    expect_result(result, 0, "lp_wait_timeout");
     check_handle(task, status);
     return true;
 }

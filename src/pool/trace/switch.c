@@ -91,7 +91,7 @@ int lp_trace_stop(void) {
     lp__control_unlock();
 
     if (recording.dropped)
-        lp__log("the trace \"%s\" was full, and lacks its last %llu events; raise LP_TRACE_MB or "
+        lp__log("the trace \"%s\" was full, and lacks its last %llu events; raise LP_TRACE_MIB or "
                 "max_bytes",
                 ended.path, (unsigned long long)recording.dropped);
     return report(ended.path, error ? error : close_error);
@@ -120,7 +120,7 @@ void lp__tracking_prepare(void) {
     if (!is_set(LP_TRACK_UNDECIDED))
         return;
     uint64_t stall_seconds = lp__env_count("LP_STALL_SECONDS", MOST_STALL_SECONDS);
-    size_t bytes = (size_t)lp__env_count("LP_TRACE_MB", MOST_BYTES >> 20) << 20;
+    size_t bytes = (size_t)lp__env_count("LP_TRACE_MIB", MOST_BYTES >> 20) << 20;
     char path[LP_ENV_PATH_SIZE];
     bool has_path = lp__env_path("LP_TRACE", path);
 

@@ -14,7 +14,7 @@ int main(void) {
     int status = 1;
     /* A timed wait leaves the task to a worker. */
     int failed = lp_submit(NULL, fill_stack, NULL, NULL, &task) ||
-                 lp_wait_for(task, UINT64_MAX, &status) || lp_pool_destroy(NULL);
+                 lp_wait_timeout(task, UINT64_MAX, &status) || lp_pool_destroy(NULL);
     lp_release(task);
     return failed || status;
 }

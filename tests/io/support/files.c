@@ -81,7 +81,7 @@ int try_write(lp_pool *on, int source, const char *path, const char *text,
     if (source == COPY)
         return lp_write_copy(on, path, text, strlen(text), options, out);
     if (source == BUFFER)
-        return lp_write_buffer(on, path, text, strlen(text), (void *)text, options, out);
+        return lp_write_buffer(on, path, text, strlen(text), options, out);
     return lp_write_encoded(on, path, encode_text, (void *)text, options, out);
 }
 
