@@ -51,7 +51,7 @@ static lp__heap *take_over_heap(void) {
 }
 
 static lp__heap *new_heap(void) {
-    lp__heap *heap = lp__alloc(sizeof *heap);
+    lp__heap *heap = lp__alloc_zeroed(sizeof *heap);
     if (!heap)
         return NULL;
     size_t size = 0;

@@ -4,6 +4,7 @@
 #define LP_POOL_MEMORY_H
 
 #include "pool/scheduler.h"
+#include "pool/trail.h"
 #include "queue/records.h"
 
 /* Steps of a cache line up to 512 bytes, then powers of two.  */
@@ -14,6 +15,7 @@
 /* Heaps are never freed. When a thread ends, the next new thread takes its heap over. */
 typedef struct lp__heap {
     lp__bin bins[LP_BINS];
+    lp__trail pushed;      /* on inboxes; its thread. Here, to keep the TLS small */
     struct lp__heap *next; /* fixed */
     LP_ATOMIC(bool) taken; /* its thread */
 } lp__heap;

@@ -1,5 +1,6 @@
 #include "pool/ready.h"
 
+#include "pool/memory.h"
 #include "pool/task.h"
 #include "pool/topology.h"
 
@@ -48,6 +49,8 @@ static void drop_stale(lp_pool *pool, lp__stack *inbox) {
 static void push_on_inbox(lp_pool *pool, lp__entry *entry) {
     lp__stack *inbox = &pool->inbox[entry->priority];
     lp__prefetch(inbox); /* or the push would fetch it once to read and once to write */
+    if (lp__self.heap)
+        lp__store(&entry->hint, lp__trail_extend(&lp__self.heap->pushed, entry), LP_RELAXED);
     lp__stack_push(inbox, &entry->link);
     if (lp__pool_is_stopping(pool))
         drop_stale(pool, inbox);
@@ -122,6 +125,27 @@ bool lp__ready_has_work(lp_pool *pool) {
 
 /* ---- Taking from the inboxes and backlogs ---- */
 
+static void prefetch_ahead(lp__link *link, unsigned lines) {
+    lp__trail_prefetch(link, lp__load(&entry_at(link)->hint, LP_RELAXED), lines);
+}
+
+/* Turns a list around, and its hints with it. */
+static lp__link *reverse(lp__link *list) {
+    if (!list || !list->next)
+        return list;
+    lp__trail trail = {{0}, 0};
+    lp__link *reversed = NULL;
+    for (lp__link *next; list; reversed = list, list = next) {
+        prefetch_ahead(list, 1);
+        lp__store(&entry_at(list)->hint, lp__trail_extend(&trail, list), LP_RELAXED);
+        next = list->next;
+        list->next = reversed;
+    }
+    for (unsigned i = 0; i < LP_TRAIL_LENGTH; i++)
+        lp__trail_prefetch(reversed, trail.lines[i], 2);
+    return reversed;
+}
+
 /* Returns the list's first entry, moves up to `batch` - 1 more to the deque, which must be empty
  * for that, and leaves the rest as the seat's backlog, which must be empty too. */
 static lp__entry *adopt_list(lp__seat *seat, lp__link *list, int batch) {
@@ -131,7 +155,7 @@ static lp__entry *adopt_list(lp__seat *seat, lp__link *list, int batch) {
     int count = 1;
     taken[0] = entry_at(list);
     for (list = list->next; list && count < batch; list = list->next) {
-        lp__prefetch((char *)list + LP_CACHE_LINE);
+        prefetch_ahead(list, 2);
         taken[count++] = entry_at(list);
     }
     count_taken(seat->pool, taken[0]);
@@ -169,7 +193,7 @@ static lp__link *take_inbox(lp__seat *seat) {
     lp__prefetch(inbox);
     lp__prefetch(&seat->pool->idle);
     lp__pace_took_inbox(&seat->pace, seat->picks);
-    return lp__stack_take_in_order(inbox);
+    return reverse(lp__stack_take(inbox));
 }
 
 static lp__entry *take_shared(lp__seat *seat, int batch) {
@@ -350,7 +374,7 @@ static void note_buried(lp__seat *seat) {
 void lp__ready_retract(lp__seat *seat, lp__entry *entry) {
     lp__deque *deque = &seat->deque;
     int64_t last = lp__deque_bottom(deque) - 1;
-    int64_t position = last - ((uint32_t)last - lp__load(&entry->position, LP_RELAXED));
+    int64_t position = last - ((uint32_t)last - lp__load(&entry->hint, LP_RELAXED));
     if (lp__entry_of(lp__deque_look(deque, position)) != entry) {
         note_buried(seat);
         return;

@@ -28,7 +28,7 @@ static inline void lp__ready_notify(lp_pool *pool) {
 static inline bool lp__ready_push_local(lp__seat *seat, lp__entry *entry, uintptr_t marks) {
     if (seat->helping_anything)
         marks = LP_UNRELATED;
-    lp__store(&entry->position, (uint32_t)lp__deque_bottom(&seat->deque), LP_RELAXED);
+    lp__store(&entry->hint, (uint32_t)lp__deque_bottom(&seat->deque), LP_RELAXED);
     if (!lp__deque_push(&seat->deque, (uintptr_t)entry | marks))
         return false;
     if (!marks)

@@ -36,7 +36,7 @@ typedef enum lp__entry_kind {
 /* Each entry but a join holds a reference to its task. */
 typedef struct lp__entry {
     lp__link link;
-    LP_ATOMIC(uint32_t) position; /* a hint: where it was last pushed in a deque; the pusher */
+    LP_ATOMIC(uint32_t) hint; /* its place in a deque, or see trail.h; whoever queues it */
     uint8_t kind;                 /* fixed, as is the next */
     uint8_t priority;
 } lp__entry;
@@ -269,7 +269,7 @@ static inline void lp__frame_leave(const lp__frame *frame) {
 }
 
 static inline void lp__entry_init(lp__entry *entry, lp__entry_kind kind, unsigned priority) {
-    lp__store(&entry->position, 0, LP_RELAXED);
+    lp__store(&entry->hint, 0, LP_RELAXED);
     entry->kind = (uint8_t)kind;
     entry->priority = (uint8_t)priority;
 }

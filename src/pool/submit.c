@@ -26,6 +26,7 @@ typedef struct request {
 
 typedef struct layout {
     size_t arg_offset, name_offset, name_size, size;
+    uint32_t edges; /* the most that it can need */
     uint8_t flags;
     bool foreign; /* it has a parent in another pool */
 } layout;
@@ -56,12 +57,25 @@ SPECIALISED lp_task *ordering_parent(const request *wanted) {
     return wanted->ownership ? wanted->ownership->ordered_after : NULL;
 }
 
-SPECIALISED bool has_foreign_parent(const request *wanted, const lp_pool *pool) {
+/* Once false, it stays so. */
+SPECIALISED bool needs_edge(lp_task *parent) {
+    return parent && !(lp__node_is_finished(&parent->node) && lp__task_status(parent) == 0);
+}
+
+SPECIALISED void plan_edges(layout *planned, const request *wanted, const lp_pool *pool) {
     const lp_task_options *options = wanted->options;
-    for (size_t i = 0; i < options->after_count; i++)
-        if (options->after[i] && options->after[i]->pool != pool)
-            return true;
-    return ordering_parent(wanted) && ordering_parent(wanted)->pool != pool;
+    for (size_t i = 0; i < options->after_count; i++) {
+        lp_task *parent = options->after[i];
+        if (!parent)
+            continue;
+        lp__prefetch(parent); /* we link to it, or its holder is likely to release it */
+        planned->edges += needs_edge(parent);
+        planned->foreign |= parent->pool != pool;
+    }
+    if (ordering_parent(wanted)) {
+        planned->edges++;
+        planned->foreign |= ordering_parent(wanted)->pool != pool;
+    }
 }
 
 SPECIALISED bool needs_lp_complete_only(const request *wanted) {
@@ -71,7 +85,7 @@ SPECIALISED bool needs_lp_complete_only(const request *wanted) {
 SPECIALISED layout plan(const request *wanted, const lp_pool *pool) {
     const lp_task_options *options = wanted->options;
     layout result = {.size = lp__head_size(wanted->kind)};
-    result.foreign = has_foreign_parent(wanted, pool);
+    plan_edges(&result, wanted, pool);
     if (result.foreign || (needs_lp_complete_only(wanted) && !wanted->ownership))
         result.flags |= LP_IS_LISTED;
     if (options->timed)
@@ -82,7 +96,7 @@ SPECIALISED layout plan(const request *wanted, const lp_pool *pool) {
         result.flags |= LP_HAS_EXTRAS;
         result.size += lp__extras_size(result.flags);
     }
-    result.size += (options->after_count + (ordering_parent(wanted) != NULL)) * sizeof(lp__edge);
+    result.size += result.edges * sizeof(lp__edge);
     if (options->arg_size) {
         /* A type's alignment divides its size. malloc's is the least, for flexible arrays. */
         size_t bits = options->arg_size | LP_CACHE_LINE, alignment = bits & -bits;
@@ -164,7 +178,7 @@ SPECIALISED uint32_t link_to_parents(lp_task *task, const request *wanted) {
         linked += add_edge(task, &edges[count++], ordering_parent(wanted));
     for (size_t i = 0; i < options->after_count; i++) {
         lp_task *parent = options->after[i];
-        if (parent && !(lp__node_is_finished(&parent->node) && lp__task_status(parent) == 0))
+        if (needs_edge(parent))
             linked += add_edge(task, &edges[count++], parent);
     }
     task->edge_count = count;
@@ -191,7 +205,7 @@ static void enlist(lp_task *task, bool foreign) {
 SPECIALISED bool connect(lp_task *task, const request *wanted, const layout *planned,
                          lp_task **out) {
     bool listed = planned->flags & (LP_IS_LISTED | LP_IS_TRACKED) || wanted->options->group;
-    uint32_t parents = (uint32_t)wanted->options->after_count + (ordering_parent(wanted) != NULL);
+    uint32_t parents = planned->edges;
     uint32_t references =
         (uint32_t)!wanted->spare + (out != NULL) + (wanted->kind == LP_TASK_MANUAL);
     uint32_t pending = wanted->spare ? LP_CLAIMED : parents || listed ? parents + 1 : 0;

@@ -43,6 +43,7 @@ static LP_RARE void run_cleanup(lp__seat *seat, lp_task *task, lp_cleanup_fn *cl
 /* Queues the children that get ready, but for the oldest that this seat can run next. */
 static LP_RARE lp__entry *satisfy_children(lp__seat *seat, lp__edge *edges) {
     lp__entry *kept = NULL;
+    lp__prefetch((char *)edges - sizeof(lp_task)); /* a plain child's counter, with its edge */
     for (lp__node *ready; (ready = lp__node_next_ready(&edges));) {
         lp_task *child = lp__task_of(ready);
         if (lp__task_has_no_start(child)) {

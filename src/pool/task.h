@@ -27,10 +27,27 @@ enum {
     LP_IS_TRACKED = 64   /* see trace/track.h */
 };
 
+/* The first cache line has all that a child needs of its parent. */
 struct lp_task {
     lp__entry entry;
     lp__node node;
-    lp_pool *pool; /* fixed, as are the next two */
+    lp_pool *pool; /* fixed, as are the next three */
+    uint16_t epoch;
+    uint8_t kind;
+    uint8_t flags;
+
+    /* Whoever changes `status` from 0 then writes `cause` and `inherited`. Only threads that the
+     * task's end waits for may try, so all three are final when it finishes. */
+    LP_ATOMIC(int) status;
+    union {
+        struct lp__detail *detail; /* of its own failure, or NULL */
+        lp_task *origin;           /* if inherited: the task that failed first */
+    } cause;
+    bool inherited;
+
+    LP_ATOMIC(bool) cancelled; /* anyone; a request, which the task turns into a status */
+    LP_ATOMIC(bool) observed;  /* anyone who has been told of its failure */
+    uint32_t edge_count;       /* fixed, as are the next two */
     union {
         lp_fn *plain;
         lp_range_fn *range;
@@ -38,22 +55,6 @@ struct lp_task {
     } run;
     void *arg;
     lp__runner runner;
-
-    /* Whoever changes `status` from 0 then writes `cause` and `inherited`. Only threads that the
-     * task's end waits for may try, so all three are final when it finishes. */
-    union {
-        struct lp__detail *detail; /* of its own failure, or NULL */
-        lp_task *origin;           /* if inherited: the task that failed first */
-    } cause;
-    LP_ATOMIC(int) status;
-
-    uint32_t edge_count; /* fixed, as are the next three */
-    uint16_t epoch;
-    uint8_t kind;
-    uint8_t flags;
-    bool inherited;
-    LP_ATOMIC(bool) cancelled; /* anyone; a request, which the task turns into a status */
-    LP_ATOMIC(bool) observed;  /* anyone who has been told of its failure */
 };
 
 typedef struct lp__extras {
