@@ -126,7 +126,8 @@ typedef struct lp_cuda_buffer_options {
 
 /* Makes a buffer whose first contents, and whose place on the host, are the `size` bytes at `host`.
  * They must last until its tasks have finished; once one may write it, touch them only through
- * lp_cuda_submit_host. With `host` NULL it starts undefined, and lives only on devices. */
+ * lp_cuda_submit_host. With `host` NULL it starts undefined, and lives only on devices.
+ * `size` must not be 0. */
 static inline int lp_cuda_buffer_create(lp_cuda *cuda, void *host, size_t size,
                                         const lp_cuda_buffer_options *options,
                                         lp_cuda_buffer **out);
@@ -144,6 +145,7 @@ typedef enum lp_cuda_access {
     LP_CUDA_READ_WRITE = 3
 } lp_cuda_access;
 
+/* This struct and lp_cuda_arg are passed in arrays, and will never grow. */
 typedef struct lp_cuda_use {
     lp_cuda_buffer *buffer;
     lp_cuda_access access;
@@ -188,7 +190,7 @@ typedef struct lp_cuda_task_options {
     size_t after_count;
     size_t arg_size; /* only for lp_cuda_submit and lp_cuda_submit_host */
     lp_cleanup_fn *cleanup;
-    void *cleanup_arg; /* what `cleanup` gets. Default: the `arg` of lp_cuda_submit, or NULL */
+    void *cleanup_arg; /* what `cleanup` gets. Default: the `arg` of those two, or NULL */
     lp_group *group;
     const char *name;
     lp_priority priority; /* a high one is enqueued first, and its kernels get an urgent stream */
@@ -242,7 +244,8 @@ static inline int lp_cuda_copy(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int
 /* Enqueues anything on `stream`. It runs on a thread of the manager, with the device's primary
  * context current, while its GPU parents may still be running. Nothing else is enqueued on the
  * device meanwhile, so it must not wait for a task. A nonzero result fails the task with that
- * status. Either way, the task finishes only after all that was enqueued. */
+ * status. Either way, the task finishes only after all that was enqueued. lp_fail and lp_cancelled
+ * work inside, but it has no lp_slot, and lp_fail_carrying keeps no object. */
 typedef int lp_cuda_fn(void *arg, int device, lp_cuda_stream stream);
 
 /* Submits one call of `enqueue`. NULL makes a barrier whose edges stay on the GPU. */
@@ -250,7 +253,8 @@ static inline int lp_cuda_submit(lp_cuda *cuda, int device, lp_cuda_fn *enqueue,
                                  const lp_cuda_task_options *options, lp_task **out);
 
 /* Submits one call of `run` as work of the pool, with its `uses` in their host memory. A NULL `run`
- * only brings what it reads there, for the tasks that follow it. */
+ * only brings what it reads there, for the tasks that follow it. LP_ERR_INVALID for a buffer that
+ * has no host memory. */
 static inline int lp_cuda_submit_host(lp_cuda *cuda, lp_fn *run, void *arg,
                                       const lp_cuda_task_options *options, lp_task **out);
 

@@ -6,7 +6,7 @@
  * Unless a call says otherwise:
  *   - Any thread may make it at any time, also inside a task, but not in a signal handler.
  *   - It returns 0 or an LP_ERR_ code, and a call that is refused has no effect.
- *   - A NULL pool is the default pool, which is created on first use.
+ *   - A NULL pool is the default pool, which is created on first use with default options.
  *   - A NULL task counts as finished with status 0.
  *   - Options may be NULL, and a zero field is the default. They are not kept after the call.
  *
@@ -123,7 +123,8 @@ LP_API int lp_pool_resize(lp_pool *pool, unsigned threads);
 LP_API int lp_pool_threads(lp_pool *pool);
 LP_API int lp_pool_slots(lp_pool *pool);
 
-/* Runs the pool's work until none of its tasks is unfinished. LP_ERR_DEADLOCK inside that work. */
+/* Runs the pool's work until none of its tasks is unfinished. It reports no task's failure; a
+ * group does. LP_ERR_DEADLOCK inside that work. */
 LP_API int lp_pool_wait(lp_pool *pool);
 
 /* Inside a pool's work: an index below lp_pool_slots() that no other thread now running that pool's
@@ -163,7 +164,8 @@ typedef struct lp_task_options {
 } lp_task_options;
 
 /* The three lp_submit calls never run a callback and never wait for a task. `*out` gets a handle
- * for you to release, or NULL on an error. With `out` NULL the task is detached. */
+ * for you to release, or NULL on an error. With `out` NULL the task is detached. Here and in
+ * the other headers, `out` may point into `after`. */
 
 /* Submits one call of `run`. A NULL `run` makes a barrier. */
 static inline int lp_submit(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
@@ -279,7 +281,7 @@ LP_API bool lp_cancelled(void);
  * of `message` (or NULL; cut after 8 KiB) for lp_task_failure. The first failure wins. Returns
  * `status` wherever it is called, so write `return lp_fail(...)`. In a half of lp_join it fails the
  * task that called the join. In lp_for and its like it fails that loop, whose caller gets only the
- * status unless the loop has a group. */
+ * status unless the loop has a group. In a cleanup it does nothing. */
 LP_API int lp_fail(int status, int code, const char *message);
 
 /* lp_fail, keeping an object such as an exception with the failure. `kind` is a static string that
@@ -290,7 +292,7 @@ LP_API int lp_fail_carrying(int status, int code, const char *message, const cha
 
 /* The `data` of the failure that ended this task, if it has finished and the kinds are equal as
  * strings; else NULL. It lasts as long as the handle. For a group, ask lp_failure.task. */
-LP_API void *lp_failure_data(lp_task *task, const char *kind);
+LP_API void *lp_task_failure_data(lp_task *task, const char *kind);
 
 /* lp_complete, with a code and a message as for lp_fail. */
 LP_API int lp_complete_with(lp_task *task, int status, int code, const char *message);
@@ -341,7 +343,8 @@ LP_API void lp_group_release(lp_group *group);
 LP_API int lp_group_cancel(lp_group *group);
 
 /* Waits until no member is unfinished. Returns the status of the first that failed or was
- * cancelled, or 0; or LP_ERR_DEADLOCK inside a member or a member's prerequisite. */
+ * cancelled, or 0; or LP_ERR_DEADLOCK inside a member or a member's prerequisite; or
+ * LP_ERR_FORKED. */
 LP_API int lp_group_wait(lp_group *group);
 
 /* Tells why that first member failed. LP_ERR_STATE if none has. */

@@ -1,11 +1,13 @@
 // libpool for C++17: lambdas, handles that release themselves, and exceptions.
 //
-// Each call is the C call of the same name, and pool.h states its rules. In addition:
+// Each call is the C call of the same name, and pool.h states its rules. parallel_for is lp_for,
+// and wait_for is lp_wait_timeout. In addition:
 //   - A callback returns nothing, and fails by throwing. The exception is rethrown in every wait
 //     for its task, for a dependant, or for its group. Those waiters share one exception object.
 //   - Any other failure, a cancellation, or a refused call is thrown as an lp::error.
 //   - Handles convert to their C pointers, so the rest of the C API takes them. Such a pointer is
-//     borrowed. Where a pool is expected, nullptr is the default pool.
+//     borrowed, so a temporary handle does not convert. Where a pool is expected, nullptr is the
+//     default pool. Between binaries that are built separately, pass the C pointers.
 //   - The submit calls keep a copy of the callback, moved in if it is an rvalue, and destroy it
 //     before any wait returns. Only one that is not trivially copyable costs a heap allocation.
 //   - The callbacks of loops run on many threads at once, so they are called as const.
@@ -18,6 +20,7 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <iterator>
 #include <memory>
 #include <new>
 #include <stdexcept>
@@ -99,7 +102,7 @@ inline int fail_with(const std::exception_ptr &thrown) noexcept {
 }
 
 [[noreturn]] inline void throw_failure(const lp_failure &failure) {
-    if (const void *kept = lp_failure_data(failure.task, exception_kind))
+    if (const void *kept = lp_task_failure_data(failure.task, exception_kind))
         std::rethrow_exception(*static_cast<const std::exception_ptr *>(kept));
     throw error(failure.status, failure.code, failure.message);
 }
@@ -143,9 +146,11 @@ class task {
             lp_release(handle_);
     }
 
-    operator lp_task *() const noexcept {
+    operator lp_task *() const &noexcept {
         return handle_;
     }
+    operator lp_task *() const && = delete;
+    friend void lp_release(const task &) = delete; // the destructor does that
 
     void wait() const {
         if (const int status = lp_wait(handle_))
@@ -189,9 +194,11 @@ class group {
         handle_.reset(created);
     }
 
-    operator lp_group *() const noexcept {
+    operator lp_group *() const &noexcept {
         return handle_.get();
     }
+    operator lp_group *() const && = delete;
+    friend void lp_group_release(const group &) = delete; // the destructor does that
 
     void wait() const {
         const int status = lp_group_wait(*this);
@@ -220,10 +227,13 @@ class pool {
     }
     explicit pool(unsigned threads = 0) : pool(with_threads(threads)) {}
 
-    operator lp_pool *() const noexcept {
+    operator lp_pool *() const &noexcept {
         return handle_.get();
     }
+    operator lp_pool *() const && = delete;
+    friend void lp_pool_destroy(const pool &) = delete; // the destructor does that
 
+    // Rethrows no task's exception; a group does.
     void wait() const {
         detail::check(lp_pool_wait(*this));
     }
@@ -246,11 +256,11 @@ class pool {
 
 // The fields of lp_task_options, set in a chain: lp::options().after(a, b).name("tonemap").
 // It holds handles to the parents, and borrows the group and the name. Setters return a reference,
-// so keep a chain in an lp::options, not in a reference; what get() gives lasts as long as the
-// object.
+// so keep a chain in an lp::options, not in a reference.
 class options {
   public:
-    // Adds parents, which are lp::task or lp_task *. More than four in all take an allocation.
+    // Adds parents, which are lp::task, lp_task * or ranges of them. More than four in all take an
+    // allocation.
     template <class... Tasks> options &after(const Tasks &...parents) {
         (add_parent(parents), ...);
         return *this;
@@ -274,7 +284,8 @@ class options {
         return set(&lp_task_options::timed, on ? 1 : 0);
     }
 
-    // For the C API. The result borrows from this object.
+    // For the C API. The result borrows from this object, so with a temporary it lasts only for the
+    // statement.
     lp_task_options get() const noexcept {
         static_assert(std::is_standard_layout_v<task> && sizeof(task) == sizeof(lp_task *));
         lp_task_options result = fields_;
@@ -288,6 +299,12 @@ class options {
     template <class Field> options &set(Field lp_task_options::*field, Field value) noexcept {
         fields_.*field = value;
         return *this;
+    }
+
+    template <class Range, class = decltype(std::begin(std::declval<const Range &>()))>
+    void add_parent(const Range &parents) {
+        for (const auto &parent : parents)
+            add_parent(parent);
     }
 
     void add_parent(lp_task *handle) {

@@ -13,7 +13,7 @@ static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t key;
 static bool have_key;
 
-static const lp__cuda_error no_memory = {0, "there was no memory to keep the reason"};
+static const lp__cuda_error no_memory = {.text = "there was no memory to keep the reason"};
 
 static void free_error(void *error) {
     if (error != &no_memory)
@@ -34,7 +34,7 @@ static lp__cuda_error *current(void) {
 static lp__cuda_error *new_error(unsigned code, size_t length) {
     lp__cuda_error *error = lp__alloc(sizeof *error + length + 1);
     if (error)
-        *error = (lp__cuda_error){code, (char *)(error + 1)};
+        *error = (lp__cuda_error){.code = code, .text = (char *)(error + 1)};
     return error;
 }
 
@@ -68,12 +68,23 @@ bool lp__cuda_failed_with(unsigned code) {
     return error && error->code == code;
 }
 
-lp__cuda_error *lp__cuda_copy_error(void) {
-    int code;
-    const char *text = lp_cuda_error(&code);
+static lp__cuda_error *copy_error(int code, const char *text) {
     size_t length = strlen(text);
     lp__cuda_error *copy = new_error((unsigned)code, length);
     if (copy)
         memcpy(copy + 1, text, length + 1);
     return copy;
+}
+
+lp__cuda_error *lp__cuda_copy_error(void) {
+    int code;
+    const char *text = lp_cuda_error(&code);
+    return copy_error(code, text);
+}
+
+lp__cuda_error *lp__cuda_users_error(int code, const char *text) {
+    lp__cuda_error *error = copy_error(code, text);
+    if (error)
+        error->is_users = true;
+    return error;
 }

@@ -7,6 +7,7 @@
 
 typedef struct lp__cuda_error {
     unsigned code; /* a CUresult, or 0 */
+    bool is_users; /* from lp_fail, so the code may mean anything */
     const char *text;
 } lp__cuda_error;
 
@@ -26,5 +27,8 @@ bool lp__cuda_failed_with(unsigned code);
 
 /* A copy of the thread's error, for lp__free. NULL if out of memory. */
 lp__cuda_error *lp__cuda_copy_error(void);
+
+/* The same for what a callback gave to lp_fail. */
+lp__cuda_error *lp__cuda_users_error(int code, const char *text);
 
 #endif

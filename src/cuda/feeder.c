@@ -54,14 +54,33 @@ void lp__gpu_mark_untidy(lp__gpu *gpu) {
 
 /* ---- Enqueuing: without the lock ---- */
 
-static int call_back(lp__job *job) {
+/* What a stream callback has given to lp_fail. */
+typedef struct verdict {
+    lp__errand errand;
+    int status;
+    lp__cuda_error *error;
+} verdict;
+
+static void keep_first_failure(lp__errand *errand, int status, int code, const char *message) {
+    verdict *kept = (verdict *)errand;
+    if (kept->status)
+        return;
+    kept->status = status;
+    kept->error = lp__cuda_users_error(code, message ? message : lp_strerror(status));
+}
+
+static int call_back(lp__job *job, lp__cuda_error **error) {
     lp__gpu *gpu = job->gpu;
     if (!job->callback.enqueue)
         return 0;
+    verdict kept = {.errand = {job->task, keep_first_failure}};
+    lp__errand_set(&kept.errand);
     int status = job->callback.enqueue(job->callback.arg, gpu->index, job->lane->stream);
+    lp__errand_set(NULL);
     /* It may have called cudaSetDevice. */
     LP_CU_INSIST(gpu->cuda->driver.cuCtxSetCurrent(lp__load(&gpu->context, LP_RELAXED)));
-    return status;
+    *error = kept.error;
+    return kept.status ? kept.status : status;
 }
 
 static int launch(lp__job *job) {
@@ -82,7 +101,7 @@ static int enqueue_work(lp__job *job, lp__cuda_error **error) {
         status =
             LP_GPU_CALL(gpu, cuStreamWaitEvent, job->lane->stream, gpu->waits[i].event->handle, 0);
     if (status == 0 && job->kind == LP_JOB_CALLBACK)
-        return call_back(job);
+        return call_back(job, error);
     if (status == 0)
         status = job->kind == LP_JOB_KERNEL ? launch(job)
                  : job->kind == LP_JOB_COPY ? lp__copy_enqueue(job)

@@ -24,7 +24,7 @@ void lp__job_fail(lp__job *job, int status, lp__cuda_error *error) {
     job->doomed = true;
     job->status = status;
     job->error = error;
-    job->by_fault = error && lp__cu_error_kind(error->code) == LP_CU_STICKY;
+    job->by_fault = error && !error->is_users && lp__cu_error_kind(error->code) == LP_CU_STICKY;
 }
 
 void lp__job_fail_by_fault(lp__job *job) {

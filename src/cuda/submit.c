@@ -18,12 +18,17 @@ typedef struct submission {
 
 static int begin(submission *request, const lp_cuda_task_options *options, size_t options_size,
                  lp_task **out) {
-    if (out)
-        *out = NULL;
     request->out = out;
     request->plan = NULL;
     return lp__cuda_pass(
         lp__read_sized(&request->options, sizeof request->options, options, options_size));
+}
+
+/* `out` may point into `after`, so it is not cleared at the start. */
+static int end(lp_task **out, int status) {
+    if (status && out)
+        *out = NULL;
+    return status;
 }
 
 /* The job takes over the plan. If there is no job, the plan is freed. */
@@ -40,7 +45,8 @@ static int create_job(const submission *request, int status, lp__job_kind kind,
 
 static int check_no_arg(const submission *request) {
     if (request->options.arg_size)
-        return lp__cuda_fail(LP_ERR_INVALID, 0, "arg_size is only for lp_cuda_submit");
+        return lp__cuda_fail(LP_ERR_INVALID, 0,
+                             "arg_size is only for lp_cuda_submit and lp_cuda_submit_host");
     return 0;
 }
 
@@ -84,7 +90,7 @@ int lp_cuda_submit_sized(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *a
     if (status == 0)
         status = lp__plan_create(cuda, device, &request.options, NULL, NULL, &request.gpu,
                                  &request.plan);
-    return status ? status : submit_callback(&request, enqueue, arg);
+    return end(out, status ? status : submit_callback(&request, enqueue, arg));
 }
 
 int lp_cuda_submit_host_sized(lp_cuda *cuda, lp_fn *run, void *arg,
@@ -98,9 +104,9 @@ int lp_cuda_submit_host_sized(lp_cuda *cuda, lp_fn *run, void *arg,
     if (status == 0)
         status = create_callback(&request, &arg, &guest);
     if (status)
-        return status;
+        return end(out, status);
     guest->host = (lp__host_call){run, arg};
-    return lp__guest_submit(guest, &request.options, out);
+    return end(out, lp__guest_submit(guest, &request.options, out));
 }
 
 /* ---- Kernels ---- */
@@ -220,10 +226,10 @@ int lp_cuda_launch_sized(lp_cuda *cuda, int device, const lp_cuda_launch_config 
         status = measure_args(&config, request.plan, &args.size);
     status = create_job(&request, status, LP_JOB_KERNEL, &args, &job);
     if (status)
-        return status;
+        return end(out, status);
     copy_launch(&job->launch, &config, job->plan, args.bytes);
     lp__kernel_retain(config.kernel);
-    return lp__job_submit(job, &request.options, out);
+    return end(out, lp__job_submit(job, &request.options, out));
 }
 
 /* ---- Copies ---- */
@@ -260,7 +266,8 @@ int lp_cuda_upload_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *
                          const lp_cuda_task_options *options, size_t options_size, lp_task **out) {
     submission request;
     int status = begin_copy(&request, cuda, device, options, options_size, out);
-    return status ? status : submit_transfer(&request, LP_JOB_UPLOAD, (char *)from, to, size);
+    return end(out,
+               status ? status : submit_transfer(&request, LP_JOB_UPLOAD, (char *)from, to, size));
 }
 
 int lp_cuda_download_sized(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from, size_t size,
@@ -268,7 +275,7 @@ int lp_cuda_download_sized(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from
                            lp_task **out) {
     submission request;
     int status = begin_copy(&request, cuda, device, options, options_size, out);
-    return status ? status : submit_transfer(&request, LP_JOB_DOWNLOAD, to, from, size);
+    return end(out, status ? status : submit_transfer(&request, LP_JOB_DOWNLOAD, to, from, size));
 }
 
 static int submit_copy(const submission *request, const lp__device_copy *copy) {
@@ -298,7 +305,7 @@ int lp_cuda_copy_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_de
         status = check_no_arg(&request);
     if (status == 0)
         status = lp__cuda_use(cuda, from_device, &copy.source);
-    if (status)
-        return status;
-    return size ? submit_copy(&request, &copy) : submit_callback(&request, NULL, NULL);
+    if (status == 0)
+        status = size ? submit_copy(&request, &copy) : submit_callback(&request, NULL, NULL);
+    return end(out, status);
 }

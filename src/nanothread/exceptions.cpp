@@ -40,7 +40,7 @@ int fail_with(const std::exception_ptr &thrown) noexcept {
 
 void report(lp_task *task, int status) {
     if (status == threw) {
-        if (const void *kept = lp_failure_data(task, kind))
+        if (const void *kept = lp_task_failure_data(task, kind))
             std::rethrow_exception(*static_cast<const std::exception_ptr *>(kept));
         throw std::bad_alloc(); // there was no memory to keep the exception in
     }

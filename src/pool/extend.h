@@ -45,6 +45,16 @@ bool lp__cancel_requested(lp_task *task);
 /* Changes after each cancel of a group or of an owned task, so that a layer knows when to look. */
 unsigned lp__cancel_count(void);
 
+/* A user's callback that a layer's own thread runs for a task. While one is set, lp_cancelled
+ * answers for that task, and lp_fail goes to `fail`. */
+typedef struct lp__errand {
+    lp_task *task;
+    void (*fail)(struct lp__errand *errand, int status, int code, const char *message);
+} lp__errand;
+
+/* For the calling thread; NULL ends it. */
+void lp__errand_set(lp__errand *errand);
+
 /* ---- Waiting ---- */
 
 /* lp_wait, giving the task's status through `*status` without observing a failure. Returns 0 or

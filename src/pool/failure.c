@@ -72,18 +72,33 @@ static lp_task *running_task(void) {
     return frame && !frame->is_cleanup ? frame->task : NULL;
 }
 
-int lp_fail(int status, int code, const char *message) {
+void lp__errand_set(lp__errand *errand) {
+    lp__self.errand = errand;
+}
+
+/* Pool work that the callback helps with is no part of it. */
+static lp__errand *running_errand(void) {
+    return lp__self.frame ? NULL : lp__self.errand;
+}
+
+/* False if `data` was not kept. */
+static bool fail_from_inside(int status, const lp__detail *head, const char *message) {
+    lp__errand *errand = running_errand();
+    if (errand && status)
+        errand->fail(errand, status, head->code, message);
     lp_task *task = running_task();
-    if (task)
-        lp__task_fail(task, status, code, message);
+    return task && fail(task, status, head, message);
+}
+
+int lp_fail(int status, int code, const char *message) {
+    fail_from_inside(status, &(lp__detail){.code = code}, message);
     return status;
 }
 
 int lp_fail_carrying(int status, int code, const char *message, const char *kind, void *data,
                      lp_drop_fn *drop) {
-    lp_task *task = running_task();
     const lp__detail head = {.code = code, .kind = kind ? kind : "", .data = data, .drop = drop};
-    if (!(task && fail(task, status, &head, message)) && drop)
+    if (!fail_from_inside(status, &head, message) && drop)
         drop(data);
     return status;
 }
@@ -92,7 +107,7 @@ bool lp_cancelled(void) {
     for (const lp__frame *frame = lp__self.frame; frame; frame = frame->caller)
         if (frame->task && lp__task_is_stopped(frame->task))
             return true;
-    return false;
+    return running_errand() && lp__task_is_stopped(running_errand()->task);
 }
 
 /* ---- From outside ---- */
@@ -153,7 +168,7 @@ int lp_task_failure_sized(lp_task *task, lp_failure *out, size_t size) {
     return 0;
 }
 
-void *lp_failure_data(lp_task *task, const char *kind) {
+void *lp_task_failure_data(lp_task *task, const char *kind) {
     const lp__detail *detail = task && lp__task_is_over(task) ? detail_of(origin_of(task)) : NULL;
     return detail && detail->kind && kind && strcmp(detail->kind, kind) == 0 ? detail->data : NULL;
 }

@@ -37,7 +37,7 @@ typedef enum lp__entry_kind {
 typedef struct lp__entry {
     lp__link link;
     LP_ATOMIC(uint32_t) hint; /* its place in a deque, or see trail.h; whoever queues it */
-    uint8_t kind;                 /* fixed, as is the next */
+    uint8_t kind;             /* fixed, as is the next */
     uint8_t priority;
 } lp__entry;
 
@@ -149,6 +149,7 @@ typedef struct lp__thread {
     lp__frame *frame; /* NULL outside any task */
     lp__seat *seat;
     struct lp__heap *heap;
+    lp__errand *errand;
     lp_pool *hook_of;     /* set during a worker_start or worker_stop */
     unsigned stolen_back; /* entries on this stack that a wait has stolen back */
     unsigned bell;        /* plus one; 0 until it is needed */

@@ -17,13 +17,13 @@ SHAPE_TEST(only_an_equal_kind_finds_the_data, NO_WORKERS) {
     lp_group *group = new_group();
     lp_task *origin = SUBMIT(pool, fail_with_a_counter, &drops);
     lp_task *child = SUBMIT(pool, never_run, NULL, AFTER(origin), .group = group);
-    EXPECT(!lp_failure_data(child, equal_kind) && !lp_failure_data(NULL, equal_kind));
+    EXPECT(!lp_task_failure_data(child, equal_kind) && !lp_task_failure_data(NULL, equal_kind));
     EXPECT_EQ(lp_group_wait(group), FAILURE);
     lp_failure failure;
     EXPECT_OK(lp_group_failure(group, &failure));
-    EXPECT(lp_failure_data(child, equal_kind) == &drops);
-    EXPECT(lp_failure_data(failure.task, equal_kind) == &drops);
-    EXPECT(!lp_failure_data(child, "count") && !lp_failure_data(child, NULL));
+    EXPECT(lp_task_failure_data(child, equal_kind) == &drops);
+    EXPECT(lp_task_failure_data(failure.task, equal_kind) == &drops);
+    EXPECT(!lp_task_failure_data(child, "count") && !lp_task_failure_data(child, NULL));
     EXPECT_EQ(drops, 0);
 }
 
@@ -51,8 +51,8 @@ POOL_TEST(a_carried_object_lasts_while_a_handle_can_reach_it) {
     lp_task *child = extend_chain(pool, submit_task(pool, throw_twice, &drops, NULL), NULL, NULL);
     lp_task *plain = SUBMIT(pool, fail_plainly, NULL), *fine = SUBMIT(pool, succeed, NULL);
     destroy_pool(pool);
-    EXPECT(lp_failure_data(child, "counter") == &drops);
-    EXPECT(!lp_failure_data(plain, "counter") && !lp_failure_data(fine, "counter"));
+    EXPECT(lp_task_failure_data(child, "counter") == &drops);
+    EXPECT(!lp_task_failure_data(plain, "counter") && !lp_task_failure_data(fine, "counter"));
     lp_failure failure;
     EXPECT_OK(lp_task_failure(child, &failure));
     EXPECT_EQ(failure.code, 7);

@@ -70,6 +70,28 @@ constexpr auto length = [](size_t begin, size_t end) { return end - begin; };
 constexpr auto add = [](auto a, auto b) { return a + b; };
 constexpr lp_tiling image{100, 70, 16, 16};
 
+// A borrowed pointer must not outlive its handle, or be released.
+template <class Handle, class Pointer>
+constexpr bool only_lends =
+    std::is_convertible_v<const Handle &, Pointer> && !std::is_convertible_v<Handle, Pointer>;
+static_assert(only_lends<lp::task, lp_task *> && only_lends<lp::group, lp_group *> &&
+              only_lends<lp::pool, lp_pool *>);
+constexpr auto releases = [](auto &handle) -> decltype(lp_release(handle)) {};
+static_assert(std::is_invocable_v<decltype(releases), lp_task *&> &&
+              !std::is_invocable_v<decltype(releases), lp::task &>);
+
+TEST(parents_may_come_in_ranges) {
+    std::vector<lp::task> parents(9);
+    for (lp::task &parent : parents)
+        parent = lp::submit(pool, does_nothing);
+    const lp::task failing = lp::submit(pool, throws<5>);
+    lp_task *borrowed[] = {nullptr, failing};
+    const lp::options how = lp::options().after(parents, parents[0], borrowed);
+    EXPECT_EQ(how.get().after_count, 12);
+    const lp::task child = lp::submit(pool, never_runs, how);
+    EXPECT_EQ(oops_from([&] { child.wait(); }), 5);
+}
+
 size_t area(const lp_tile &tile) {
     return (tile.x_end - tile.x_begin) * (tile.y_end - tile.y_begin);
 }
@@ -287,7 +309,8 @@ TEST(the_data_of_another_layer_is_not_taken_for_an_exception) {
 TEST(a_refused_wait_is_not_taken_for_an_earlier_failure) {
     const lp::group group;
     const auto member = lp::options().group(group);
-    EXPECT_EQ(lp_wait(lp::submit(pool, throws<1>, member)), LP_ERR_EXCEPTION);
+    const lp::task failed = lp::submit(pool, throws<1>, member);
+    EXPECT_EQ(lp_wait(failed), LP_ERR_EXCEPTION);
     const auto wait_inside = [&] {
         EXPECT_EQ(status_from([&] { group.wait(); }), LP_ERR_DEADLOCK);
     };

@@ -28,6 +28,36 @@ SIM_TEST(edges_between_gpu_tasks_stay_on_the_gpu) {
     EXPECT(is_series(plain, WORDS, 3, 2));
 }
 
+SIM_TEST(a_handle_may_replace_its_parents) {
+    start(1);
+    lp_cuda_ptr a = device_words(0, WORDS), b = device_words(0, WORDS);
+    uint32_t *host = pinned_words(0, WORDS);
+    lp_task *failed = SUBMIT(pool, fail_plainly, NULL), *last[6];
+    lp_cuda_task_options after[LENGTH(last)];
+    for (size_t i = 0; i < LENGTH(last); i++) {
+        last[i] = failed;
+        after[i] = (lp_cuda_task_options){.after = &last[i], .after_count = 1};
+    }
+    lp_cuda_launch_config config = {.kernel = kernel_named("nothing"), .grid = {1}, .block = {1}};
+    EXPECT_CUDA(lp_cuda_launch(cuda, 0, &config, &after[0], &last[0]));
+    EXPECT_CUDA(lp_cuda_upload(cuda, 0, a, host, 4, &after[1], &last[1]));
+    EXPECT_CUDA(lp_cuda_download(cuda, 0, host, a, 4, &after[2], &last[2]));
+    EXPECT_CUDA(lp_cuda_copy(cuda, 0, a, 0, b, 4, &after[3], &last[3]));
+    EXPECT_CUDA(lp_cuda_submit(cuda, 0, NULL, NULL, &after[4], &last[4]));
+    EXPECT_CUDA(lp_cuda_submit_host(cuda, NULL, NULL, &after[5], &last[5]));
+    for (size_t i = 0; i < LENGTH(last); i++) {
+        EXPECT_EQ(wait_and_release(last[i]), FAILURE);
+        last[i] = failed;
+        after[i].arg_size = 1;
+    }
+    EXPECT(lp_cuda_launch(cuda, 0, &config, &after[0], &last[0]) && !last[0]);
+    EXPECT(lp_cuda_upload(cuda, 0, a, host, 4, &after[1], &last[1]) && !last[1]);
+    EXPECT(lp_cuda_download(cuda, 0, host, a, 4, &after[2], &last[2]) && !last[2]);
+    EXPECT(lp_cuda_copy(cuda, 0, a, 0, b, 4, &after[3], &last[3]) && !last[3]);
+    EXPECT(lp_cuda_submit(cuda, 0, NULL, NULL, &after[4], &last[4]) && !last[4]);
+    EXPECT(lp_cuda_submit_host(cuda, NULL, NULL, &after[5], &last[5]) && !last[5]);
+}
+
 SIM_TEST(a_chain_keeps_to_one_stream) {
     start(1);
     lp_task *last = GATE(0, 0);

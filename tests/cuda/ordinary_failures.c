@@ -216,3 +216,34 @@ SIM_VARIANTS(each_allocation_and_thread_start_fails_in_turn, 2) {
 }
 
 SUITE("cuda ordinary failures")
+
+static int fail_with_details(void *arg, int device, lp_cuda_stream stream) {
+    (void)device, (void)stream;
+    EXPECT(!lp_cancelled());
+    lp_fail(LP_ERR_GPU, (int)AS_NUMBER(arg), "optixLaunch %s");
+    return lp_fail(FAILURE, 1, "too late");
+}
+
+/* Only the driver can tell of a sticky fault, so its code from a callback is just a code. */
+SIM_TEST(a_stream_callback_keeps_the_details_of_its_first_failure) {
+    start(1);
+    EXPECT_FAILURE(CALLBACK(0, fail_with_details, AS_ARG(7001)), LP_ERR_GPU, 7001, "Launch %s");
+    EXPECT_FAILURE(CALLBACK(0, fail_with_details, AS_ARG(700)), LP_ERR_GPU, 700, "Launch %s");
+    EXPECT_DONE(NOTHING(0));
+}
+
+static int run_until_cancelled(void *started, int device, lp_cuda_stream stream) {
+    (void)device, (void)stream;
+    ++*(counter *)started;
+    AWAIT(lp_cancelled());
+    return 0;
+}
+
+SIM_TEST(a_stream_callback_sees_its_cancel) {
+    start(1);
+    counter started = 0;
+    lp_task *task = CALLBACK(0, run_until_cancelled, &started);
+    await_count(&started, 1);
+    lp_cancel(task);
+    EXPECT_EQ(lp_wait(task), LP_ERR_CANCELLED);
+}

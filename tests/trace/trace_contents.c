@@ -42,12 +42,19 @@ PARALLEL_TEST(each_thread_of_a_loop_has_its_part_on_its_own_track) {
     EXPECT_LINES("units=1", threads);
 }
 
+static int spin_for_ns(void *ns, size_t begin, size_t end) {
+    for (uint64_t until = now_ns() + (uint64_t)AS_NUMBER(ns); begin == 0 && now_ns() < until;) {
+    }
+    return end > begin ? 0 : FAILURE;
+}
+
+/* The first unit's length sweeps past the moment at which another thread arrives. */
 PARALLEL_TEST(a_thread_that_comes_too_late_for_a_loop_has_no_span_to_hide_its_arrow) {
     enum { ROUNDS = 2000 };
     start_trace();
     for (int i = 0; i < ROUNDS; i++) {
         lp_task *loop, *barrier;
-        EXPECT_OK(lp_submit_for(pool, 4, succeed_range, NULL, NULL, &loop));
+        EXPECT_OK(lp_submit_for(pool, 2, spin_for_ns, AS_ARG(i), NULL, &loop));
         EXPECT_OK(lp_submit(pool, NULL, NULL, OPTIONS(AFTER(loop)), &barrier));
         lp_release(loop);
         EXPECT_OK(wait_and_release(barrier));
