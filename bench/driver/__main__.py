@@ -18,7 +18,7 @@ from subprocess import CalledProcessError
 import chart
 import tables
 from model import LIBPOOL, LIBRARIES, MALLOCS, PEERS, ROWS, Results, ratio
-from runner import Runner
+from runner import STOLEN_TICKS, Runner
 
 CPUS = len(os.sched_getaffinity(0))
 
@@ -69,6 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     add_names("--mallocs", MALLOCS, "; workloads that hardly allocate use only the first")
     add("--rounds", type=count, default=5, help="processes for each form (default: 5)")
     add("--seconds", type=seconds, default=0.06, help="time in each process (default: 0.06)")
+    add("--tries", type=count, default=3, help="if a hypervisor disturbs a process (default: 3)")
     add("--forms", action="store_true", help="also print every form's time and spread")
     add("--output", type=Path, help="folder for results.json and chart.svg (default: build/bench)")
     add("--smoke", action="store_true", help="run everything once, and only check the results")
@@ -112,6 +113,12 @@ def write_files(folder: Path, runner: Runner, measured: list[Results]) -> None:
         print(f"Wrote {folder / 'chart.svg'}")
 
 
+def report_disturbance(measured: list[Results]) -> None:
+    runs = [run for results in measured for entry in results.entries for run in entry.runs]
+    if disturbed := sum(run["stolen"] >= STOLEN_TICKS for run in runs):
+        print(f"\nThe hypervisor disturbed every try of {disturbed} of the {len(runs)} runs.")
+
+
 def report_failures(measured: list[Results]) -> bool:
     """Names every failure, and tells whether one is fatal."""
     failed = [entry for results in measured for entry in results.entries if entry.failure]
@@ -122,7 +129,7 @@ def report_failures(measured: list[Results]) -> bool:
 
 def main() -> int:
     args = parse_arguments()
-    runner = Runner(args.build, [], args.mallocs, args.rounds, args.seconds)
+    runner = Runner(args.build, [], args.mallocs, args.rounds, args.seconds, args.tries)
     runner.libraries = [library for library in args.libraries if runner.has(library)]
     missing = [LIBRARIES[library] for library in args.libraries if not runner.has(library)]
     if missing:
@@ -132,7 +139,7 @@ def main() -> int:
     rows = [row for row in ROWS if row.name in args.workloads]
 
     if args.smoke:
-        runner.rounds, runner.seconds = 1, 1e-5
+        runner.rounds, runner.seconds, runner.tries = 1, 1e-5, 1
         measured = [runner.measure(rows, threads) for threads in args.threads]
         passed = sum(entry.complete for results in measured for entry in results.entries)
         print(f"{passed} forms gave the right result.")
@@ -148,6 +155,7 @@ def main() -> int:
             tables.print_forms(measured[-1])
     if len(measured) > 1 and LIBPOOL in runner.libraries:
         tables.print_scaling(measured[0], measured[1:])
+    report_disturbance(measured)
     write_files(folder, runner, measured)
     return int(report_failures(measured))
 

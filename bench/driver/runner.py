@@ -18,6 +18,9 @@ COUNTERS = ("p50", "p99", "p99.9", "max", "cpu_load")
 # the same library and allocator.
 HOPELESS = 1.5
 
+# A process is disturbed if the hypervisor kept the CPUs from it for this many clock ticks.
+STOLEN_TICKS = 2
+
 
 @dataclass
 class Runner:
@@ -26,6 +29,7 @@ class Runner:
     mallocs: list[str]
     rounds: int
     seconds: float
+    tries: int
 
     @property
     def drop_in(self) -> Path:
@@ -57,7 +61,17 @@ class Runner:
         ]
 
     def run(self, entry: Entry) -> None:
-        """Adds one run to the entry, or its failure."""
+        """Adds one run to the entry, or its failure. Only stolen time decides which try counts."""
+        tries: list[dict[str, float]] = []
+        while len(tries) < self.tries and (not tries or tries[-1]["stolen"] >= STOLEN_TICKS):
+            before = stolen_ticks()
+            figures = self.run_once(entry)
+            if figures is None:
+                return
+            tries.append({**figures, "stolen": stolen_ticks() - before})
+        entry.runs.append(min(tries, key=lambda run: run["stolen"]))
+
+    def run_once(self, entry: Entry) -> dict[str, float] | None:
         program = self.idioms(entry.library, entry.malloc, entry.workload)[entry.idiom]
         command = [str(program), entry.workload, entry.idiom]
         command += [str(entry.threads), str(self.seconds), "--benchmark_format=json"]
@@ -74,13 +88,13 @@ class Runner:
             )
         except subprocess.TimeoutExpired:
             entry.failure = f"did not finish in {limit:.0f} s"
-            return
+            return None
         if done.returncode == 0:
-            entry.runs.append(parse_run(done.stdout))
-            return
+            return parse_run(done.stdout)
         entry.wrong = done.returncode == EXIT_WRONG
         cause = "signal" if done.returncode < 0 else "exit status"
         entry.failure = f"ended with {cause} {abs(done.returncode)} {done.stderr}".strip()
+        return None
 
     def race(self, entries: list[Entry]) -> None:
         """Gives the entries their rounds in turn, so that a slow spell of the machine hits all."""
@@ -106,6 +120,11 @@ class Runner:
         if sys.stderr.isatty():
             print("\033[K", end="", file=sys.stderr, flush=True)
         return results
+
+
+def stolen_ticks() -> int:
+    with Path("/proc/stat").open() as stat:
+        return int(stat.readline().split()[8])
 
 
 @cache
