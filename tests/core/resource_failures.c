@@ -280,6 +280,9 @@ TEST(the_warning_is_logged_under_no_lock) {
 /* A sanitizer aborts when it runs out of address space itself. */
 #if !SANITIZED
 POOL_TEST(really_running_out_of_memory_loses_nothing) {
+    /* A worker that is still starting could map its malloc arena after we have taken the size. */
+    occupy_workers(pool, variant);
+    free_workers();
     lp_task *latch = LATCH(pool), *last = submit_task(pool, NULL, NULL, OPTIONS(AFTER(latch)));
     rlim_t bytes = (rlim_t)(mapped_kib() + (16 << 10)) << 10;
     EXPECT_OK(setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes}));

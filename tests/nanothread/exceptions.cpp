@@ -61,16 +61,21 @@ START_TEST(descendants_are_skipped_even_if_added_later_and_their_payloads_delete
 }
 END_TEST
 
+// TSan cannot see the C++ runtime count an exception's references. If a worker let go of the last
+// one, its free would seem to race with the waiters that read the message. So the test keeps one.
+std::exception_ptr bottom;
+
 void nest(uint32_t /*index*/, void *arg) {
     const int depth = *static_cast<int *>(arg) - 1;
     if (depth == 0)
-        throw std::out_of_range("bottom");
+        std::rethrow_exception(bottom);
     int inner = depth;
     task_wait_and_release(start_loop(nullptr, nullptr, 2, nest, &inner));
 }
 
 START_TEST(an_exception_climbs_through_nested_waits_and_leaves_the_pool_usable) {
     pool_set_size(nullptr, _i, 1);
+    bottom = std::make_exception_ptr(std::out_of_range("bottom"));
     int depth = 6;
     lp_task *task = start(nullptr, nest, &depth);
     ck_assert(throws<std::out_of_range>([&] { task_wait_and_release(task); }));

@@ -84,19 +84,21 @@ START_TEST(a_fork_may_come_while_the_shared_pool_starts_or_stops) {
 }
 END_TEST
 
-/* Workers that spin between the tasks would use a whole core each. */
+/* Workers that spin between the tasks would use a whole core each, in every round. A stalled
+ * virtual CPU is charged to the thread that was on it, so a few rounds can cost anything. */
 START_TEST(workers_sleep_between_rare_tasks) {
-    int ran = 0;
+    enum { ROUNDS = 50 };
+    int ran = 0, cheap_rounds = 0;
     pool_set_size(NULL, 4, 0);
     assert_every_thread_joins(NULL);
-    double cpu = seconds(CLOCK_PROCESS_CPUTIME_ID), wall = seconds(CLOCK_MONOTONIC);
-    for (int i = 0; i < 50; i++) {
+    for (int round = 1; round <= ROUNDS; round++) {
         task_release(start_loop(NULL, NULL, 3, count_unit, &ran));
+        await(&ran, 3 * round);
+        double before = seconds(CLOCK_PROCESS_CPUTIME_ID);
         usleep(10000);
+        cheap_rounds += seconds(CLOCK_PROCESS_CPUTIME_ID) - before < 0.001;
     }
-    await(&ran, 150);
-    ck_assert_double_lt(seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu,
-                        0.1 * (seconds(CLOCK_MONOTONIC) - wall));
+    ck_assert_int_ge(cheap_rounds, ROUNDS / 2);
 }
 END_TEST
 
