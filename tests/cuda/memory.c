@@ -1,8 +1,14 @@
 /* Allocating, reusing and giving back memory, and the cap on pinned memory. */
 #include "cuda/support/sim.h"
 
+/* Until gate 0 opens. An idle device's feeder takes its spares away after a second. */
+static void keep_device_0_busy(void) {
+    await_enqueued(0, GATE(0, 0));
+}
+
 SIM_TEST(freed_memory_is_reused_without_the_driver) {
     start(2);
+    keep_device_0_busy();
     lp_cuda_ptr device = device_words(0, 1000);
     uint32_t *host = pinned_words(0, 1000);
     uint64_t calls = cudasim_calls("cuMemAlloc") + cudasim_calls("cuMemHostAlloc");
@@ -12,6 +18,7 @@ SIM_TEST(freed_memory_is_reused_without_the_driver) {
     EXPECT_EQ(cudasim_calls("cuMemAlloc") + cudasim_calls("cuMemHostAlloc"), calls);
     EXPECT_CUDA(lp_cuda_free(cuda, device));
     EXPECT(device_words(1, 1000) != device && device_words(0, 100) != device);
+    cudasim_open_gate(0);
 }
 
 static void free_words(void *words, int status) {
@@ -23,7 +30,7 @@ SIM_TEST(freeing_in_a_cleanup_does_not_wait_for_a_busy_device) {
     sim.free_waits = 1;
     start(1);
     lp_cuda_ptr words = device_words(0, 8);
-    await_enqueued(0, GATE(0, 0));
+    keep_device_0_busy();
     EXPECT_DONE(IOTA(0, words, 8, 0, .cleanup = free_words, .cleanup_arg = AS_ARG(words)));
     EXPECT_EQ(cudasim_calls("cuMemFree"), 0);
     cudasim_open_gate(0);
@@ -53,10 +60,12 @@ SIM_TEST(spares_make_way_when_the_device_is_full) {
 SIM_TEST(spares_of_ever_new_sizes_do_not_pile_up) {
     sim.device[0].memory_mib = 64;
     start(1);
+    keep_device_0_busy();
     for (size_t size = 64 * KIB; size < 6 * MIB; size += size / 8) {
         EXPECT_CUDA(lp_cuda_free(cuda, device_words(0, size / 4)));
         EXPECT_LE(STATS(0).device_bytes, 8 * MIB + size);
     }
+    cudasim_open_gate(0);
 }
 
 /* ---- The cap ---- */

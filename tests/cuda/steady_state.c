@@ -100,15 +100,15 @@ SIM_VARIANTS(frames_allocate_create_and_synchronise_nothing, 2) {
 
 /* ---- Waiting ---- */
 
+/* Naps grow from 10 us to 1 ms within 50 polls. They start over once if the feeder is late to fall
+ * asleep, and the feeder polls some 10 times itself. Any other delay only lowers the rate. */
 SIM_TEST(polling_backs_off_to_once_a_millisecond) {
+    enum { POLLS = 600, EARLY_POLLS = 2 * 50 + 10 };
     start(1);
+    uint64_t since = now_ns();
     lp_task *gate = GATE(0, 0);
-    cudasim_await_calls("cuEventQuery", 1);
-    sleep_ms(20);
-    uint64_t since = now_ns(), polls = cudasim_calls("cuEventQuery");
-    sleep_ms(50);
-    polls = cudasim_calls("cuEventQuery") - polls;
-    EXPECT_LE(polls, (now_ns() - since) / MILLISECOND + 2);
+    cudasim_await_calls("cuEventQuery", POLLS);
+    EXPECT_GE((now_ns() - since) / MILLISECOND, POLLS - EARLY_POLLS);
     cudasim_open_gate(0);
     EXPECT_DONE(gate);
 }
@@ -138,7 +138,8 @@ static long switches_if_asleep(int *pollers) {
     return asleep ? switches : -1;
 }
 
-/* A thread that spun or woke on a timer would keep this from ever ending. */
+/* A thread that spun or woke on a timer would keep this from ever ending. A poller has its name
+ * only once it has run, and the feeder may have finished the work before that. */
 SIM_TEST(an_idle_manager_never_wakes) {
     start(3);
     run_pipeline((int[]){0, 2}, 2);
@@ -147,7 +148,7 @@ SIM_TEST(an_idle_manager_never_wakes) {
     do {
         before = switches_if_asleep(&pollers);
         sleep_ms(150);
-    } while (before < 0 || switches_if_asleep(&pollers) != before);
+    } while (before < 0 || pollers < 2 || switches_if_asleep(&pollers) != before);
     EXPECT_EQ(pollers, 2);
 }
 

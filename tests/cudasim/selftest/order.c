@@ -298,19 +298,24 @@ START_TEST(many_threads_may_call_at_once) {
 }
 END_TEST
 
-/* Counted in context switches and CPU time, which a loaded machine does not inflate. */
-START_TEST(an_idle_simulator_sleeps) {
+static bool stays_quiet_for_a_while(void) {
     struct rusage before, after;
-    start("");
-    OK(cuLaunchHostFunc(gpu[0].a, do_nothing, NULL));
-    OK(await_gate(gpu[0].a, 0));
-    cudasim_settle();
     getrusage(RUSAGE_SELF, &before);
     clock_t cpu = clock();
     nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
     getrusage(RUSAGE_SELF, &after);
-    ck_assert_int_lt(after.ru_nvcsw - before.ru_nvcsw, 30);
-    ck_assert_int_lt(clock() - cpu, CLOCKS_PER_SEC / 40);
+    return after.ru_nvcsw - before.ru_nvcsw < 10 && clock() - cpu < CLOCKS_PER_SEC / 200;
+}
+
+/* A thread that spun or polled would keep this from ever ending. One look is not enough, since time
+ * that a hypervisor takes from a running thread may be counted as that thread's CPU time. */
+START_TEST(an_idle_simulator_sleeps) {
+    start("");
+    OK(cuLaunchHostFunc(gpu[0].a, do_nothing, NULL));
+    OK(await_gate(gpu[0].a, 0));
+    cudasim_settle();
+    while (!stays_quiet_for_a_while())
+        continue;
 }
 END_TEST
 
