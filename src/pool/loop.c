@@ -12,9 +12,9 @@
 /* A chunk cannot be stolen. This keeps cheap units from growing it past a costly cluster. */
 #define LEAST_CHUNKS_PER_THREAD 8
 
-/* In a short loop whose first unit takes less than claiming it does, chunks grow to half a thread's
+/* In a short loop whose first unit is this cheap, chunks grow to half a thread's
  * part, or this many units, and the clock is no longer read. */
-#define FREE_NS 60
+#define CHEAP_NS (CHUNK_NS / SMALL_CHUNK)
 #define SMALL_CHUNK 16
 
 /* One thread's stay in a loop. */
@@ -155,7 +155,7 @@ static uint32_t blocks_per_chunk(const lp__loop *loop, uint32_t chunks_per_threa
 static void size_next_chunk(stint *self) {
     uint64_t now = lp__rough_ns(), took = now - self->clock, chunk = self->chunk;
     self->clock = now;
-    if (took < FREE_NS && self->largest_chunk < SMALL_CHUNK) {
+    if (took < CHEAP_NS && self->largest_chunk < SMALL_CHUNK) {
         self->chunk = at_most(blocks_per_chunk(self->loop, 2), SMALL_CHUNK);
         self->is_timing = false;
         return;

@@ -25,8 +25,9 @@
 
 /* Only the seat's owner touches it. A time of 0 means none. */
 typedef struct lp__pace {
-    uint64_t inbox_taken_at;
+    uint64_t inbox_taken_at, inbox_held_until;
     uint32_t picks_then;
+    bool took_only_one;
     uint32_t patience_ns;
     uint64_t stolen_at, looked_at;
 } lp__pace;
@@ -35,19 +36,29 @@ static inline uint64_t lp__pace_cap(uint64_t hold_ns) {
     return hold_ns < LP_LONGEST_HOLD_NS ? hold_ns : LP_LONGEST_HOLD_NS;
 }
 
-static inline void lp__pace_took_inbox(lp__pace *pace, uint32_t picks) {
+static inline void lp__pace_took_inbox(lp__pace *pace, uint32_t picks, bool only_one) {
     pace->inbox_taken_at = lp__rough_ns();
     pace->picks_then = picks;
+    pace->took_only_one = only_one;
 }
 
-/* A lone task never causes a hold, so it costs no latency. */
+/* A lone task never causes a hold, so it costs no latency. If one entry led to many tasks, the seat
+ * has followed a graph until it caught up with the submitter, so the hold begins only now. */
+static inline void lp__pace_judge_inbox(lp__pace *pace, uint64_t tasks) {
+    uint64_t now = lp__rough_ns(), tiny_ns = tasks * LP_TINY_TASK_NS;
+    if (now - pace->inbox_taken_at < tiny_ns)
+        pace->inbox_held_until =
+            (pace->took_only_one ? now : pace->inbox_taken_at) + lp__pace_cap(tiny_ns);
+}
+
 static inline bool lp__pace_allows_inbox(lp__pace *pace, uint32_t picks) {
-    uint64_t tasks = picks - pace->picks_then;
-    if (pace->inbox_taken_at && tasks > 1 &&
-        lp__rough_ns() - pace->inbox_taken_at < lp__pace_cap(tasks * LP_TINY_TASK_NS))
-        return false;
+    if (pace->inbox_taken_at && picks - pace->picks_then > 1)
+        lp__pace_judge_inbox(pace, picks - pace->picks_then);
     pace->inbox_taken_at = 0;
-    return true;
+    /* The difference also ends a hold if the clock has gone back, as it may on another CPU. */
+    if (pace->inbox_held_until && pace->inbox_held_until - lp__rough_ns() > LP_LONGEST_HOLD_NS)
+        pace->inbox_held_until = 0;
+    return !pace->inbox_held_until;
 }
 
 static inline void lp__pace_stole(lp__pace *pace) {

@@ -181,10 +181,11 @@ static lp__entry *take_urgent(lp__seat *seat) {
     return adopt_list(seat, list, 1);
 }
 
-static lp__link *take_inbox(lp__seat *seat) {
+/* A guest is waiting for something, and a fairness turn is due, so neither holds back. */
+static lp__link *take_inbox(lp__seat *seat, bool paced) {
     lp__stack *inbox = &seat->pool->inbox[LP_PRIORITY_NORMAL];
     const char *newest =
-        lp__pace_allows_inbox(&seat->pace, seat->picks) ? lp__stack_hint(inbox) : NULL;
+        !paced || lp__pace_allows_inbox(&seat->pace, seat->picks) ? lp__stack_hint(inbox) : NULL;
     if (!newest)
         return NULL;
     /* All that lies between here and the start of a lone task. */
@@ -192,8 +193,10 @@ static lp__link *take_inbox(lp__seat *seat) {
     lp__prefetch(newest + LP_CACHE_LINE);
     lp__prefetch(inbox);
     lp__prefetch(&seat->pool->idle);
-    lp__pace_took_inbox(&seat->pace, seat->picks);
-    return reverse(lp__stack_take(inbox));
+    lp__link *list = lp__stack_take(inbox);
+    if (paced && list)
+        lp__pace_took_inbox(&seat->pace, seat->picks, !list->next);
+    return reverse(list);
 }
 
 static lp__entry *take_shared(lp__seat *seat, int batch) {
@@ -202,7 +205,7 @@ static lp__entry *take_shared(lp__seat *seat, int batch) {
         list = lp__stack_take(&seat->overdue->backlog[LP_PRIORITY_NORMAL]);
         seat->overdue = NULL;
     }
-    return adopt_list(seat, list ? list : take_inbox(seat), batch);
+    return adopt_list(seat, list ? list : take_inbox(seat, batch > 1 && seat->number < LP_FIRST_GUEST), batch);
 }
 
 /* ---- Stealing ---- */
@@ -291,7 +294,6 @@ static lp__entry *take_old_work(lp__seat *seat) {
     case 3:
         return take_others_oldest(seat);
     default:
-        seat->pace.inbox_taken_at = 0;
         return take_shared(seat, 1);
     }
 }

@@ -76,7 +76,7 @@ lp__entry *lp__ready_steal(lp__seat *thief);
 /* The pause between two finds of a search. It ends early if a task comes in from outside. */
 static inline void lp__ready_linger(lp__seat *seat) {
     lp__stack *inbox = &seat->pool->inbox[LP_PRIORITY_NORMAL];
-    for (int i = 0; i < LP_LINGER_PAUSES && (seat->pace.inbox_taken_at || !lp__stack_hint(inbox));
+    for (int i = 0; i < LP_LINGER_PAUSES && (seat->pace.inbox_held_until || !lp__stack_hint(inbox));
          i++)
         lp__cpu_relax();
 }
