@@ -174,7 +174,7 @@ static void prepare(feeder *self, lp__job *job) {
         job->parents_met = 0;
         lp__job_admit(job);
     } else {
-        lp__jobs_prepend(job->urgent ? &self->gpu->urgent : &self->gpu->ready, job);
+        lp__jobs_prepend(lp__job_queue(job), job);
     }
 }
 

@@ -102,6 +102,7 @@ typedef struct lp__gpu {
     uint8_t *peers; /* lp__peer_state of each device */
 
     /* Under the lock. */
+    lp__jobs roomless; /* doomed, or for the host: served first, even if the device is full */
     lp__jobs urgent, ready;
     lp__lane lanes[LP_GPU_LANES];
     lp__event *free_events;
@@ -163,6 +164,7 @@ struct lp_cuda {
     pthread_cond_t tidied;
     void *blocks[2]; /* search trees of device and of host memory */
     size_t pinned;
+    uint64_t frees; /* blocks that have become spare */
     lp__circle modules;
 };
 
@@ -224,8 +226,11 @@ void lp__cuda_notice_cancels(lp_cuda *cuda);
 
 bool lp__job_unprepared(const lp__job *job);
 
+/* Where a job waits for its device's feeder. */
+lp__jobs *lp__job_queue(const lp__job *job);
+
 static inline bool lp__gpu_has_backlog(const lp__gpu *gpu) {
-    return gpu->urgent.first || gpu->ready.first;
+    return gpu->roomless.first || gpu->urgent.first || gpu->ready.first;
 }
 
 /* ---- feeder.c and poller.c ---- */

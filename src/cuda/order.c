@@ -66,6 +66,12 @@ static lp__job *awaited_parent(lp__job *job) {
     return NULL;
 }
 
+lp__jobs *lp__job_queue(const lp__job *job) {
+    if (job->doomed || (job->plan && job->plan->on_host))
+        return &job->gpu->roomless;
+    return job->urgent ? &job->gpu->urgent : &job->gpu->ready;
+}
+
 void lp__job_admit(lp__job *job) {
     lp__gpu *gpu = job->gpu;
     lp__job *parent = awaited_parent(job);
@@ -75,10 +81,7 @@ void lp__job_admit(lp__job *job) {
     }
     if (job->plan && lp__job_seek_place(job))
         return;
-    if (job->doomed || (job->plan && job->plan->on_host)) /* it needs no room */
-        lp__jobs_prepend(&gpu->urgent, job);
-    else
-        lp__jobs_append(job->urgent ? &gpu->urgent : &gpu->ready, job);
+    lp__jobs_append(lp__job_queue(job), job);
     lp__cuda_wake(&gpu->feeder_asleep);
 }
 
@@ -154,7 +157,9 @@ static bool has_room(const lp__gpu *gpu) {
 lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
     lp__cuda_notice_cancels(gpu->cuda);
     for (int skips = 0; skips < MAX_SKIPS; skips++) {
-        lp__jobs *queue = gpu->urgent.first ? &gpu->urgent : &gpu->ready;
+        lp__jobs *queue = gpu->roomless.first ? &gpu->roomless
+                          : gpu->urgent.first ? &gpu->urgent
+                                              : &gpu->ready;
         lp__job *job = queue->first;
         if (!job)
             break;

@@ -79,8 +79,8 @@ static bool may_fit_later(const lp__job *job) {
     }
     const lp__gpu *gpu = job->gpu;
     return lp__cuda_failed_with(LP_CU_ERROR_OUT_OF_MEMORY) &&
-           (gpu->pins > 0 || any_homing(gpu) || any_planned(&gpu->urgent) ||
-            any_planned(&gpu->ready));
+           (gpu->pins > 0 || any_homing(gpu) || any_planned(&gpu->roomless) ||
+            any_planned(&gpu->urgent) || any_planned(&gpu->ready));
 }
 
 /* The thread's error tells why the device will not do. */
@@ -227,7 +227,7 @@ void lp__job_provide(lp__job *job, int status) {
     }
     lp__plan_let_go(job);
     job->hollow = plan->on_host;
-    lp__jobs_prepend(job->urgent || job->hollow ? &job->gpu->urgent : &job->gpu->ready, job);
+    lp__jobs_prepend(lp__job_queue(job), job);
 }
 
 void lp__plan_commit(lp__job *job, bool succeeded) {
