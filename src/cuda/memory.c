@@ -10,6 +10,9 @@
 /* An allocation that no spare fits first frees the spares, if they are past one of these. */
 enum { MAX_SPARES = 256, SPARE_SHARE_OF_DEVICE = 8 };
 
+/* For one allocation, so that it ends however fast others allocate and free. */
+enum { MAX_RECLAIMS = 16 };
+
 typedef enum block_kind { DEVICE, HOST, CALLERS } block_kind;
 
 /* Under the resource lock. */
@@ -162,6 +165,7 @@ static void set_spare(allocation *block, bool spare) {
     block->spare = spare;
     if (spare) {
         lp__circle_append(&gpu->spares, &block->link);
+        gpu->cuda->frees++;
         gpu->spare_count++;
         gpu->spare_bytes += block->capacity;
     } else {
@@ -203,6 +207,20 @@ static void reclaim(lp__gpu *gpu) {
 static void reclaim_everywhere(lp_cuda *cuda) {
     for (int i = 0; i < cuda->gpu_count; i++)
         reclaim(&cuda->gpus[i]);
+}
+
+/* Goes round again, a few times, if blocks have been freed since the last reclaim began. */
+typedef struct shortage {
+    unsigned reclaims;
+    uint64_t frees;
+} shortage;
+
+static bool may_reclaim(lp_cuda *cuda, shortage *state) {
+    lock(cuda);
+    bool worth_it = state->reclaims == 0 || state->frees != cuda->frees;
+    state->frees = cuda->frees;
+    unlock(cuda);
+    return worth_it && state->reclaims++ < MAX_RECLAIMS;
 }
 
 void lp__blocks_free_all(lp_cuda *cuda) {
@@ -255,11 +273,11 @@ static bool try_count_pinned(lp__gpu *gpu, size_t size) {
 }
 
 static int count_pinned(lp__gpu *gpu, size_t size) {
-    if (try_count_pinned(gpu, size))
-        return 0;
-    if (size <= gpu->max_pinned)
+    bool fits;
+    for (shortage state = {0}; !(fits = try_count_pinned(gpu, size)) && size <= gpu->max_pinned &&
+                               may_reclaim(gpu->cuda, &state);)
         reclaim_everywhere(gpu->cuda);
-    if (try_count_pinned(gpu, size))
+    if (fits)
         return 0;
     return lp__cuda_fail(LP_ERR_LIMIT, 0,
                          "pinning %zu more bytes would pass max_pinned: %zu bytes in all, and %zu "
@@ -325,7 +343,8 @@ static int acquire(allocation *block) {
     if (status)
         return status;
     lp__cu_result result = ask_driver(block);
-    if (result == LP_CU_ERROR_OUT_OF_MEMORY) {
+    shortage state = {0};
+    while (result == LP_CU_ERROR_OUT_OF_MEMORY && may_reclaim(gpu->cuda, &state)) {
         if (block->kind == DEVICE)
             reclaim(gpu);
         else

@@ -132,6 +132,43 @@ static int churn(void *number) {
     return 0;
 }
 
+static int allocate_kib(int kib, lp_cuda_ptr *out) {
+    void *host = NULL;
+    int status = variant ? lp_cuda_alloc_host(cuda, 0, kib * KIB, &host)
+                         : lp_cuda_alloc(cuda, 0, kib * KIB, out);
+    if (variant)
+        *out = (uintptr_t)host;
+    return status;
+}
+
+static void free_either(lp_cuda_ptr memory) {
+    EXPECT_CUDA(variant ? lp_cuda_free_host(cuda, (void *)(uintptr_t)memory)
+                        : lp_cuda_free(cuda, memory));
+}
+
+static int allocate_nearly_all(void *out) {
+    return allocate_kib(900, out);
+}
+
+/* The gate holds up the driver's freeing of the first block. */
+SIM_VARIANTS(a_block_that_is_freed_during_a_reclaim_makes_way_too, 2) {
+    sim.free_waits = 1;
+    sim.device[0].memory_mib = 1;
+    settings.max_pinned = MIB;
+    start(1);
+    lp_cuda_ptr first, second, large;
+    EXPECT_CUDA(allocate_kib(100, &first));
+    EXPECT_CUDA(allocate_kib(300, &second));
+    GATE(0, 0);
+    AWAIT(STATS(0).pending == 1);
+    free_either(first);
+    pthread_t thread = start_thread(allocate_nearly_all, &large);
+    cudasim_await_calls(variant ? "cuMemFreeHost" : "cuMemFree", 1);
+    free_either(second);
+    cudasim_open_gate(0);
+    EXPECT_OK(join_thread(thread));
+}
+
 SIM_VARIANTS(threads_allocate_and_free_at_once, 3) {
     settings.max_pinned = 100 * KIB;
     start_shuffled(2);
