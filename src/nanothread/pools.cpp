@@ -99,16 +99,6 @@ lp_pool *start_shared(uint32_t workers) {
     return shared.pool;
 }
 
-// A queue may still refer to a task that a waiter has run, and so keep its exception alive. In a
-// pool without workers, a wait gets to the newest task only after all that came before it.
-void flush_queues(lp_pool *pool) {
-    lp_fn *const nothing = [](void *) { return 0; };
-    lp_task *last = nullptr;
-    if (lp_submit(pool, nothing, nullptr, nullptr, &last) == 0)
-        lp_wait(last);
-    lp_release(last);
-}
-
 // The pool stays in service until its workers have left, so that its tasks never need Transition.
 void retire(lp_pool *pool) {
     const Transition transition;
@@ -123,7 +113,7 @@ int stop_shared() {
         if (const int status = lp_pool_wait(pool))
             return status;
         retire(pool);
-        flush_queues(pool);
+        lp__pool_flush(pool); // or a queue could keep an exception alive
     }
     shared.automatic.store(LP_AUTOMATIC_SIZE, std::memory_order_relaxed);
     shared.wants_none.store(false, std::memory_order_relaxed);

@@ -96,6 +96,10 @@ unsigned lp__worker_number(void);
  * is polled between callbacks, and at least once a millisecond while there is no work. */
 int lp__help_until(lp_pool *pool, bool (*done)(void *), void *arg);
 
+/* Runs any of the pool's work until no queue has an entry. An entry keeps its task's record, even
+ * if a waiter has run the task. */
+int lp__pool_flush(lp_pool *pool);
+
 /* ---- The trace: none of these takes a lock or runs a callback ---- */
 
 /* A stretch of work on the calling thread. Its fields are for src/pool/trace/. */

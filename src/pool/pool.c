@@ -342,6 +342,14 @@ int lp__help_until(lp_pool *pool, bool (*done)(void *), void *arg) {
     return error ? error : lp__wait_run(&(lp__wait){.done = done, .arg = arg, .any_work_of = pool});
 }
 
+static bool has_no_entry(void *pool) {
+    return !lp__ready_has_work(pool);
+}
+
+int lp__pool_flush(lp_pool *pool) {
+    return lp__help_until(pool, has_no_entry, pool);
+}
+
 /* ---- Destroying ---- */
 
 static int begin_draining(lp_pool *pool) {

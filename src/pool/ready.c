@@ -205,7 +205,8 @@ static lp__entry *take_shared(lp__seat *seat, int batch) {
         list = lp__stack_take(&seat->overdue->backlog[LP_PRIORITY_NORMAL]);
         seat->overdue = NULL;
     }
-    return adopt_list(seat, list ? list : take_inbox(seat, batch > 1 && seat->number < LP_FIRST_GUEST), batch);
+    return adopt_list(
+        seat, list ? list : take_inbox(seat, batch > 1 && seat->number < LP_FIRST_GUEST), batch);
 }
 
 /* ---- Stealing ---- */

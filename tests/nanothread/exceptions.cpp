@@ -42,6 +42,32 @@ START_TEST(every_wait_on_every_thread_rethrows_the_same_object) {
 }
 END_TEST
 
+// The other thread splits the loop, which leaves a ticket in its own queue, and finishes last.
+START_TEST(destroying_the_shared_pool_empties_the_queues_of_other_waiters) {
+    static int arrived;
+    static thread_local bool is_main;
+    is_main = true;
+    pool_set_size(nullptr, 1, 1);
+    const auto unit = [](uint32_t, void *) {
+        add(&arrived, 1);
+        await(&arrived, is_main ? 2 : 3);
+        throw Trouble(0);
+    };
+    lp_task *task = start_loop(nullptr, nullptr, 8, unit, nullptr);
+    std::thread other([&] {
+        await(&arrived, 1);
+        ck_assert(rethrown_by(task));
+    });
+    pool_work_until(
+        nullptr, [](void *) { return peek(&arrived) >= 2; }, nullptr);
+    add(&arrived, 1);
+    other.join();
+    task_release(task);
+    pool_destroy(nullptr);
+    ck_assert_int_eq(peek(&Trouble::alive), 0);
+}
+END_TEST
+
 START_TEST(descendants_are_skipped_even_if_added_later_and_their_payloads_deleted) {
     pool_set_size(nullptr, _i, 1);
     int calls = 0;
@@ -144,6 +170,7 @@ Suite *test_suite() {
     TCase *tests = new_suite("nanothread: exceptions", &suite);
     tcase_add_loop_test(tests, the_first_exception_skips_the_remaining_units, 1, 5);
     tcase_add_test(tests, every_wait_on_every_thread_rethrows_the_same_object);
+    tcase_add_test(tests, destroying_the_shared_pool_empties_the_queues_of_other_waiters);
     tcase_add_loop_test(
         tests, descendants_are_skipped_even_if_added_later_and_their_payloads_deleted, 1, 4);
     tcase_add_loop_test(tests, an_exception_climbs_through_nested_waits_and_leaves_the_pool_usable,
