@@ -261,8 +261,8 @@ static void cease_to_be_member(const stint *self) {
         advertise(self, piece);
 }
 
-static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
-                            const lp__interrupt *interrupt) {
+__attribute__((flatten)) static lp__entry *
+take_part(lp__seat *seat, lp__piece *own, lp__piece *from, const lp__interrupt *interrupt) {
     lp__loop *loop = from->loop;
     stint self = {.seat = seat, .loop = loop, .piece = own, .interrupt = interrupt};
     if (!loop->has_grain)
@@ -288,7 +288,7 @@ static lp__entry *take_part(lp__seat *seat, lp__piece *own, lp__piece *from,
         !(self.blocks_done && lp__countdown_finish(&loop->countdown, self.blocks_done)))
         return NULL;
     if (own && lp__load(&own->share.ticket_out, LP_RELAXED))
-        lp__ready_retract(seat, &own->ticket);
+        lp__task_retract(seat, &loop->task, &own->ticket);
     return finish(seat, loop);
 }
 
@@ -321,8 +321,9 @@ static int await_parents(lp_pool *pool, const lp_task_options *options) {
 
 static int run_in_place(lp__seat *seat, lp_task *task) {
     lp__task_run(seat, task, NULL); /* it has no handle, so no children */
-    lp__wait_related(task);
-    int status = lp__task_observe(task);
+    if (!lp__node_is_finished(&task->node))
+        lp__wait_related(task);
+    int status = lp__task_status(task) ? lp__task_observe(task) : 0;
     lp__task_release(task);
     return status;
 }
@@ -330,7 +331,9 @@ static int run_in_place(lp__seat *seat, lp_task *task) {
 int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                  const lp_task_options *options, size_t size) {
     lp_task_options scratch;
-    int error = run ? lp__task_options_read(&options, size, &scratch) : LP_ERR_INVALID;
+    int error = !run      ? LP_ERR_INVALID
+                : options ? lp__task_options_read(&options, size, &scratch)
+                          : 0;
     if (error)
         return error;
     lp__call call;

@@ -283,16 +283,21 @@ static int start_workers_after_fork(lp_pool *pool) {
     return failed ? error : 0;
 }
 
+/* Returns the state that the pool was then in. */
+static int count_from_outside(lp_pool *pool) {
+    /* seq_cst: either we see that the pool is sealed, or lp_pool_destroy sees this task. */
+    lp__fetch_add(&pool->submitted, 1, LP_SEQ_CST);
+    LP_PAUSE("pool.admit");
+    return state_of(pool);
+}
+
 int lp__admit_from_outside(lp_pool **given) {
     for (;;) {
         lp_pool *pool = *given;
-        int error = lp__pool_resolve(&pool);
+        int error = pool ? 0 : lp__pool_resolve(&pool);
         if (error)
             return error;
-        /* seq_cst: either we see that the pool is sealed, or lp_pool_destroy sees this task. */
-        lp__fetch_add(&pool->submitted, 1, LP_SEQ_CST);
-        LP_PAUSE("pool.admit");
-        int state = state_of(pool);
+        int state = count_from_outside(pool);
         error = state == LP_POOL_FORKED ? start_workers_after_fork(pool)
                 : is_closed(state)      ? LP_ERR_CLOSED
                                         : 0;

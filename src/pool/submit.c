@@ -321,8 +321,13 @@ int lp_submit_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg
 int lp__submit_in_place(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                         const lp_task_options *options, lp__loop *spare, lp_task **out) {
     request wanted = {.kind = LP_TASK_LOOP, .range = run, .arg = arg, .count = count};
-    wanted.options = options ? options : &defaults;
     wanted.spare = spare;
+    if (!options && !lp__may_be_tracking()) {
+        wanted.options = &defaults;
+        wanted.never_tracked = true;
+        return submit(pool, &wanted, out);
+    }
+    wanted.options = options ? options : &defaults;
     int error = lp__loop_check(count, wanted.options->grain);
     return error ? error : submit(pool, &wanted, out);
 }

@@ -106,13 +106,17 @@ lp__entry *lp__task_run(lp__seat *seat, lp_task *task, const lp__interrupt *inte
     return lp__task_finish(seat, task);
 }
 
+void lp__task_retract(lp__seat *seat, lp_task *task, lp__entry *entry) {
+    if (lp__ready_take_back(seat, entry))
+        lp__task_release(task);
+    else
+        lp__ready_retract(seat, entry);
+}
+
 LP_FLAT bool lp__claim_and_run(lp__seat *seat, lp_task *task, const lp__interrupt *interrupt) {
     if (!lp__node_claim(&task->node))
         return false;
-    if (lp__ready_take_back(seat, &task->entry))
-        lp__task_release(task);
-    else
-        lp__ready_retract(seat, &task->entry);
+    lp__task_retract(seat, task, &task->entry);
     lp__ready_push_child(seat, lp__task_run(seat, task, interrupt));
     return true;
 }

@@ -240,6 +240,9 @@ lp__entry *lp__task_run(lp__seat *seat, lp_task *task, const lp__interrupt *inte
 /* Runs a ready task that is still queued, unless another thread claims it first. */
 bool lp__claim_and_run(lp__seat *seat, lp_task *task, const lp__interrupt *interrupt);
 
+/* Disposes of one of the task's entries that is still queued, and of no more use. */
+void lp__task_retract(lp__seat *seat, lp_task *task, lp__entry *entry);
+
 /* The first step after claiming: takes over the parents' failure, and lets the parents go. */
 void lp__task_begin(lp_task *task);
 
