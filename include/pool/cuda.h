@@ -245,7 +245,8 @@ static inline int lp_cuda_copy(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int
  * context current, while its GPU parents may still be running. Nothing else is enqueued on the
  * device meanwhile, so it must not wait for a task. A nonzero result fails the task with that
  * status. Either way, the task finishes only after all that was enqueued. lp_fail and lp_cancelled
- * work inside, but it has no lp_slot, and lp_fail_carrying keeps no object. */
+ * answer for the task when it calls them directly, not in an lp_for or lp_join. It has no lp_slot,
+ * and lp_fail_carrying keeps no object. */
 typedef int lp_cuda_fn(void *arg, int device, lp_cuda_stream stream);
 
 /* Submits one call of `enqueue`. NULL makes a barrier whose edges stay on the GPU. */

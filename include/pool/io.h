@@ -61,7 +61,8 @@ static inline int lp_write_buffer(lp_pool *pool, const char *path, const void *b
 /* Collects what an encoder produces. It lasts until the encoder returns. */
 typedef struct lp_output lp_output;
 
-/* A nonzero result fails the write with that status. lp_fail and lp_cancelled work inside. */
+/* A nonzero result fails the write with that status. lp_fail and lp_cancelled work inside.
+ * For an encoder that may throw, use io.hpp. */
 typedef int lp_encode_fn(void *arg, lp_output *output);
 
 /* Writes what `encode` appends. It is called once, as pool work, after the parents and when the

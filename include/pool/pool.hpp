@@ -14,6 +14,10 @@
 #ifndef LP_POOL_HPP
 #define LP_POOL_HPP
 
+#if __cplusplus < 201703L
+#error "pool.hpp needs C++17 or later; pool.h works with older standards"
+#endif
+
 #include <pool/pool.h>
 
 #include <array>
@@ -53,12 +57,14 @@ class LP_API error final : public std::runtime_error {
 };
 
 // Plugins that were built with another version of this header, or another standard library, must
-// not share its inline functions. The number rises whenever an options struct grows.
+// not share its inline functions. The number rises whenever an options struct grows. Neither
+// it nor this macro is public.
 #ifdef _LIBCPP_VERSION
-inline namespace v1_libcxx {
+#define LP_CXX_NAMESPACE v1_libcxx
 #else
-inline namespace v1_libstdcxx {
+#define LP_CXX_NAMESPACE v1_libstdcxx
 #endif
+inline namespace LP_CXX_NAMESPACE {
 
 // Nothing in this namespace is public.
 namespace detail {
@@ -570,7 +576,7 @@ template <class Block, class Combine,
     return std::move(reduction::at(place));
 }
 
-} // inline namespace
+} // namespace LP_CXX_NAMESPACE
 } // namespace lp
 
 #endif

@@ -66,16 +66,17 @@ static void watch_for_overrun(lp__gpu *gpu, lp__lane *lane) {
     char what[512];
     lp__job_describe(lane->jobs.first, what, sizeof what);
     pthread_mutex_unlock(&gpu->cuda->lock);
-    lp__log("GPU %d (%s): %s has been running for over %llu ms%s", gpu->index, gpu->name, what,
-            (unsigned long long)(gpu->overrun_ns / LP_NS_PER_MS),
+    lp__log("GPU %d (%s): %s has been running for over %g ms%s", gpu->index, gpu->name, what,
+            (double)gpu->overrun_ns / LP_NS_PER_MS,
             gpu->info.watchdog ? "; the device's watchdog may end it" : "");
     pthread_mutex_lock(&gpu->cuda->lock);
 }
 
 /* A job can be seen done before a parent in another lane is. A traced one then lands after that
- * parent, so that their spans are in order. Its task could not finish sooner anyway. */
+ * parent, so that their spans are in order. That parent is done too, unless the job failed to
+ * wait for it. */
 static bool would_outrun_parent(const lp__job *job) {
-    for (unsigned i = 0; job->traced_ns && i < job->parent_count; i++)
+    for (unsigned i = 0; job->traced_ns && !job->status && i < job->parent_count; i++)
         if (job->parents[i]->stage == LP_JOB_ENQUEUED)
             return true;
     return false;

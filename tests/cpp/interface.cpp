@@ -1,11 +1,17 @@
-// pool.hpp. Each test runs in its own process, with no workers, with one, and with seven.
+// pool.hpp and io.hpp. Each test runs in its own process, with no workers, with one, and with
+// seven.
 //
 // TSan cannot see the C++ runtime count an exception's references. So a test that looks at an
 // exception keeps its task or group until then, and the pool's other threads never free it.
+#include <pool/io.hpp>
 #include <pool/pool.hpp>
+
+#include <filesystem> // these two before Check, which has a macro named `fail`
+#include <fstream>
 
 #include "support/suite.h"
 
+#include <cerrno>
 #include <cstring>
 #include <string>
 #include <thread>
@@ -79,6 +85,75 @@ static_assert(only_lends<lp::task, lp_task *> && only_lends<lp::group, lp_group 
 constexpr auto releases = [](auto &handle) -> decltype(lp_release(handle)) {};
 static_assert(std::is_invocable_v<decltype(releases), lp_task *&> &&
               !std::is_invocable_v<decltype(releases), lp::task &>);
+
+// ---- File writes ----
+
+struct folder {
+    std::string path = (std::filesystem::temp_directory_path() / "libpool-cpp-XXXXXX").string();
+    folder() {
+        EXPECT(mkdtemp(path.data()));
+    }
+    ~folder() {
+        std::error_code ignored;
+        std::filesystem::remove_all(path, ignored);
+    }
+};
+
+std::string text_of(const std::string &path) {
+    std::string text;
+    std::getline(std::ifstream(path), text);
+    return text;
+}
+
+TEST(an_encoder_follows_its_parents_and_is_destroyed_before_the_wait_returns) {
+    const folder out;
+    const std::string path = out.path + "/new/file";
+    const auto text = std::make_shared<std::string>();
+    const lp::task latch = lp::submit_manual(pool, nullptr);
+    const lp::task write = lp::write_encoded(
+        pool, path.c_str(), [text](lp::output file) { file.append(text->data(), text->size()); },
+        lp::options().after(latch), lp::write_mode::make_folders | lp::write_mode::durable);
+    *text = "frame";
+    latch.complete();
+    write.wait();
+    EXPECT(text_of(path) == "frame" && text.use_count() == 1);
+}
+
+TEST(an_encoder_that_throws_leaves_the_file_alone) {
+    const folder out;
+    const std::string path = out.path + "/file";
+    const lp::group frame;
+    lp::write_copy(pool, path.c_str(), "old", 3);
+    const lp::task write = lp::write_encoded(
+        pool, path.c_str(),
+        [](lp::output file) {
+            file.append("new", 3);
+            throw oops{4};
+        },
+        lp::options().group(frame));
+    EXPECT_EQ(oops_from([&] { write.wait(); }), 4);
+    EXPECT_EQ(oops_from([&] { frame.wait(); }), 4);
+    EXPECT(text_of(path) == "old");
+}
+
+TEST(a_failed_or_refused_write_is_an_error) {
+    const folder out;
+    const std::string path = out.path + "/missing/file";
+    const lp::task write = lp::write_copy(pool, path.c_str(), "x", 1);
+    try {
+        write.wait();
+        FAIL("it succeeded");
+    } catch (const lp::error &failure) {
+        EXPECT(failure.status() == LP_ERR_IO && failure.code() == ENOENT);
+        EXPECT(std::strstr(failure.what(), path.c_str()));
+    }
+    const auto held = std::make_shared<int>();
+    const auto encode = [held](lp::output) {};
+    EXPECT_EQ(status_from([&] { lp::write_encoded(pool, "", encode); }), LP_ERR_INVALID);
+    EXPECT_EQ(status_from([&] { lp::write_encoded(pool, "x", encode, lp::options().timed()); }),
+              LP_ERR_INVALID);
+    EXPECT_EQ(held.use_count(), 2);
+}
 
 TEST(parents_may_come_in_ranges) {
     std::vector<lp::task> parents(9);

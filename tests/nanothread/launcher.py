@@ -119,6 +119,8 @@ class Launcher(unittest.TestCase):
         self.assert_refuses("cannot tell which Python", write(self.root / "run", "#!/bin/sh\n"))
         self.assert_refuses("could not ask", write(self.root / "old", "#!/gone/python3\n"))
         self.assert_refuses("no such command", self.root / "absent", status=127)
+        (self.root / "plain.py").touch()
+        self.assert_refuses("with-libpool python ", self.root / "plain.py", status=126)
         self.assert_refuses("unknown option", "--frobnicate")
         self.assert_refuses("Usage")
 
