@@ -9,14 +9,20 @@
 #include <pool/io.h>
 #include <pool/pool.hpp>
 
+#include <cerrno>
+
 namespace lp {
 inline namespace LP_CXX_NAMESPACE {
 
 // As in lp_write_options. Combine them with |.
-enum class write_mode : unsigned { plain = 0, durable = 1, make_folders = 2, no_block = 4 };
+enum class write_flags : unsigned { none = 0, durable = 1, make_folders = 2, no_block = 4 };
 
-constexpr write_mode operator|(write_mode a, write_mode b) noexcept {
-    return write_mode{static_cast<unsigned>(a) | static_cast<unsigned>(b)};
+constexpr write_flags operator|(write_flags a, write_flags b) noexcept {
+    return write_flags{static_cast<unsigned>(a) | static_cast<unsigned>(b)};
+}
+
+constexpr write_flags &operator|=(write_flags &a, write_flags b) noexcept {
+    return a = a | b;
 }
 
 // What an encoder writes to. It is borrowed, and lasts until the encoder returns.
@@ -38,8 +44,8 @@ class output {
 
 namespace detail {
 
-inline lp_write_options write_options(const lp_task_options &given, write_mode mode) {
-    check(given.timed ? LP_ERR_INVALID : 0);
+inline lp_write_options write_options(const lp_task_options &given, write_flags flags) {
+    check(given.timed || given.grain || given.concurrency ? LP_ERR_INVALID : 0);
     lp_write_options result{};
     result.after = given.after;
     result.after_count = given.after_count;
@@ -48,10 +54,16 @@ inline lp_write_options write_options(const lp_task_options &given, write_mode m
     result.group = given.group;
     result.name = given.name;
     result.priority = given.priority;
-    result.durable = (mode | write_mode::durable) == mode;
-    result.make_folders = (mode | write_mode::make_folders) == mode;
-    result.no_block = (mode | write_mode::no_block) == mode;
+    result.durable = (flags | write_flags::durable) == flags;
+    result.make_folders = (flags | write_flags::make_folders) == flags;
+    result.no_block = (flags | write_flags::no_block) == flags;
     return result;
+}
+
+inline void check_write(int status) {
+    const int code = status == LP_ERR_IO ? errno : 0;
+    if (status)
+        throw error(status, code);
 }
 
 template <class F> int run_encoder(void *arg, lp_output *handle) noexcept {
@@ -60,27 +72,38 @@ template <class F> int run_encoder(void *arg, lp_output *handle) noexcept {
 
 } // namespace detail
 
-// `how` is an lp::options. A write cannot be `timed`.
+// `how` is an lp::options. Its `timed`, `grain` and `concurrency` are refused.
 
 // Writes a copy of the bytes.
 inline task write_copy(lp_pool *on, const char *path, const void *bytes, size_t size,
-                       detail::maybe_options how = {}, write_mode mode = write_mode::plain) {
-    const lp_write_options used = detail::write_options(how.get(), mode);
+                       detail::maybe_options how = {}, write_flags flags = write_flags::none) {
+    const lp_write_options used = detail::write_options(how.get(), flags);
     lp_task *handle;
-    detail::check(lp_write_copy(on, path, bytes, size, &used, &handle));
+    detail::check_write(lp_write_copy(on, path, bytes, size, &used, &handle));
     return task(handle);
+}
+
+inline task write_copy(lp_pool *on, const char *path, const void *bytes, size_t size,
+                       write_flags flags) {
+    return write_copy(on, path, bytes, size, detail::maybe_options(), flags);
 }
 
 // Writes what `encode(lp::output)` appends. If it throws, the file is left alone.
 template <class F>
 task write_encoded(lp_pool *on, const char *path, F &&encode, detail::maybe_options how = {},
-                   write_mode mode = write_mode::plain) {
+                   write_flags flags = write_flags::none) {
     return detail::submit_stored(
         std::forward<F>(encode), how, [&](void *arg, const lp_task_options *given, lp_task **out) {
-            const lp_write_options used = detail::write_options(*given, mode);
-            return lp_write_encoded(on, path, detail::run_encoder<std::decay_t<F>>, arg, &used,
-                                    out);
+            const lp_write_options used = detail::write_options(*given, flags);
+            detail::check_write(
+                lp_write_encoded(on, path, detail::run_encoder<std::decay_t<F>>, arg, &used, out));
+            return 0;
         });
+}
+
+template <class F>
+task write_encoded(lp_pool *on, const char *path, F &&encode, write_flags flags) {
+    return write_encoded(on, path, std::forward<F>(encode), detail::maybe_options(), flags);
 }
 
 } // namespace LP_CXX_NAMESPACE

@@ -9,7 +9,8 @@
 //     borrowed, so a temporary handle does not convert. Where a pool is expected, nullptr is the
 //     default pool. Between binaries that are built separately, pass the C pointers.
 //   - The submit calls keep a copy of the callback, moved in if it is an rvalue, and destroy it
-//     before any wait returns. Only one that is not trivially copyable costs a heap allocation.
+//     before any wait returns. Only one that is not trivially copyable, or is aligned past 64
+//     bytes, costs a heap allocation.
 //   - The callbacks of loops run on many threads at once, so they are called as const.
 #ifndef LP_POOL_HPP
 #define LP_POOL_HPP
@@ -156,6 +157,9 @@ class task {
         return handle_;
     }
     operator lp_task *() const && = delete;
+    explicit operator bool() const noexcept {
+        return handle_ != nullptr;
+    }
     friend void lp_release(const task &) = delete; // the destructor does that
 
     void wait() const {

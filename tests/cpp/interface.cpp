@@ -112,7 +112,7 @@ TEST(an_encoder_follows_its_parents_and_is_destroyed_before_the_wait_returns) {
     const lp::task latch = lp::submit_manual(pool, nullptr);
     const lp::task write = lp::write_encoded(
         pool, path.c_str(), [text](lp::output file) { file.append(text->data(), text->size()); },
-        lp::options().after(latch), lp::write_mode::make_folders | lp::write_mode::durable);
+        lp::options().after(latch), lp::write_flags::make_folders | lp::write_flags::durable);
     *text = "frame";
     latch.complete();
     write.wait();
@@ -147,15 +147,31 @@ TEST(a_failed_or_refused_write_is_an_error) {
         EXPECT(failure.status() == LP_ERR_IO && failure.code() == ENOENT);
         EXPECT(std::strstr(failure.what(), path.c_str()));
     }
+    lp::write_flags flags = lp::write_flags::durable;
+    flags |= lp::write_flags::make_folders;
+    lp::write_copy(pool, path.c_str(), "x", 1, flags).wait();
+    EXPECT(text_of(path) == "x");
+
     const auto held = std::make_shared<int>();
     const auto encode = [held](lp::output) {};
-    EXPECT_EQ(status_from([&] { lp::write_encoded(pool, "", encode); }), LP_ERR_INVALID);
+    EXPECT_EQ(status_from([&] { lp::write_encoded(pool, "", encode, flags); }), LP_ERR_INVALID);
     EXPECT_EQ(status_from([&] { lp::write_encoded(pool, "x", encode, lp::options().timed()); }),
               LP_ERR_INVALID);
     EXPECT_EQ(held.use_count(), 2);
 }
 
+TEST(a_write_without_a_working_directory_is_refused_with_its_errno) {
+    std::filesystem::current_path(folder().path.c_str());
+    try {
+        lp::write_copy(pool, "file", "x", 1);
+        FAIL("it was accepted");
+    } catch (const lp::error &failure) {
+        EXPECT(failure.status() == LP_ERR_IO && failure.code() == ENOENT);
+    }
+}
+
 TEST(parents_may_come_in_ranges) {
+    EXPECT(!lp::task() && lp::submit(pool, nullptr));
     std::vector<lp::task> parents(9);
     for (lp::task &parent : parents)
         parent = lp::submit(pool, does_nothing);
