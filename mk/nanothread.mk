@@ -2,7 +2,8 @@
 # Mitsuba on top of them.
 
 # Dr.Jit 1.5 cannot compile Mitsuba's kernels with LLVM 15, so the unversioned packages will not do.
-PACKAGES += python3-venv libllvm19
+# Only the Mitsuba targets need it, and older releases lack it.
+PACKAGES += python3-venv libllvm19?
 PYTHON ?= python3
 
 GENERATIONS := 0.4 1.0 1.2 1.4
