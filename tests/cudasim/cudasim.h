@@ -162,6 +162,8 @@ typedef struct cudasim_stats {
 } cudasim_stats;
 
 cudasim_stats cudasim_get_stats(int device);
+/* Whether a healthy device waits for good, as CUDASIM_WAITER_HANGS makes it. */
+bool cudasim_has_hung(void);
 /* The depth of the calling thread's context stack. */
 int cudasim_context_depth(void);
 

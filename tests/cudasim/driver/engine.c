@@ -197,6 +197,19 @@ bool is_settled(void) {
     return !sim.executing && choice.soonest == NEVER && (sim.calling || !choice.callback);
 }
 
+bool cudasim_has_hung(void) {
+    bool hung = false;
+    lock();
+    for (struct device *device = sim.devices; device < sim.devices + sim.config.devices; device++) {
+        for (int queue = 0; device->ops && queue < sim.config.queues; queue++) {
+            const struct op *op = device->queues[queue].first;
+            hung |= op && !ruin_of(device) && is_stuck_waiting(op) && is_done(op->awaited);
+        }
+    }
+    unlock();
+    return hung;
+}
+
 /* ---- Callbacks ---- */
 
 static void call_back(struct op *op) {

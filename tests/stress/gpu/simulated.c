@@ -4,11 +4,21 @@
 #include "cudasim/cudasim.h"
 
 #include <cuda.h>
+#include <string.h>
 
-static unsigned planned_faults; /* written by the round's thread before any GPU task */
+/* Written by the round's thread before any GPU task. */
+static unsigned planned_faults;
+static bool may_hang; /* a healthy device, when it waits for a ruined one */
 
 const char *gpus_missing(void) {
     return NULL;
+}
+
+/* Nothing can bring back a driver call that blocks on a hung device (docs/gpus.md). So a machine
+ * that may hang has no such call, and every wait must still return. */
+static void never_block(cudasim_config *config) {
+    config->pageable_waits = config->free_waits = config->pinning_waits = config->module_waits = 0;
+    config->queue_depth = 1 << 20;
 }
 
 void machine_begin(rng *random) {
@@ -21,12 +31,17 @@ void machine_begin(rng *random) {
         config.device[i].watchdog = rng_one_in(random, 6);
         config.device[i].peers = (int)rng_range(random, 0, 15) & ~(1 << i);
     }
+    may_hang = config.waiter == CUDASIM_WAITER_HANGS && !config.fault_hits_process;
+    if (may_hang)
+        never_block(&config);
     cudasim_reset(&config);
 }
 
 void machine_end(void) {
     REQUIRE(!*cudasim_violations(), "driver", "%s", cudasim_violations());
-    REQUIRE(!*cudasim_leaks(), "leak", "the driver still holds:\n%s", cudasim_leaks());
+    /* The manager leaves what hung work may use. */
+    REQUIRE(cudasim_has_hung() || !*cudasim_leaks(), "leak", "the driver still holds:\n%s",
+            cudasim_leaks());
     planned_faults = 0;
 }
 
@@ -61,6 +76,9 @@ void gpus_inject(bool sticky, uint64_t choice) {
                                       CUDA_ERROR_LAUNCH_FAILED};
     rng random = {choice};
     unsigned call = rng_range(&random, 0, COUNT_OF(calls) - 1), nth = 1 + rng_spread(&random, 15);
+    /* After three refusals of a record, the manager blocks until the stream has drained. */
+    if (may_hang && !sticky && strcmp(calls[call].name, "cuEventRecord") == 0)
+        return;
     if (sticky)
         cudasim_fault(calls[call].name, nth, faults[rng_range(&random, 0, COUNT_OF(faults) - 1)]);
     else
