@@ -273,16 +273,16 @@ static bool try_count_pinned(lp__gpu *gpu, size_t size) {
 }
 
 static int count_pinned(lp__gpu *gpu, size_t size) {
-    bool fits;
-    for (shortage state = {0}; !(fits = try_count_pinned(gpu, size)) && size <= gpu->max_pinned &&
-                               may_reclaim(gpu->cuda, &state);)
+    shortage state = {0};
+    while (!try_count_pinned(gpu, size)) {
+        if (size > gpu->max_pinned || !may_reclaim(gpu->cuda, &state))
+            return lp__cuda_fail(LP_ERR_LIMIT, 0,
+                                 "pinning %zu more bytes would pass max_pinned: %zu bytes in all, "
+                                 "and %zu for GPU %d",
+                                 size, gpu->cuda->max_pinned, gpu->max_pinned, gpu->index);
         reclaim_everywhere(gpu->cuda);
-    if (fits)
-        return 0;
-    return lp__cuda_fail(LP_ERR_LIMIT, 0,
-                         "pinning %zu more bytes would pass max_pinned: %zu bytes in all, and %zu "
-                         "for GPU %d",
-                         size, gpu->cuda->max_pinned, gpu->max_pinned, gpu->index);
+    }
+    return 0;
 }
 
 void lp__blocks_warn_unpinned(lp__gpu *gpu, const char *consequence) {
