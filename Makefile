@@ -20,7 +20,7 @@ ALL_CXXFLAGS = -std=c++17 $(COMMON_FLAGS) $(CXXFLAGS)
 ALL_LDFLAGS = -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
 
 LIB := $(BUILD)/libpool.a
-LIB_SOURCES := $(wildcard src/queue/*.c src/pool/*.c src/pool/os/*.c)
+LIB_SOURCES := $(sort $(shell find src -name '*.c'))
 LIB_LIBS := $(if $(filter 1,$(HWLOC)),-lhwloc) -ldl
 # jemalloc replaces malloc, and so do the sanitizers.
 JEMALLOC_LIBS := $(if $(SANITIZE),,-Wl$(comma)--no-as-needed -ljemalloc -Wl$(comma)--as-needed)

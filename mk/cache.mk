@@ -1,7 +1,5 @@
 # The module cache (docs/module-cache.md), and the fuzzer for its entries.
 
-LIB_SOURCES += $(wildcard src/cuda/cache/*.c)
-
 $(BUILD)/tests/cuda/module_cache: LINK_FLAGS += -Wl,--wrap=write,--wrap=renameat
 
 .PHONY: fuzz-cache

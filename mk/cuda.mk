@@ -1,8 +1,6 @@
 # The CUDA manager and its suites. Each file in tests/cuda/ is one program.
 include mk/cudasim.mk
 
-LIB_SOURCES += $(wildcard src/cuda/*.c)
-
 CUDA_TESTS := $(BUILD)/tests/cuda
 # It links no driver, so it runs on whichever libcuda.so.1 the loader finds.
 CUDA_CONFORMANCE := $(CUDA_TESTS)/conformance

@@ -1,6 +1,4 @@
-# File writes: the library's part, the Check suites in tests/io/, and the benchmark.
-
-LIB_SOURCES += $(wildcard src/io/*.c)
+# File writes: the Check suites in tests/io/, and the benchmark.
 
 # What links tests/io/support/calls.c needs these.
 IO_WRAP_FLAGS := $(addprefix -Wl$(comma)--wrap=,close faccessat fchmod fchown fstat fstatat fstatfs \

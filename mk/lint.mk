@@ -20,7 +20,7 @@ LINT_SKIPS = $(foreach need,$(LINT_NEEDS), \
 	$(if $(wildcard $(lastword $(subst :, ,$(need)))),,$(firstword $(subst :, ,$(need)))))
 LINT_SOURCES ?= $(filter-out $(LINT_SKIPS),$(filter %.c %.cpp,$(CODE)))
 
-.PHONY: lint format lint-objects
+.PHONY: lint format lint-objects lint-layers
 
 $(LINT_TOOLS)/installed: mk/lint.mk | $(filter setup,$(MAKECMDGOALS))
 	python3 -m venv --clear $(@D)
@@ -41,6 +41,9 @@ ifneq ($(filter lint-objects,$(MAKECMDGOALS)),)
 lint-objects: $(call objects,$(LINT_SOURCES))
 $(call objects,bench/libraries/openmp.c): FILE_FLAGS += -fopenmp
 endif
+
+lint-layers: $(LIB) ## Check the direction of includes, and the cycles among the modules of src/
+	@python3 -B scripts/check_layers.py src $(BUILD)/obj/src
 
 format: $(LINT_TOOLS)/installed ## Lay out the C and C++ as `make lint` wants it
 	@$(LINT_TOOLS)/bin/clang-format -i $(filter %.c %.h %.cpp %.hpp %.cu,$(CODE))

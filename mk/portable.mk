@@ -27,7 +27,7 @@ QEMU_SKIPS += workers_block_asynchronous_signals_and_the_caller_keeps_its_mask
 QEMU_SKIPS += a_child_may_use_resize_or_destroy_the_pool \
 	inherited_tasks_report_the_fork_and_never_run_or_clean_up \
 	a_fork_may_come_while_other_threads_are_busy_in_the_library \
-	a_child_does_not_miss_the_janitor_of_its_parent \
+	a_child_does_not_miss_the_scavenger_of_its_parent \
 	a_forked_child_calls_the_hooks_of_its_own_workers_only
 
 ARM64_CHECK := $(BUILD)/arm64-check/usr

@@ -1,7 +1,5 @@
-# Traces, dumps and counters: the library's part, and the Check suites in tests/trace/.
+# Traces, dumps and counters: the Check suites in tests/trace/.
 include mk/cudasim.mk
-
-LIB_SOURCES += $(wildcard src/pool/trace/*.c)
 
 TRACE := $(BUILD)/tests/trace
 TRACE_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/trace/*.c))

@@ -1,9 +1,11 @@
 /* Buffers: which replicas are valid, and the memory that they take. Once a buffer has contents, at
  * least one replica is valid: lp__replica_written and evict are all that make one invalid. */
-#include "cuda/plan.h"
-
+#include "base/alloc.h"
+#include "base/container.h"
+#include "base/process.h"
+#include "base/sized.h"
 #include "cuda/memory.h"
-#include "pool/os.h"
+#include "cuda/plan.h"
 
 #include <string.h>
 
@@ -63,7 +65,7 @@ static void evict(lp__gpu *gpu, size_t size) {
     size_t freed = 0;
     for (int valid = 0; valid < 2; valid++)
         for (lp__circle *link = gpu->replicas.next; link != &gpu->replicas && freed < size;) {
-            lp__replica *replica = LP_CIRCLE_OWNER(link, lp__replica, link);
+            lp__replica *replica = LP_CONTAINER(link, lp__replica, link);
             link = link->next;
             if (replica->pins || replica->valid != valid || (valid && !lp__replica_source(replica)))
                 continue;
@@ -114,7 +116,7 @@ void lp__buffer_drop(lp_cuda_buffer *buffer) {
 void lp__buffers_release_all(lp_cuda *cuda) {
     for (lp__circle *link = cuda->buffers.next, *next; link != &cuda->buffers; link = next) {
         next = link->next;
-        free_buffer(LP_CIRCLE_OWNER(link, lp_cuda_buffer, link));
+        free_buffer(LP_CONTAINER(link, lp_cuda_buffer, link));
     }
 }
 
@@ -165,7 +167,7 @@ int lp_cuda_buffer_create_sized(lp_cuda *cuda, void *host, size_t size,
 }
 
 static bool is_usable(const lp_cuda_buffer *buffer) {
-    return buffer && buffer->cuda->fork_epoch == lp__fork_epoch();
+    return buffer && buffer->cuda->fork_epoch == lp__fork_epoch;
 }
 
 void lp_cuda_buffer_release(lp_cuda_buffer *buffer) {

@@ -1,6 +1,5 @@
 /* A circular list that runs through its members. It does no locking. */
-#ifndef LP_CUDA_CIRCLE_H
-#define LP_CUDA_CIRCLE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -8,9 +7,6 @@
 typedef struct lp__circle {
     struct lp__circle *next, *previous;
 } lp__circle;
-
-/* The struct of `type` whose `field` is at `link`. */
-#define LP_CIRCLE_OWNER(link, type, field) ((type *)(void *)((char *)(link)-offsetof(type, field)))
 
 static inline void lp__circle_init(lp__circle *list) {
     list->next = list->previous = list;
@@ -30,5 +26,3 @@ static inline void lp__circle_remove(lp__circle *link) {
     link->previous->next = link->next;
     link->next->previous = link->previous;
 }
-
-#endif

@@ -3,8 +3,8 @@
  * Unpinned memory passes through the lane's pinned staging buffer, a piece at a time. A host
  * function in the stream moves each piece, so the transfer keeps its place among the GPU's work and
  * no thread of ours waits for it. Where nothing can be pinned, the driver gets pageable memory. */
+#include "base/container.h"
 #include "cuda/manager.h"
-
 #include "cuda/memory.h"
 
 #include <string.h>
@@ -75,7 +75,7 @@ static lp__job *begin_move(uintptr_t ticket) {
     lp__job *found = NULL;
     pthread_mutex_lock(&tickets_lock);
     for (lp__circle *link = ticketed.next; link != &ticketed && !found; link = link->next) {
-        lp__job *job = LP_CIRCLE_OWNER(link, lp__job, transfer.link);
+        lp__job *job = LP_CONTAINER(link, lp__job, transfer.link);
         found = job->transfer.ticket == ticket ? job : NULL;
     }
     if (found)

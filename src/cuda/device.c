@@ -1,7 +1,7 @@
 /* One device: what it is, its context, its threads, and its streams and events. */
+#include "base/alloc.h"
+#include "cuda/driver/system.h"
 #include "cuda/manager.h"
-
-#include "pool/os/gpu.h"
 
 /* A job takes about three entries of a launch queue, which is said to block at about 1024. */
 enum { DEFAULT_IN_FLIGHT = 128, DEFAULT_OVERRUN_MS = 10000 };

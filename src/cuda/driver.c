@@ -1,10 +1,10 @@
 /* Finds the driver's calls, and says plainly why there is no GPU if it cannot. */
 #include "cuda/driver.h"
 
+#include "base/atomic.h"
+#include "base/process.h"
+#include "cuda/driver/system.h"
 #include "cuda/error.h"
-#include "pool/extend.h"
-#include "pool/os/gpu.h"
-#include "queue/atomic.h"
 
 #include <string.h>
 
@@ -76,7 +76,7 @@ static int start(void *library) {
     lp__cu_init_fn *init = (lp__cu_init_fn *)lp__driver_function(library, "cuInit");
     if (!init)
         return lacks("cuInit");
-    lp__store(&start_epoch, lp__fork_epoch(), LP_SEQ_CST);
+    lp__store(&start_epoch, lp__fork_epoch, LP_SEQ_CST);
     lp__fetch_add(&starts, 1, LP_SEQ_CST);
     lp__cu_result result = init(0);
     if (result == 0)
@@ -129,7 +129,7 @@ static int find_calls(void *library, lp__cu_driver *driver) {
 }
 
 int lp__cu_load(lp__cu_driver *driver) {
-    if (lp__load(&starts, LP_SEQ_CST) && lp__load(&start_epoch, LP_SEQ_CST) != lp__fork_epoch())
+    if (lp__load(&starts, LP_SEQ_CST) && lp__load(&start_epoch, LP_SEQ_CST) != lp__fork_epoch)
         return lp__cu_forked();
     const char *reason = "";
     void *library = lp__driver_open(&reason);

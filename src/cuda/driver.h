@@ -1,7 +1,6 @@
 /* The part of the CUDA driver API that libpool uses, declared here so that it builds without the
  * toolkit. tests/cuda/declarations.c checks every type and number against the toolkit's headers. */
-#ifndef LP_CUDA_DRIVER_H
-#define LP_CUDA_DRIVER_H
+#pragma once
 
 #include <pool/cuda.h>
 
@@ -197,5 +196,3 @@ lp__cu_kind lp__cu_error_kind(lp__cu_result result);
 static inline bool lp__cu_may_pass(lp__cu_result result) {
     return result != 0 && lp__cu_error_kind(result) != LP_CU_STICKY;
 }
-
-#endif

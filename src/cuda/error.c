@@ -1,6 +1,7 @@
 #include "cuda/error.h"
 
-#include "pool/os.h"
+#include "base/alloc.h"
+#include "base/os/thread.h"
 
 #include <pool/cuda.h>
 

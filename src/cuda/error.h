@@ -1,7 +1,6 @@
 /* Each thread's last error. Whatever fails in src/cuda/ sets it and returns the status; a thread of
  * the manager then moves it into the task that it was working for. */
-#ifndef LP_CUDA_ERROR_H
-#define LP_CUDA_ERROR_H
+#pragma once
 
 #include <pool/pool.h>
 
@@ -30,5 +29,3 @@ lp__cuda_error *lp__cuda_copy_error(void);
 
 /* The same for what a callback gave to lp_fail. */
 lp__cuda_error *lp__cuda_users_error(int code, const char *text);
-
-#endif

@@ -1,10 +1,10 @@
 /* A sticky fault. NVIDIA does not promise that other devices survive one, so it stops the whole
  * manager. Jobs in flight still end only when their own event says so, since a healthy device may
  * be using their memory. */
+#include "base/container.h"
+#include "base/log.h"
+#include "base/os/processor.h"
 #include "cuda/manager.h"
-
-#include "pool/extend.h"
-#include "pool/os.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -41,7 +41,7 @@ static void name_flight(roll_call *report, const lp__gpu *gpu) {
     const lp__circle *flight = &gpu->cuda->flight;
     for (int others = 0; others < 2; others++)
         for (lp__circle *link = flight->next; link != flight; link = link->next) {
-            const lp__job *job = LP_CIRCLE_OWNER(link, lp__job, flight);
+            const lp__job *job = LP_CONTAINER(link, lp__job, flight);
             if ((job->gpu != gpu) == others)
                 name_job(report, job);
         }

@@ -1,12 +1,12 @@
 /* The thread that enqueues a device's jobs. */
+#include "base/os/futex.h"
+#include "base/os/processor.h"
+#include "base/os/thread.h"
 #include "cuda/manager.h"
-
 #include "cuda/memory.h"
 #include "cuda/module.h"
 #include "cuda/plan.h"
-#include "pool/memory.h"
-#include "pool/os.h"
-#include "queue/host.h"
+#include "pool/layer.h"
 
 /* Spare memory and dead modules go back once the device has been idle this long, since the calls
  * may stall it. */
@@ -34,7 +34,7 @@ typedef struct feeder {
 void lp__cuda_sleep(lp_cuda *cuda, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_ns) {
     pthread_mutex_unlock(&cuda->lock);
     if (deadline_ns == LP_FOREVER)
-        lp__memory_flush();
+        lp__heap_flush();
     lp__futex_wait(asleep, 1, deadline_ns);
     lp__store(asleep, 0, LP_RELAXED);
     pthread_mutex_lock(&cuda->lock);
@@ -56,12 +56,13 @@ void lp__gpu_mark_untidy(lp__gpu *gpu) {
 
 /* What a stream callback has given to lp_fail. */
 typedef struct verdict {
-    lp__errand errand;
+    lp__callback_context errand;
     int status;
     lp__cuda_error *error;
 } verdict;
 
-static void keep_first_failure(lp__errand *errand, int status, int code, const char *message) {
+static void keep_first_failure(lp__callback_context *errand, int status, int code,
+                               const char *message) {
     verdict *kept = (verdict *)errand;
     if (kept->status)
         return;
@@ -74,9 +75,9 @@ static int call_back(lp__job *job, lp__cuda_error **error) {
     if (!job->callback.enqueue)
         return 0;
     verdict kept = {.errand = {job->task, keep_first_failure}};
-    lp__errand_set(&kept.errand);
+    lp__callback_context_set(&kept.errand);
     int status = job->callback.enqueue(job->callback.arg, gpu->index, job->lane->stream);
-    lp__errand_set(NULL);
+    lp__callback_context_set(NULL);
     /* It may have called cudaSetDevice. */
     LP_CU_INSIST(gpu->cuda->driver.cuCtxSetCurrent(lp__load(&gpu->context, LP_RELAXED)));
     *error = kept.error;
@@ -273,7 +274,7 @@ static void step(feeder *self) {
 void *lp__feeder_main(void *gpu) {
     feeder self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda};
     lp__thread_name("lp-gpu-feeder");
-    (void)lp__own_heap(); /* so that the records it frees go home in batches */
+    lp__heap_attach(); /* so that the records it frees go home in batches */
     pthread_mutex_lock(&self.cuda->lock);
     while (!lp__load(&self.cuda->stopping, LP_RELAXED)) {
         step(&self);

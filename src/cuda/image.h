@@ -1,7 +1,6 @@
-/* The driver takes an image without its length, so one that is cut off would be read past its end.
- */
-#ifndef LP_CUDA_IMAGE_H
-#define LP_CUDA_IMAGE_H
+/* The driver takes an image without its length, so one that is cut off would be read past its
+ * end. */
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,5 +13,3 @@ bool lp__image_is_ptx(const void *image, size_t size);   /* or at least, no bina
 
 /* Whether it is a fatbin that has PTX, and no cubin for a device of this capability. */
 bool lp__fatbin_needs_jit(const void *image, size_t size, int capability);
-
-#endif

@@ -1,11 +1,11 @@
 /* A job's dealings with the scheduler: its task, its parents, and its end. */
-#include "cuda/manager.h"
+#include "cuda/job.h"
 
+#include "base/alloc.h"
+#include "cuda/manager.h"
 #include "cuda/module.h"
 #include "cuda/plan.h"
-#include "pool/extend.h"
-#include "pool/memory.h"
-#include "pool/os.h"
+#include "pool/layer.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -16,10 +16,7 @@ static const char job_tag;
 
 void lp__job_free(void *job) {
     lp__plan_free(((lp__job *)job)->plan);
-    if (((lp__job *)job)->large)
-        lp__free(job);
-    else
-        lp__record_free(job);
+    lp__scratch_free(job, ((lp__job *)job)->size);
 }
 
 static int check_options(const lp_cuda_task_options *options, size_t *name_size) {
@@ -51,7 +48,7 @@ int lp__job_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *
     size_t head = sizeof(lp__job) + options->after_count * sizeof(lp__job *);
     size_t offset = (head + slack) & ~slack;
     size_t size = offset + payload_size + name_size;
-    lp__job *job = size > LP_MAX_RECORD ? lp__alloc(size) : lp__record_new(size);
+    lp__job *job = lp__scratch_new(size);
     if (!job)
         return lp__cuda_pass(LP_ERR_MEMORY);
     memset(job, 0, head); /* much faster than the string instruction that an initializer gets */
@@ -60,7 +57,7 @@ int lp__job_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *
     job->cleanup = options->cleanup;
     job->cleanup_arg = options->cleanup_arg;
     job->kind = (uint8_t)kind;
-    job->large = size > LP_MAX_RECORD;
+    job->size = size;
     job->urgent = options->priority == LP_PRIORITY_HIGH;
     char *bytes = (char *)job + offset;
     if (payload)

@@ -12,13 +12,12 @@
  *
  * The job is freed with its task's last handle. The manager holds one until it has completed the
  * task, and so does each job that has it in `parents`. */
-#ifndef LP_CUDA_JOB_H
-#define LP_CUDA_JOB_H
+#pragma once
 
+#include "base/atomic.h"
 #include "cuda/circle.h"
 #include "cuda/driver.h"
 #include "cuda/error.h"
-#include "queue/atomic.h"
 
 typedef struct lp__job lp__job;
 
@@ -96,7 +95,7 @@ struct lp__job {
     unsigned parent_count;
     uint8_t kind; /* lp__job_kind */
     bool urgent;
-    bool large;              /* from lp__alloc, not a record */
+    size_t size;             /* for lp__scratch_free */
     bool gated;              /* a barrier waits for its other parents */
     bool gate_failed;        /* written by that barrier's cleanup */
     LP_ATOMIC(uint8_t) keys; /* of a gated job: whoever turns the last one hands it on */
@@ -161,8 +160,8 @@ typedef struct lp__payload {
     void *bytes;
 } lp__payload;
 
-/* Makes a zeroed job for the caller to fill in. `options` are the ones it will be submitted with.
- */
+/* Makes a zeroed job for the caller to fill in. `options` are the ones it will be submitted
+ * with. */
 int lp__job_create(struct lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *options,
                    lp__payload *payload, lp__job **out);
 
@@ -177,5 +176,3 @@ void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired);
 
 /* Writes what a log line calls it, such as `kernel shade of task "frame 7"`. */
 void lp__job_describe(const lp__job *job, char *text, size_t size);
-
-#endif

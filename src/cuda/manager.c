@@ -1,20 +1,24 @@
 /* Creating and destroying a manager. */
 #include "cuda/manager.h"
 
+#include "base/alloc.h"
+#include "base/container.h"
+#include "base/process.h"
+#include "base/sized.h"
 #include "cuda/cache/cache.h"
+#include "cuda/driver/system.h"
 #include "cuda/memory.h"
 #include "cuda/module.h"
 #include "cuda/plan.h"
 #include "cuda/portion.h"
-#include "pool/extend.h"
-#include "pool/os/gpu.h"
+#include "pool/layer.h"
 
 /* ---- Checks ---- */
 
 int lp__cuda_check(const lp_cuda *cuda) {
     if (!cuda)
         return lp__cuda_fail(LP_ERR_INVALID, 0, "the manager is NULL");
-    return cuda->fork_epoch == lp__fork_epoch() ? 0 : lp__cu_forked();
+    return cuda->fork_epoch == lp__fork_epoch ? 0 : lp__cu_forked();
 }
 
 static int check_device(const lp_cuda *cuda, int device) {
@@ -78,7 +82,7 @@ static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
     if (!cuda)
         return NULL;
     cuda->pool = pool;
-    cuda->fork_epoch = lp__fork_epoch();
+    cuda->fork_epoch = lp__fork_epoch;
     cuda->max_pinned = options->max_pinned ? options->max_pinned : lp__machine_memory() / 4;
     cuda->peer_access = options->peer_access != 0;
     pthread_mutex_init(&cuda->lock, NULL);
@@ -167,7 +171,7 @@ static bool any_job_left(lp_cuda *cuda) {
 
 /* Waiting through the scheduler runs the pool work that the job needs, even with no workers. */
 static int await_watched(lp_cuda *cuda) {
-    lp_task *task = LP_CIRCLE_OWNER(cuda->watched.next, lp__job, watch)->task;
+    lp_task *task = LP_CONTAINER(cuda->watched.next, lp__job, watch)->task;
     lp_retain(task);
     pthread_mutex_unlock(&cuda->lock);
     int ignored;
@@ -202,7 +206,7 @@ static void join_threads(lp__gpu *gpu) {
 
 int lp_cuda_destroy(lp_cuda *cuda) {
     /* In a forked child the locks may be held, and the driver must not be called. */
-    if (!cuda || cuda->fork_epoch != lp__fork_epoch())
+    if (!cuda || cuda->fork_epoch != lp__fork_epoch)
         return 0;
     int status = drain(cuda);
     if (status)

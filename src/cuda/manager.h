@@ -4,11 +4,10 @@
  * block. Its poller queries events, so that tasks finish even then. One lock guards the jobs of all
  * devices, because edges cross between them. It is never held across a driver call or user code,
  * and a plain submission does not take it. */
-#ifndef LP_CUDA_MANAGER_H
-#define LP_CUDA_MANAGER_H
+#pragma once
 
 #include "cuda/job.h"
-#include "pool/extend.h"
+#include "trace/recording.h"
 
 #include <pthread.h>
 
@@ -39,7 +38,7 @@ typedef struct lp__lane {
     unsigned failed_queries;
     /* For the trace; under the lock. */
     uint64_t traced_until;
-    lp__track track;
+    lp__trace_track track;
 } lp__lane;
 
 /* It is not recorded again while a feeder is about to wait for it. Under the lock. */
@@ -273,5 +272,3 @@ int lp__cuda_healthy(lp_cuda *cuda);
 void lp__gpu_abandon_if_stranded(lp__gpu *gpu, lp__jobs *retired);
 /* Its task is about to be ended although its work may still run. With or without the lock. */
 void lp__job_abandon(lp__job *job);
-
-#endif

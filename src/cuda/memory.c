@@ -2,8 +2,9 @@
  * Spares go back when memory is short, when they pile up, or when their device is idle. */
 #include "cuda/memory.h"
 
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "base/alloc.h"
+#include "base/container.h"
+#include "base/log.h"
 
 #include <search.h>
 
@@ -182,7 +183,7 @@ void lp__blocks_tidy(lp__gpu *gpu) {
     lock(cuda);
     gpu->tidying++;
     for (size_t left = gpu->spare_count; left > 0 && gpu->spare_count > 0; left--) {
-        allocation *oldest = LP_CIRCLE_OWNER(gpu->spares.next, allocation, link);
+        allocation *oldest = LP_CONTAINER(gpu->spares.next, allocation, link);
         set_spare(oldest, false);
         forget(oldest);
         unlock(cuda);
@@ -299,7 +300,7 @@ static bool reuse_spare(lp__gpu *gpu, block_kind kind, size_t size, uint64_t *ou
     lock(gpu->cuda);
     allocation *fit = NULL;
     for (lp__circle *link = gpu->spares.previous; link != &gpu->spares; link = link->previous) {
-        allocation *spare = LP_CIRCLE_OWNER(link, allocation, link);
+        allocation *spare = LP_CONTAINER(link, allocation, link);
         if (spare->kind != kind || spare->capacity < size || spare->capacity - size > size / 4)
             continue;
         if (!fit || spare->capacity < fit->capacity)

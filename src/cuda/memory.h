@@ -1,6 +1,5 @@
 /* Device and pinned memory. Call these without any lock. */
-#ifndef LP_CUDA_MEMORY_H
-#define LP_CUDA_MEMORY_H
+#pragma once
 
 #include "cuda/manager.h"
 
@@ -19,5 +18,3 @@ void lp__blocks_tidy(lp__gpu *gpu);
 
 /* Gives every block back. For lp_cuda_destroy, once no other thread is left. */
 void lp__blocks_free_all(lp_cuda *cuda);
-
-#endif

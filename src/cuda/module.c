@@ -3,10 +3,12 @@
  * loads of the same slot. */
 #include "cuda/module.h"
 
+#include "base/alloc.h"
+#include "base/container.h"
+#include "base/process.h"
+#include "base/sized.h"
 #include "cuda/cache/cache.h"
 #include "cuda/image.h"
-#include "pool/extend.h"
-#include "pool/os.h"
 
 #include <string.h>
 
@@ -125,13 +127,13 @@ void lp__kernel_release(lp_cuda_kernel *kernel, size_t launches) {
 }
 
 void lp_cuda_module_release(lp_cuda_module *module) {
-    if (module && module->cuda->fork_epoch == lp__fork_epoch())
+    if (module && module->cuda->fork_epoch == lp__fork_epoch)
         release(module, 1);
 }
 
 void lp__modules_release_all(lp_cuda *cuda) {
     while (!lp__circle_empty(&cuda->modules))
-        free_module(LP_CIRCLE_OWNER(cuda->modules.next, lp_cuda_module, link));
+        free_module(LP_CONTAINER(cuda->modules.next, lp_cuda_module, link));
     for (int i = 0; i < cuda->gpu_count; i++)
         lp__modules_tidy(&cuda->gpus[i]);
 }

@@ -1,6 +1,5 @@
 /* Modules and their kernels. Call these without any lock, except for the two that only read. */
-#ifndef LP_CUDA_MODULE_H
-#define LP_CUDA_MODULE_H
+#pragma once
 
 #include "cuda/manager.h"
 
@@ -19,5 +18,3 @@ void lp__modules_tidy(lp__gpu *gpu);
 
 /* Unloads every module. For lp_cuda_destroy, once no other thread is left. */
 void lp__modules_release_all(lp_cuda *cuda);
-
-#endif

@@ -1,10 +1,11 @@
 /* The order of jobs: who waits for whom, on which stream, and what must no longer run. Everything
  * here is under the manager's lock, and calls no driver. */
+#include "base/alloc.h"
+#include "base/container.h"
+#include "base/os/processor.h"
 #include "cuda/manager.h"
-
 #include "cuda/plan.h"
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "pool/layer.h"
 
 #include <stdio.h>
 
@@ -48,7 +49,7 @@ void lp__cuda_notice_cancels(lp_cuda *cuda) {
         return;
     cuda->cancels_seen = cancels;
     for (lp__circle *link = cuda->flight.next; link != &cuda->flight; link = link->next)
-        find_doom(LP_CIRCLE_OWNER(link, lp__job, flight));
+        find_doom(LP_CONTAINER(link, lp__job, flight));
 }
 
 /* ---- Waiting for parents ---- */
@@ -92,8 +93,8 @@ void lp__gpu_take_inbox(lp__gpu *gpu) {
     /* Acquires the jobs from push_to_inbox. */
     for (lp__job *job = lp__exchange(&gpu->inbox, NULL, LP_ACQUIRE), *older; job; job = older) {
         older = job->next;
-        /* These lines are in the submitter's cache. Asking for them together overlaps the misses.
-         */
+        /* These lines are in the submitter's cache. Asking for them together overlaps the
+         * misses. */
         for (size_t offset = 0; offset <= sizeof *job; offset += LP_CACHE_LINE)
             lp__prefetch((char *)job + offset);
         lp__jobs_prepend(&arrived, job);

@@ -2,6 +2,7 @@
  *
  * Such a job waits in the offers of every device that could run it, so one that only a busy device
  * can run holds up no other. A device takes a few at a time, and so a faster one takes more. */
+#include "base/container.h"
 #include "cuda/plan.h"
 
 /* A device's window is its part of the offers, as if it were SLOWNESS times slower than the rest.
@@ -64,7 +65,7 @@ static lp__gpu *best_device(const lp__job *job, lp__gpu *best) {
 }
 
 static lp__job *offered_job(lp__circle *link) {
-    return LP_CIRCLE_OWNER(link, lp__candidacy, link)->job;
+    return LP_CONTAINER(link, lp__candidacy, link)->job;
 }
 
 static uint64_t bytes_missing(const lp__job *job, const lp__gpu *gpu) {

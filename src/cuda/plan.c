@@ -1,8 +1,8 @@
 /* Making a plan from a submission's options, or refusing it. */
 #include "cuda/plan.h"
 
-#include "pool/memory.h"
-#include "pool/os.h"
+#include "base/alloc.h"
+#include "pool/layer.h"
 
 #include <string.h>
 
@@ -47,11 +47,11 @@ static void add_claim(lp__plan *plan, const lp_cuda_use *use) {
 static int new_plan(const lp_cuda_task_options *options, size_t offers, lp__plan **out) {
     size_t size =
         sizeof(lp__plan) + options->use_count * sizeof(lp__claim) + offers * sizeof(lp__candidacy);
-    lp__plan *plan = size > LP_MAX_RECORD ? lp__alloc(size) : lp__record_new(size);
+    lp__plan *plan = lp__scratch_new(size);
     if (!plan)
         return lp__cuda_pass(LP_ERR_MEMORY);
     memset(plan, 0, size);
-    plan->large = size > LP_MAX_RECORD;
+    plan->size = size;
     plan->claims = (lp__claim *)(plan + 1);
     plan->offers = offers ? (lp__candidacy *)(plan->claims + options->use_count) : NULL;
     for (size_t i = 0; i < options->use_count; i++)
@@ -61,10 +61,8 @@ static int new_plan(const lp_cuda_task_options *options, size_t offers, lp__plan
 }
 
 void lp__plan_free(lp__plan *plan) {
-    if (plan && plan->large)
-        lp__free(plan);
-    else if (plan)
-        lp__record_free(plan);
+    if (plan)
+        lp__scratch_free(plan, plan->size);
 }
 
 /* ---- Devices ---- */

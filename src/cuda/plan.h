@@ -10,8 +10,7 @@
  *   host.c     The host as a reader or a writer.
  *
  * From the submission on, all of it is under the manager's lock. */
-#ifndef LP_CUDA_PLAN_H
-#define LP_CUDA_PLAN_H
+#pragma once
 
 #include "cuda/manager.h"
 
@@ -65,7 +64,7 @@ typedef struct lp__plan {
     unsigned claim_count;
     unsigned fetches;     /* under way */
     unsigned passed_over; /* times that a later offer went first */
-    bool large;           /* from lp__alloc, not a record */
+    size_t size;          /* for lp__scratch_free */
     bool on_host;
     bool held, parked; /* it may not go yet; and it would have gone */
     bool homing;       /* it counts in the `homing` of the buffers that it reads */
@@ -150,5 +149,3 @@ void lp__replica_written(lp__replica *replica, bool succeeded);
 void lp__buffer_drop(lp_cuda_buffer *buffer);
 /* For lp_cuda_destroy, once no other thread is left. */
 void lp__buffers_release_all(lp_cuda *cuda);
-
-#endif

@@ -3,12 +3,12 @@
  *
  * A busy feeder polls between its jobs, which saves two thread switches for every batch. The poller
  * stands by meanwhile, and takes over when the feeder sleeps or is stuck in a call. */
+#include "base/log.h"
+#include "base/os/futex.h"
+#include "base/os/processor.h"
+#include "base/os/thread.h"
 #include "cuda/manager.h"
-
-#include "pool/extend.h"
-#include "pool/memory.h"
-#include "pool/os.h"
-#include "queue/host.h"
+#include "pool/layer.h"
 
 /* Each nap is an eighth of the time since the last news, so that a result is seen at most an eighth
  * late, plus the system's timer slack. */
@@ -191,7 +191,7 @@ static void step(poller *self) {
 void *lp__poller_main(void *gpu) {
     poller self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda, .roused_at = lp__now_ns()};
     lp__thread_name("lp-gpu-poller");
-    (void)lp__own_heap(); /* so that the records it frees go home in batches */
+    lp__heap_attach(); /* so that the records it frees go home in batches */
     pthread_mutex_lock(&self.cuda->lock);
     while (!lp__load(&self.cuda->stopping, LP_RELAXED))
         step(&self);

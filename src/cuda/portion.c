@@ -2,7 +2,7 @@
  * only those. */
 #include "cuda/portion.h"
 
-#include "pool/ranks.h"
+#include "base/ranks.h"
 
 /* A device that gives no answer counts, and is reported when the manager describes it. */
 static bool is_usable(const lp__cu_driver *driver, int ordinal) {

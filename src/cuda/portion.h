@@ -1,10 +1,7 @@
-#ifndef LP_CUDA_PORTION_H
-#define LP_CUDA_PORTION_H
+#pragma once
 
 #include "cuda/driver.h"
 
-/* Of the driver's `visible` devices, this rank gets as many as the result says, from `*first` on.
- */
+/* Of the driver's `visible` devices, this rank gets as many as the result says, from `*first`
+ * on. */
 int lp__gpus_of_rank(const lp__cu_driver *driver, int visible, int *first);
-
-#endif

@@ -3,10 +3,9 @@
  * A fetch starts only when no writer of its buffer is running, its replica is valid only once it
  * has landed, and its job stays until then. So a fetch needs no edges, one that fails changes
  * nothing, and none outlives the task that the caller orders the next writer after. */
-#include "cuda/plan.h"
-
+#include "base/container.h"
 #include "cuda/memory.h"
-#include "pool/os.h"
+#include "cuda/plan.h"
 
 static lp__replica *target(const lp__claim *claim) {
     return lp__replica_on(claim->buffer, claim->job->plan->on_host ? NULL : claim->job->gpu);
@@ -54,7 +53,7 @@ static int pin_all(lp__plan *plan) {
 /* A copy to the host needs no device memory, so waiting for one closes no circle. */
 static bool any_homing(const lp__gpu *gpu) {
     for (lp__circle *link = gpu->replicas.next; link != &gpu->replicas; link = link->next)
-        if (LP_CIRCLE_OWNER(link, lp__replica, link)->buffer->homing > 0)
+        if (LP_CONTAINER(link, lp__replica, link)->buffer->homing > 0)
             return true;
     return false;
 }

@@ -1,10 +1,9 @@
 /* The calls that submit tasks: each checks its arguments and copies them into a job. */
+#include "base/sized.h"
 #include "cuda/manager.h"
-
 #include "cuda/memory.h"
 #include "cuda/module.h"
 #include "cuda/plan.h"
-#include "pool/extend.h"
 
 #include <string.h>
 

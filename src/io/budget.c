@@ -7,9 +7,9 @@
  * gate returns and is restarted later. Room goes to the oldest encoder at once. That alone could
  * deadlock, because the only free thread may be waiting inside a task for another encoder, and runs
  * nothing unrelated. So a sweep restarts all that could run, and each then checks again. */
+#include "base/os/futex.h"
 #include "io/write.h"
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "pool/layer.h"
 
 /* About what a write's records take, so that many tiny writes are held back too. */
 enum { WRITE_OVERHEAD = 1024 };

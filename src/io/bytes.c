@@ -3,8 +3,9 @@
  * They lie in pieces, so growing never moves them. The bulk is in blocks straight from the system,
  * because malloc would either fault in fresh pages for each frame or keep a burst's memory for
  * good. Written blocks are reused until the I/O threads fall idle. */
+#include "base/alloc.h"
+#include "base/os/pages.h"
 #include "io/write.h"
-#include "pool/os.h"
 
 #include <string.h>
 

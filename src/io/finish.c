@@ -1,6 +1,7 @@
 /* The end of a write: its cleanup, telling of its failure, and lp_io_flush. */
+#include "base/log.h"
 #include "io/write.h"
-#include "pool/extend.h"
+#include "pool/layer.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,8 +2,7 @@
  *
  * Its callbacks take the lock first, so they find the write either entered or refused. */
 #include "io/write.h"
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "pool/layer.h"
 
 static const char gate_tag;
 

@@ -3,11 +3,10 @@
  * The unended writes to a path form a chain. Only the first may be queued for an I/O thread, and a
  * write is *draining* once it and all before it are ready. The chain decides when bytes are
  * written. The tasks have the same order through `ordered_after`, which lets a waiter help the
- * earlier ones.
- */
+ * earlier ones. */
+#include "base/alloc.h"
 #include "io/write.h"
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "pool/layer.h"
 
 #include <string.h>
 

@@ -1,7 +1,11 @@
 /* What the writes of a process share: the lock, the options, fork and exit. */
+#include "base/process.h"
+#include "base/log.h"
+#include "base/os/futex.h"
+#include "base/os/processor.h"
+#include "base/sized.h"
 #include "io/write.h"
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "pool/layer.h"
 
 #include <stdlib.h>
 #include <string.h>

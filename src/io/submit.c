@@ -1,7 +1,8 @@
 /* The lp_write calls: checking a request, and turning it into a write with its tasks. */
+#include "base/alloc.h"
+#include "base/sized.h"
 #include "io/write.h"
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "pool/layer.h"
 
 #include <errno.h>
 #include <string.h>

@@ -4,9 +4,11 @@
  * or has made no progress for a while, does not count, so it holds up only its own path. One more
  * thread than are busy stays idle while there is something to watch: it notices stalls, and sweeps
  * the encoders. Idle threads leave, so that they keep neither memory nor the process alive. */
+#include "base/os/futex.h"
+#include "base/os/processor.h"
+#include "base/os/thread.h"
 #include "io/write.h"
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "pool/layer.h"
 
 #include <errno.h>
 

@@ -9,14 +9,13 @@
  * One mutex guards everything here, unless a comment says otherwise. It is never held across a
  * file system call, a callback, the log or lp_release. The user's task always has a cleanup, so
  * completing it runs nothing. */
-#ifndef LP_IO_WRITE_H
-#define LP_IO_WRITE_H
+#pragma once
 
 #include <pool/io.h>
 
-#include "io/list.h"
-#include "pool/file.h"
-#include "queue/host.h"
+#include "base/atomic.h"
+#include "base/list.h"
+#include "io/file.h"
 
 #include <pthread.h>
 
@@ -220,5 +219,3 @@ void lp__write_log_failure(lp__write *write, int status);
 /* Calls `visit` for each write with a number up to `horizon`, in order. Both `visit` and this
  * function are called with the lock, and may drop it meanwhile. */
 void lp__writes_visit(uint64_t horizon, void (*visit)(lp__write *, void *), void *arg);
-
-#endif

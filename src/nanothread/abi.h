@@ -2,8 +2,7 @@
  * Valid as C and as C++.
  *
  * A nanothread pool is an lp_pool and a nanothread task is an lp_task, with nothing in between. */
-#ifndef LP_NANOTHREAD_ABI_H
-#define LP_NANOTHREAD_ABI_H
+#pragma once
 
 #include <pool/pool.h>
 
@@ -73,6 +72,4 @@ LP_API double task_time_rel(lp_task *first, lp_task *second);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,6 +1,6 @@
 #include "nanothread/exceptions.h"
 
-#include "pool/extend.h"
+#include "nanothread/library.h"
 
 #include <new>
 #include <stdexcept>

@@ -1,6 +1,5 @@
 // Carries a client's exceptions from its callbacks to its waits, around the scheduler's C frames.
-#ifndef LP_NANOTHREAD_EXCEPTIONS_H
-#define LP_NANOTHREAD_EXCEPTIONS_H
+#pragma once
 
 #include <pool/pool.h>
 
@@ -34,5 +33,3 @@ int fail_with(const std::exception_ptr &thrown) noexcept;
 void report(lp_task *task, int status);
 
 } // namespace dropin
-
-#endif

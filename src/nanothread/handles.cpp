@@ -1,8 +1,8 @@
 // What clients do with a task once they have submitted it.
 #include "nanothread/abi.h"
 #include "nanothread/exceptions.h"
+#include "nanothread/library.h"
 #include "nanothread/submit.h"
-#include "pool/extend.h"
 
 #include <memory>
 
@@ -17,10 +17,8 @@ void task_release(lp_task *task) {
     lp_release(task);
 }
 
-// Outside a task this helps with anything, and first with what workers have submitted: one that is
-// blocked in OpenEXR may have nobody else to run that.
 void task_wait(lp_task *task) {
-    if (const int status = lp__wait_stealing_first(task))
+    if (const int status = dropin::wait(task))
         dropin::report(task, status);
 }
 

@@ -1,8 +1,7 @@
 #include "nanothread/pools.h"
 
 #include "nanothread/exceptions.h"
-#include "pool/extend.h"
-#include "pool/os.h"
+#include "nanothread/library.h"
 
 #include <algorithm>
 #include <atomic>
@@ -32,7 +31,7 @@ struct Shared {
 class Transition {
   public:
     Transition() {
-        const uint64_t mark = uint64_t{lp__fork_epoch()} + 1;
+        const uint64_t mark = uint64_t{lp__fork_epoch} + 1;
         // Acquire pairs with the release in the previous holder's destructor.
         while (shared.holder.exchange(mark, std::memory_order_acquire) == mark)
             lp__thread_yield();

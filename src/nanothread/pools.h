@@ -1,7 +1,6 @@
 // Pools, counted in workers. LP_AUTOMATIC_SIZE stands for libpool's default. NULL is the shared
 // pool, which belongs to this library and is not libpool's default pool.
-#ifndef LP_NANOTHREAD_POOLS_H
-#define LP_NANOTHREAD_POOLS_H
+#pragma once
 
 #include "nanothread/abi.h"
 
@@ -26,5 +25,3 @@ lp_pool *resolve(lp_pool *pool);
 bool lacks_workers(lp_pool *pool);
 
 } // namespace dropin
-
-#endif

@@ -1,10 +1,9 @@
 #include "nanothread/submit.h"
 
 #include "nanothread/exceptions.h"
+#include "nanothread/library.h"
 #include "nanothread/pools.h"
 #include "nanothread/times.h"
-#include "pool/extend.h"
-#include "pool/os.h"
 
 #include <algorithm>
 #include <atomic>
@@ -214,7 +213,7 @@ bool run_with_help(lp_pool *pool, const Submission &job) {
 lp_task *await_parents(const Submission &job) {
     lp_task *failed = nullptr;
     for (uint32_t i = 0; i < job.parent_count; i++) {
-        const int status = lp__wait_stealing_first(job.parents[i]);
+        const int status = wait(job.parents[i]);
         if (status == LP_ERR_DEADLOCK)
             throw std::bad_alloc(); // fails the task that is submitting its own descendant
         if (status != 0 && !failed)

@@ -1,6 +1,5 @@
 // Turns a nanothread submission into a libpool task.
-#ifndef LP_NANOTHREAD_SUBMIT_H
-#define LP_NANOTHREAD_SUBMIT_H
+#pragma once
 
 #include "nanothread/abi.h"
 
@@ -32,5 +31,3 @@ inline std::atomic<bool> any_unattended{false};
 bool runs_on_release(lp_task *task);
 
 } // namespace dropin
-
-#endif

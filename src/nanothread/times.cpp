@@ -1,8 +1,7 @@
 #include "nanothread/times.h"
 
+#include "nanothread/library.h"
 #include "nanothread/pools.h"
-#include "pool/extend.h"
-#include "pool/os.h"
 
 #include <new>
 

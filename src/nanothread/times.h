@@ -1,6 +1,5 @@
 // The times of profiled tasks.
-#ifndef LP_NANOTHREAD_TIMES_H
-#define LP_NANOTHREAD_TIMES_H
+#pragma once
 
 #include "nanothread/abi.h"
 
@@ -19,5 +18,3 @@ lp_task *record_times(lp_pool *pool, uint64_t start_ns, uint64_t end_ns);
 double duration_ms(lp_task *task);
 
 } // namespace dropin
-
-#endif

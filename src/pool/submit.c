@@ -1,8 +1,14 @@
-/* Turns a request into a task: checks it, lays out its record, and links it to its parents.
- * Everything that can fail comes before the first step that another thread can see. */
-#include "pool/memory.h"
-#include "pool/ready.h"
-#include "pool/task.h"
+#include "pool/submit.h"
+
+#include "base/sized.h"
+#include "pool/loop/loop.h"
+#include "pool/sched/manual.h"
+#include "pool/sched/ready.h"
+#include "pool/stall.h"
+#include "pool/task/group.h"
+#include "pool/task/memory.h"
+#include "pool/task/track.h"
+#include "trace/switch.h"
 
 #include <string.h>
 
@@ -46,9 +52,9 @@ int lp__task_options_read(const lp_task_options **given, size_t size, lp_task_op
     if (options->after_count > LP_MAX_PARENTS || options->arg_size > LP_MAX_ARG_SIZE ||
         (options->name && strnlen(options->name, LP_MAX_NAME + 1) > LP_MAX_NAME))
         return LP_ERR_LIMIT;
-    if ((options->after_count && !options->after) || (unsigned)options->priority >= LP_LANES)
+    if ((options->after_count && !options->after) || (unsigned)options->priority >= LP_PRIORITIES)
         return LP_ERR_INVALID;
-    return options->group && options->group->epoch != lp__epoch ? LP_ERR_FORKED : 0;
+    return options->group && options->group->epoch != lp__fork_epoch ? LP_ERR_FORKED : 0;
 }
 
 /* ---- The record ---- */
@@ -128,7 +134,7 @@ SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const
     task->cause.detail = NULL;
     lp__store(&task->status, 0, LP_RELAXED);
     task->edge_count = 0;
-    task->epoch = (uint16_t)lp__epoch;
+    task->epoch = (uint16_t)lp__fork_epoch;
     task->kind = (uint8_t)wanted->kind;
     task->flags = planned->flags | (ordering_parent(wanted) ? LP_IS_ORDERED : 0);
     task->inherited = false;
@@ -153,7 +159,7 @@ SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const
         lp__manual_init(lp__manual_of(task), wanted->ownership);
     }
     if (wanted->spare) {
-        lp__loop_of(task)->caller = lp__self.frame;
+        lp__loop_of(task)->caller = lp__own_frame;
         lp__loop_of(task)->stays_on_caller =
             planned->flags & LP_IS_ON_STACK || lp__load(&pool->threads, LP_RELAXED) == 1;
     }
@@ -185,16 +191,17 @@ SPECIALISED uint32_t link_to_parents(lp_task *task, const request *wanted) {
     return linked;
 }
 
-/* Either a cancel or a destroy finds the task in a roster, or we see here that it has begun. */
+/* Either a cancel or a destroy finds the task in a task list, or we see here that it has begun. */
 static void enlist(lp_task *task, bool foreign) {
     lp__extras *extras = lp__extras_of(task);
-    if (foreign) /* seq_cst: a waiter reads it after watching the roster that we then add to. */
+    if (foreign) /* seq_cst: a waiter reads it after registering with the task list that we then add
+                    to. */
         lp__store(&task->pool->has_foreign_edge, true, LP_SEQ_CST);
     if (extras->group)
         lp__group_add(extras->group, task);
     if (!(task->flags & LP_IS_LISTED))
         return;
-    lp__roster_add(&task->pool->roster, &extras->in_pool, task);
+    lp__task_list_add(&task->pool->listed, &extras->in_pool, task);
     /* seq_cst: against lp_pool_destroy's store. */
     if (lp__task_is_cancelled(task) || lp__load(&task->pool->state, LP_SEQ_CST) != LP_POOL_OPEN)
         lp__manual_abandon(task);
@@ -211,8 +218,10 @@ SPECIALISED bool connect(lp_task *task, const request *wanted, const layout *pla
     uint32_t pending = wanted->spare ? LP_CLAIMED : parents || listed ? parents + 1 : 0;
     lp__node_init(&task->node, references, pending);
     uint32_t linked = parents ? link_to_parents(task, wanted) : 0;
-    if (planned->flags & LP_IS_TRACKED)
+    if (planned->flags & LP_IS_TRACKED) {
         lp__track_submitted(task, wanted->options, wanted->ownership);
+        lp__stall_notice_task();
+    }
     if (out)
         *out = task;
     if (listed)
@@ -225,12 +234,12 @@ SPECIALISED bool connect(lp_task *task, const request *wanted, const layout *pla
 SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     if (wanted->options->arg_size && !wanted->arg)
         return LP_ERR_INVALID;
-    lp__seat *seat = lp__working_seat(lp__pool_or_default(pool));
+    lp__thread_state *thread = lp__working_thread(lp__pool_or_default(pool));
     lp_pool *admitted = pool;
-    int error = seat ? 0 : lp__admit_from_outside(&admitted);
+    int error = thread ? 0 : lp__admit_from_outside(&admitted);
     if (error)
         return error;
-    pool = seat ? seat->pool : admitted;
+    pool = thread ? thread->pool : admitted;
 
     layout planned = plan(wanted, pool);
     lp_task *task =
@@ -240,19 +249,19 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
         planned.flags |= LP_IS_ON_STACK;
     }
     if (!task) {
-        if (!seat)
+        if (!thread)
             lp__finished_outside(pool);
         return LP_ERR_MEMORY;
     }
-    if (seat) /* a sum of the counts sees this through the finish of this task, or of ours */
-        lp__count_one(&seat->submitted);
+    if (thread)
+        lp__count_submit(&thread->tasks);
     fill(task, pool, wanted, &planned);
     if (!connect(task, wanted, &planned, out))
         return 0;
     if (needs_lp_complete_only(wanted))
         lp__manual_pass(task);
     else
-        lp__ready_push(pool, seat, &task->entry, 0);
+        lp__ready_push(pool, thread, &task->entry, 0);
     return 0;
 }
 
@@ -273,9 +282,8 @@ SPECIALISED int check_and_submit(lp_pool *pool, request wanted, size_t size, lp_
     return error;
 }
 
-static __attribute__((noinline)) int submit_with_options(lp_pool *pool, lp_fn *run, void *arg,
-                                                         const lp_task_options *options,
-                                                         size_t size, lp_task **out) {
+static LP_RARE int submit_with_options(lp_pool *pool, lp_fn *run, void *arg,
+                                       const lp_task_options *options, size_t size, lp_task **out) {
     request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .options = options};
     return check_and_submit(pool, wanted, size, out);
 }
@@ -286,8 +294,8 @@ static bool needs_only_edges_and_arg(const lp_task_options *options) {
            options->after_count <= FEW_PARENTS && (options->after || !options->after_count);
 }
 
-static __attribute__((noinline)) int submit_small(lp_pool *pool, lp_fn *run, void *arg,
-                                                  const lp_task_options *given, lp_task **out) {
+static LP_RARE int submit_small(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *given,
+                                lp_task **out) {
     const lp_task_options options = {
         .after = given->after, .after_count = given->after_count, .arg_size = given->arg_size};
     request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .never_tracked = true};

@@ -3,10 +3,9 @@
  * An item is a nonzero word that the deque never looks into. Positions only grow at the top, so a
  * CAS on `top` has no ABA. The owner and a thief can both want only the last item: each writes or
  * reads `bottom` and `top` in opposite orders, so one of them notices, and the CAS decides. */
-#ifndef LP_QUEUE_DEQUE_H
-#define LP_QUEUE_DEQUE_H
+#pragma once
 
-#include "queue/atomic.h"
+#include "base/atomic.h"
 
 #ifndef LP_DEQUE_SIZE
 #define LP_DEQUE_SIZE 1024
@@ -18,8 +17,8 @@ typedef struct lp__deque {
     alignas(LP_CACHE_LINE) LP_ATOMIC(uintptr_t) cells[LP_DEQUE_SIZE]; /* the owner */
 } lp__deque;
 
-/* What a thief saw at the top. Until it has won the item, that may be gone and its memory reused.
- */
+/* What a thief saw at the top. Until it has won the item, that may be gone and its memory
+ * reused. */
 typedef struct lp__offer {
     int64_t position;
     uintptr_t item;
@@ -127,5 +126,3 @@ static inline uintptr_t lp__deque_steal(lp__deque *deque) {
             return offer.item;
     return 0;
 }
-
-#endif

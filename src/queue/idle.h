@@ -5,15 +5,14 @@
  * once more after it has stopped counting as one:
  *
  *     adder                          searcher
- *     push (seq_cst)                 lp__idle_announce, or lp__idle_stop_search
+ *     push (seq_cst)                 lp__idle_prepare_park, or lp__idle_stop_search
  *     lp__idle_wake_one              look at every queue (seq_cst); if there is work, wake someone
  *
  * Either the adder sees no searcher and the sleeper's bit, or the searcher sees the work.
  * Whoever clears a sleeper's bit has already counted that worker as searching. */
-#ifndef LP_QUEUE_IDLE_H
-#define LP_QUEUE_IDLE_H
+#pragma once
 
-#include "queue/host.h"
+#include "base/os/futex.h"
 
 #ifndef LP_IDLE_WORKERS
 #define LP_IDLE_WORKERS 4096
@@ -21,13 +20,13 @@
 #define LP_IDLE_WORDS ((LP_IDLE_WORKERS + 63) / 64)
 
 typedef struct lp__idle {
-    LP_ATOMIC(uint32_t) searching;               /* searchers, and wakers on their behalf */
-    LP_ATOMIC(uint32_t) words;                   /* of `asleep` in use; whoever adds a worker */
-    LP_ATOMIC(uint64_t) asleep[LP_IDLE_WORDS];   /* a worker sets its bit, and a waker clears it */
-    LP_ATOMIC(uint32_t) alarms[LP_IDLE_WORKERS]; /* futexes; wakers */
+    LP_ATOMIC(uint32_t) searching;                /* searchers, and wakers on their behalf */
+    LP_ATOMIC(uint32_t) words;                    /* of `asleep` in use; whoever adds a worker */
+    LP_ATOMIC(uint64_t) asleep[LP_IDLE_WORDS];    /* a worker sets its bit, and a waker clears it */
+    LP_ATOMIC(uint32_t) futexes[LP_IDLE_WORKERS]; /* raised by a worker's waker */
 } lp__idle;
 
-/* The alarms may hold anything. */
+/* The futexes may hold anything. */
 static inline void lp__idle_init(lp__idle *idle) {
     lp__store(&idle->searching, 0, LP_RELAXED);
     lp__store(&idle->words, 1, LP_RELAXED);
@@ -46,7 +45,7 @@ static inline void lp__idle_add_worker(lp__idle *idle, unsigned worker) {
 
 /* The bits of the workers from 64 * word on. */
 static inline uint64_t lp__idle_sleepers(lp__idle *idle, unsigned word) {
-    /* seq_cst: against lp__idle_announce and lp__idle_rouse. */
+    /* seq_cst: against lp__idle_prepare_park and lp__idle_unpark. */
     return lp__load(&idle->asleep[word], LP_SEQ_CST);
 }
 
@@ -54,10 +53,12 @@ static inline bool lp__idle_is_asleep(lp__idle *idle, unsigned worker) {
     return (lp__idle_sleepers(idle, worker / 64) >> worker % 64 & 1) != 0;
 }
 
-/* Or -1. Always waking the lowest keeps a few workers warm and the rest asleep. */
+/* The lowest sleeping worker, or -1 if none sleeps. Always waking the lowest keeps a few workers
+ * warm and the rest asleep. */
 static inline int lp__idle_first_asleep(lp__idle *idle) {
     /* seq_cst: against lp__idle_add_worker.
-     * Kept over acquire: as there. */
+     * Kept over acquire: a caller that has read the count of searchers would see a new word anyway,
+     * but not every caller has. */
     unsigned words = lp__load(&idle->words, LP_SEQ_CST);
     for (unsigned word = 0; word < words; word++) {
         uint64_t sleepers = lp__idle_sleepers(idle, word);
@@ -87,7 +88,7 @@ static inline bool lp__idle_stop_search(lp__idle *idle) {
 }
 
 /* Turns a searcher into a sleeper. It then looks for work once more, and calls lp__idle_park. */
-static inline void lp__idle_announce(lp__idle *idle, unsigned worker) {
+static inline void lp__idle_prepare_park(lp__idle *idle, unsigned worker) {
     LP_PAUSE("idle.announce");
     /* seq_cst: against lp__idle_sleepers. */
     lp__fetch_or(&idle->asleep[worker / 64], (uint64_t)1 << worker % 64, LP_SEQ_CST);
@@ -97,22 +98,22 @@ static inline void lp__idle_announce(lp__idle *idle, unsigned worker) {
 /* Returns once the worker has been woken, and so counts as searching again. */
 static inline void lp__idle_park(lp__idle *idle, unsigned worker) {
     for (;;) {
-        /* acquire: from lp__idle_rouse. If we see its alarm, we see the bit cleared.
+        /* acquire: from lp__idle_unpark. If we see its alarm, we see the bit cleared.
          * Kept over relaxed: C11 would then let the seq_cst load below miss the cleared bit, and we
          * would sleep for good. In the model, such a load sees each seq_cst write that has run. */
-        uint32_t alarm = lp__load(&idle->alarms[worker], LP_ACQUIRE);
+        uint32_t wakes = lp__load(&idle->futexes[worker], LP_ACQUIRE);
         if (!lp__idle_is_asleep(idle, worker))
             return;
         LP_PAUSE("idle.park");
-        lp__futex_wait(&idle->alarms[worker], alarm, LP_FOREVER);
+        lp__futex_wait(&idle->futexes[worker], wakes, LP_FOREVER);
     }
 }
 
 /* Hands a sleeper the search count that the caller has added. If the worker turns out to be awake,
  * takes the count back and returns false. */
-static inline bool lp__idle_rouse(lp__idle *idle, unsigned worker) {
+static inline bool lp__idle_unpark(lp__idle *idle, unsigned worker) {
     uint64_t bit = (uint64_t)1 << worker % 64;
-    LP_PAUSE("idle.rouse");
+    LP_PAUSE("idle.unpark");
     /* seq_cst: against lp__idle_sleepers, both in lp__idle_park and in thieves that skip sleepers.
      * Kept over acq_rel: the alarm and the count of searchers also carry this, but a scan should
      * not have to rely on having read them. */
@@ -120,30 +121,32 @@ static inline bool lp__idle_rouse(lp__idle *idle, unsigned worker) {
         lp__idle_stop_search(idle);
         return false;
     }
-    LP_PAUSE("idle.alarm");
+    LP_PAUSE("idle.wakes");
     /* release: to lp__idle_park.
-     * Kept over relaxed: as there. */
-    lp__fetch_add(&idle->alarms[worker], 1, LP_RELEASE);
-    lp__futex_wake_all(&idle->alarms[worker]);
+     * Kept over relaxed: C11 would then let the worker see the new futex value but miss its cleared
+     * bit, and sleep for good. The model cannot show that. */
+    lp__fetch_add(&idle->futexes[worker], 1, LP_RELEASE);
+    lp__futex_wake_all(&idle->futexes[worker]);
     return true;
 }
 
 /* Makes sure that a worker will look at the queues. False if all of them are working. */
 static inline bool lp__idle_wake_one(lp__idle *idle) {
     LP_PAUSE("idle.wake_one");
-    /* After a failed rouse we go round again, because others may have relied on our count. */
+    /* After a failed unpark we go round again, because others may have relied on our count. */
     while (lp__idle_searchers(idle) == 0) {
         int worker = lp__idle_first_asleep(idle);
         if (worker < 0)
             return false;
         uint32_t none = 0;
-        /* seq_cst, both: as lp__idle_start_search, and on failure as lp__idle_searchers.
-         * Kept over acq_rel: as in lp__idle_start_search.
+        /* seq_cst, both: against lp__idle_searchers, and on failure against lp__idle_stop_search.
+         * Kept over acq_rel: an adder that misses this write only tries to wake one worker too
+         * many.
          * Kept over acquire: the failure's order is implied only by the load that opens this
          * loop. */
         if (!lp__cas(&idle->searching, &none, 1, LP_SEQ_CST, LP_SEQ_CST))
             break;
-        if (lp__idle_rouse(idle, (unsigned)worker))
+        if (lp__idle_unpark(idle, (unsigned)worker))
             break;
     }
     return true;
@@ -155,7 +158,5 @@ static inline bool lp__idle_wake(lp__idle *idle, unsigned worker) {
     if (!lp__idle_is_asleep(idle, worker))
         return true;
     lp__idle_start_search(idle);
-    return lp__idle_rouse(idle, worker);
+    return lp__idle_unpark(idle, worker);
 }
-
-#endif

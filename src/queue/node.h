@@ -6,10 +6,9 @@
  * The child owns its edges and pushes them on its parents. A parent finishes by swapping in the
  * closed mark, so each edge is either taken by the parent or refused, never both and never neither.
  * Counters and links are separate words, and each step is one word-sized write. */
-#ifndef LP_QUEUE_NODE_H
-#define LP_QUEUE_NODE_H
+#pragma once
 
-#include "queue/bell.h"
+#include "queue/event_count.h"
 
 #define LP_CLAIMED UINT32_MAX
 
@@ -21,9 +20,9 @@ typedef struct lp__edge {
 
 typedef struct lp__node {
     LP_ATOMIC(uint32_t) references;   /* anyone who holds one */
-    LP_ATOMIC(uint32_t) pending;      /* the submitter, parents, pinners, and then the claimer */
+    LP_ATOMIC(uint32_t) pending;      /* the submitter, parents, holders, and then the claimer */
     LP_ATOMIC(lp__edge *) successors; /* submitters of children, and then the finisher */
-    lp__watchers watchers;            /* rung when the node gets ready, and when it finishes */
+    lp__waiters waiters;              /* notified when the node gets ready, and when it finishes */
 } lp__node;
 
 #define LP_CLOSED ((lp__edge *)1)
@@ -33,7 +32,7 @@ static inline void lp__node_init(lp__node *node, uint32_t references, uint32_t p
     lp__store(&node->references, references, LP_RELAXED);
     lp__store(&node->pending, pending, LP_RELAXED);
     lp__store(&node->successors, (lp__edge *)NULL, LP_RELAXED);
-    lp__watchers_init(&node->watchers);
+    lp__waiters_init(&node->waiters);
 }
 
 /* ---- References ---- */
@@ -55,7 +54,7 @@ static inline bool lp__node_release(lp__node *node) {
 /* ---- The counter ---- */
 
 static inline uint32_t lp__node_pending(lp__node *node) {
-    /* seq_cst: a watcher's look, against lp__node_satisfy. */
+    /* seq_cst: a waiter's look, against lp__node_satisfy. */
     return lp__load(&node->pending, LP_SEQ_CST);
 }
 
@@ -64,17 +63,17 @@ static inline uint32_t lp__node_pending(lp__node *node) {
 static inline bool lp__node_satisfy(lp__node *node, uint32_t count) {
     LP_PAUSE("node.satisfy");
     /* seq_cst: releases the parent's writes to lp__node_claim, acquires the node for the last
-     * caller, and precedes lp__ring. */
+     * caller, and precedes lp__notify. */
     if (lp__fetch_sub(&node->pending, count, LP_SEQ_CST) != count)
         return false;
     LP_PAUSE("node.ready");
-    lp__ring(&node->watchers);
+    lp__notify(&node->waiters);
     return true;
 }
 
 /* Keeps a waiting node from getting ready, so that its edges and their parents can be read. Undo it
  * with lp__node_satisfy. False if the node is no longer waiting. */
-static inline bool lp__node_pin(lp__node *node) {
+static inline bool lp__node_hold(lp__node *node) {
     uint32_t pending = lp__load(&node->pending, LP_RELAXED);
     do {
         if (pending == 0 || pending == LP_CLAIMED)
@@ -97,7 +96,7 @@ static inline bool lp__node_claim(lp__node *node) {
 /* ---- Successors ---- */
 
 static inline bool lp__node_is_finished(lp__node *node) {
-    /* seq_cst: acquires from lp__node_finish, and is a watcher's look against it. */
+    /* seq_cst: acquires from lp__node_finish, and is a waiter's look against it. */
     return lp__load(&node->successors, LP_SEQ_CST) == LP_CLOSED;
 }
 
@@ -121,10 +120,10 @@ static inline bool lp__node_link(lp__node *parent, lp__edge *edge) {
 static inline lp__edge *lp__node_finish(lp__node *node) {
     LP_PAUSE("node.finish");
     /* seq_cst: acquires from lp__node_link, releases to it and to lp__node_is_finished, and
-     * precedes lp__ring. */
+     * precedes lp__notify. */
     lp__edge *edges = lp__exchange(&node->successors, LP_CLOSED, LP_SEQ_CST);
     LP_PAUSE("node.finished");
-    lp__ring(&node->watchers);
+    lp__notify(&node->waiters);
     return edges;
 }
 
@@ -139,5 +138,3 @@ static inline lp__node *lp__node_next_ready(lp__edge **edges) {
     }
     return NULL;
 }
-
-#endif

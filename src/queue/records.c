@@ -1,34 +1,36 @@
 #include "queue/records.h"
 
+#include "base/os/pages.h"
+
 #define UNMAPPING SIZE_MAX   /* in lp__block.free_count */
 #define PREFETCHED_BYTES 512 /* of each record that comes back */
 
-static size_t records_per_block(const lp__bin *bin) {
-    return (LP_BLOCK_SIZE - LP_CACHE_LINE) / bin->size;
+static size_t records_per_block(const lp__size_class *size_class) {
+    return (LP_BLOCK_SIZE - LP_CACHE_LINE) / size_class->size;
 }
 
-void lp__bin_init(lp__bin *bin, size_t size) {
+void lp__class_init(lp__size_class *size_class, size_t size) {
     size_t room = (size - offsetof(lp__batch, records)) / sizeof(void *);
-    bin->current = bin->full = bin->outgoing = NULL;
-    bin->fresh = NULL;
-    bin->fresh_count = 0;
-    bin->size = size;
-    bin->batch_size = room < LP_BATCH_SIZE ? room : LP_BATCH_SIZE;
-    lp__stack_init(&bin->returned);
-    lp__stack_init(&bin->spare);
-    lp__stack_init(&bin->kept);
+    size_class->current = size_class->full = size_class->outgoing = NULL;
+    size_class->fresh = NULL;
+    size_class->fresh_count = 0;
+    size_class->size = size;
+    size_class->batch_size = room < LP_BATCH_SIZE ? room : LP_BATCH_SIZE;
+    lp__stack_init(&size_class->returned);
+    lp__stack_init(&size_class->spare);
+    lp__stack_init(&size_class->kept);
 }
 
-bool lp__bin_grow(lp__bin *bin) {
+bool lp__class_grow(lp__size_class *size_class) {
     lp__block *block = (lp__block *)lp__pages_map(LP_BLOCK_SIZE);
     if (!block)
         return false;
     lp__add_root(block, LP_BLOCK_SIZE);
-    block->bin = bin;
-    block->size = bin->size;
+    block->size_class = size_class;
+    block->size = size_class->size;
     block->free_count = 0;
-    bin->fresh = (char *)block + LP_CACHE_LINE;
-    bin->fresh_count = records_per_block(bin);
+    size_class->fresh = (char *)block + LP_CACHE_LINE;
+    size_class->fresh_count = records_per_block(size_class);
     return true;
 }
 
@@ -48,44 +50,44 @@ static lp__batch *next_batch(lp__batch *batch) {
 }
 
 /* False if there is no batch or no room in it. */
-static bool add_to_batch(const lp__bin *bin, lp__batch *batch, void *record) {
-    if (!batch || batch->count == bin->batch_size)
+static bool add_to_batch(const lp__size_class *size_class, lp__batch *batch, void *record) {
+    if (!batch || batch->count == size_class->batch_size)
         return false;
-    lp__poison(record, bin->size);
+    lp__poison(record, size_class->size);
     batch->records[batch->count++] = record;
     return true;
 }
 
 static void send_home(lp__batch *batch) {
     if (batch)
-        lp__stack_push(&lp__block_of(batch)->bin->returned, &batch->link);
+        lp__stack_push(&lp__block_of(batch)->size_class->returned, &batch->link);
 }
 
-void lp__bin_flush(lp__bin *bin) {
-    send_home(bin->current);
-    send_home(bin->full);
-    send_home(bin->outgoing);
-    bin->current = bin->full = bin->outgoing = NULL;
+void lp__class_flush(lp__size_class *size_class) {
+    send_home(size_class->current);
+    send_home(size_class->full);
+    send_home(size_class->outgoing);
+    size_class->current = size_class->full = size_class->outgoing = NULL;
 }
 
 /* ---- Getting and putting ---- */
 
-static lp__batch *take_one_batch(lp__bin *bin) {
-    lp__link *list = lp__stack_take(&bin->spare);
+static lp__batch *take_one_batch(lp__size_class *size_class) {
+    lp__link *list = lp__stack_take(&size_class->spare);
     if (!list)
-        list = lp__stack_take(&bin->returned);
+        list = lp__stack_take(&size_class->returned);
     if (!list)
-        list = lp__stack_take(&bin->kept);
+        list = lp__stack_take(&size_class->kept);
     if (!list)
         return NULL;
     lp__link *rest = list->next;
     if (rest)
-        lp__stack_place(&bin->spare, rest);
+        lp__stack_place(&size_class->spare, rest);
 
     /* Another core probably wrote these last. Fetching them together overlaps the misses. */
     lp__batch *batch = (lp__batch *)list;
     for (size_t i = 0; i < batch->count; i++)
-        for (size_t at = 0; at < bin->size && at < PREFETCHED_BYTES; at += LP_CACHE_LINE)
+        for (size_t at = 0; at < size_class->size && at < PREFETCHED_BYTES; at += LP_CACHE_LINE)
             lp__prefetch((char *)batch->records[i] + at);
     if (rest) {
         lp__prefetch(rest);
@@ -94,46 +96,46 @@ static lp__batch *take_one_batch(lp__bin *bin) {
     return batch;
 }
 
-void *lp__record_get_slow(lp__bin *bin) {
-    lp__batch *batch = bin->current;
+void *lp__record_get_slow(lp__size_class *size_class) {
+    lp__batch *batch = size_class->current;
     if (!batch) {
-        batch = bin->full ? bin->full : take_one_batch(bin);
-        bin->full = NULL;
+        batch = size_class->full ? size_class->full : take_one_batch(size_class);
+        size_class->full = NULL;
     }
     if (batch) {
-        bin->current = batch->count ? batch : NULL;
+        size_class->current = batch->count ? batch : NULL;
         void *record = batch->count ? batch->records[--batch->count] : batch;
-        lp__unpoison(record, bin->size);
+        lp__unpoison(record, size_class->size);
         return record;
     }
-    if (bin->fresh_count == 0)
+    if (size_class->fresh_count == 0)
         return NULL;
-    bin->fresh_count--;
-    bin->fresh += bin->size;
-    return bin->fresh - bin->size;
+    size_class->fresh_count--;
+    size_class->fresh += size_class->size;
+    return size_class->fresh - size_class->size;
 }
 
-void lp__record_put_slow(lp__bin *bin, void *record) {
-    lp__bin *home = lp__block_of(record)->bin;
-    if (!bin) {
+void lp__record_put_slow(lp__size_class *size_class, void *record) {
+    lp__size_class *home = lp__block_of(record)->size_class;
+    if (!size_class) {
         send_home(start_batch(record, NULL));
-    } else if (home == bin) {
-        if (bin->current) {
-            send_home(bin->full);
-            bin->full = bin->current;
+    } else if (home == size_class) {
+        if (size_class->current) {
+            send_home(size_class->full);
+            size_class->full = size_class->current;
         }
-        bin->current = start_batch(record, NULL);
-    } else if (!bin->outgoing || lp__block_of(bin->outgoing)->bin != home ||
-               !add_to_batch(bin, bin->outgoing, record)) {
-        send_home(bin->outgoing);
-        bin->outgoing = start_batch(record, NULL);
+        size_class->current = start_batch(record, NULL);
+    } else if (!size_class->outgoing || lp__block_of(size_class->outgoing)->size_class != home ||
+               !add_to_batch(size_class, size_class->outgoing, record)) {
+        send_home(size_class->outgoing);
+        size_class->outgoing = start_batch(record, NULL);
     }
 }
 
 /* ---- Trimming ---- */
 
 typedef struct sorting {
-    lp__bin *bin;
+    lp__size_class *size_class;
     lp__batch *kept;
     lp__block *to_unmap;
 } sorting;
@@ -150,14 +152,14 @@ static void sort_record(sorting *sorted, void *record) {
     lp__block *block = lp__block_of(record);
     if (block->free_count == UNMAPPING)
         return;
-    if (block->free_count == records_per_block(sorted->bin)) {
+    if (block->free_count == records_per_block(sorted->size_class)) {
         block->free_count = UNMAPPING;
         block->next_to_unmap = sorted->to_unmap;
         sorted->to_unmap = block;
         return;
     }
     block->free_count = 0;
-    if (!add_to_batch(sorted->bin, sorted->kept, record))
+    if (!add_to_batch(sorted->size_class, sorted->kept, record))
         sorted->kept = start_batch(record, sorted->kept);
 }
 
@@ -170,19 +172,19 @@ static void sort_records(sorting *sorted, lp__batch *list) {
     }
 }
 
-size_t lp__bin_trim(lp__bin *bin) {
-    lp__batch *returned = (lp__batch *)lp__stack_take(&bin->returned);
-    lp__batch *spare = (lp__batch *)lp__stack_take(&bin->spare);
+size_t lp__class_trim(lp__size_class *size_class) {
+    lp__batch *returned = (lp__batch *)lp__stack_take(&size_class->returned);
+    lp__batch *spare = (lp__batch *)lp__stack_take(&size_class->spare);
     if (!returned && !spare)
         return 0; /* nothing is new since the last time */
-    lp__batch *lists[] = {returned, spare, (lp__batch *)lp__stack_take(&bin->kept)};
+    lp__batch *lists[] = {returned, spare, (lp__batch *)lp__stack_take(&size_class->kept)};
 
-    sorting sorted = {bin, NULL, NULL};
+    sorting sorted = {size_class, NULL, NULL};
     for (int i = 0; i < 3; i++)
         count_free_records(lists[i]);
     for (int i = 0; i < 3; i++)
         sort_records(&sorted, lists[i]);
-    lp__stack_place(&bin->kept, (lp__link *)sorted.kept);
+    lp__stack_place(&size_class->kept, (lp__link *)sorted.kept);
 
     size_t unmapped = 0;
     for (lp__block *block = sorted.to_unmap, *next; block; block = next, unmapped++) {

@@ -1,16 +1,14 @@
 /* Recycles the small records that tasks live in.
  *
- * Each thread has a bin for each size, which carves records out of aligned blocks. A free record
- * always goes home to its bin, so a bin never holds more than its own peak use. Free records travel
- * in batches, each stored in one of its own records. Batches pass between threads on stacks that
- * are only taken whole, so there is no ABA.
+ * Each thread has a size class for each size, which carves records out of aligned blocks. A free
+ * record always goes home to its size class, so a size class never holds more than its own peak
+ * use. Free records travel in batches, each stored in one of its own records. Batches pass between
+ * threads on stacks that are only taken whole, so there is no ABA.
  *
  * A thread keeps only a few batches to itself. The rest stay on the stacks, where a trimmer can
  * take them and unmap the blocks that are wholly free, even if the owner never runs again. */
-#ifndef LP_QUEUE_RECORDS_H
-#define LP_QUEUE_RECORDS_H
+#pragma once
 
-#include "queue/host.h"
 #include "queue/stack.h"
 
 #ifndef LP_BLOCK_SIZE
@@ -20,8 +18,8 @@
 #define LP_BATCH_SIZE 14 /* fills a 128-byte record */
 #endif
 
-/* Lets AddressSanitizer see the use of a free record, and its leak check see what live ones hold.
- */
+/* Lets AddressSanitizer see the use of a free record, and its leak check see what live ones
+ * hold. */
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
 #define LP_POISONS
@@ -47,10 +45,10 @@ typedef struct lp__batch {
     void *records[LP_BATCH_SIZE]; /* as many as fit; the batch itself is one more */
 } lp__batch;
 
-typedef struct lp__bin {
+typedef struct lp__size_class {
     /* The owner only. */
-    lp__batch *current, *full; /* this bin's records */
-    lp__batch *outgoing;       /* records of one other bin, on their way home */
+    lp__batch *current, *full; /* this size class's records */
+    lp__batch *outgoing;       /* records of one other size class, on their way home */
     char *fresh;               /* the part of the newest block that was never used */
     size_t fresh_count;
 
@@ -62,54 +60,55 @@ typedef struct lp__bin {
     alignas(LP_CACHE_LINE) lp__stack returned; /* anyone pushes */
     lp__stack spare;                           /* the owner places what it took and has not used */
     lp__stack kept;                            /* the trimmer places what it could not unmap */
-} lp__bin;
+} lp__size_class;
 
 /* The first cache line of a block. */
 typedef struct lp__block {
-    lp__bin *bin; /* fixed, as is the next */
-    size_t size;
-    size_t free_count; /* the trimmer, as is the next */
-    struct lp__block *next_to_unmap;
+    lp__size_class *size_class;      /* fixed */
+    size_t size;                     /* of a record; fixed */
+    size_t free_count;               /* the trimmer */
+    struct lp__block *next_to_unmap; /* the trimmer */
 } lp__block;
 
 /* `size` is a multiple of the cache line. */
-void lp__bin_init(lp__bin *bin, size_t size);
+void lp__class_init(lp__size_class *size_class, size_t size);
 
-/* For the owner: gives the bin a new block, when lp__record_get has returned NULL. False if out. */
-bool lp__bin_grow(lp__bin *bin);
+/* For the owner: gives the size class a new block, when lp__record_get has returned NULL. False if
+ * out. */
+bool lp__class_grow(lp__size_class *size_class);
 
 /* For the owner: puts every batch that it holds on its stack. */
-void lp__bin_flush(lp__bin *bin);
+void lp__class_flush(lp__size_class *size_class);
 
 /* For one trimmer at a time: unmaps the blocks that are wholly free, and returns their number. */
-size_t lp__bin_trim(lp__bin *bin);
+size_t lp__class_trim(lp__size_class *size_class);
 
-void *lp__record_get_slow(lp__bin *bin);
-void lp__record_put_slow(lp__bin *bin, void *record);
+void *lp__record_get_slow(lp__size_class *size_class);
+void lp__record_put_slow(lp__size_class *size_class, void *record);
 
 static inline lp__block *lp__block_of(void *record) {
     return (lp__block *)((char *)record - (uintptr_t)record % LP_BLOCK_SIZE);
 }
 
-/* For the owner. NULL if the bin must grow first. */
-static inline void *lp__record_get(lp__bin *bin) {
-    lp__batch *batch = bin->current;
+/* For the owner. NULL if the size class must grow first. */
+static inline void *lp__record_get(lp__size_class *size_class) {
+    lp__batch *batch = size_class->current;
     if (!batch || batch->count == 0)
-        return lp__record_get_slow(bin);
+        return lp__record_get_slow(size_class);
     void *record = batch->records[--batch->count];
-    lp__unpoison(record, bin->size);
+    lp__unpoison(record, size_class->size);
     return record;
 }
 
-/* Frees any thread's record. `bin` is the caller's own bin of that size, or NULL if it has none. */
-static inline void lp__record_put(lp__bin *bin, void *record) {
-    lp__batch *batch = bin && lp__block_of(record)->bin == bin ? bin->current : NULL;
-    if (!batch || batch->count == bin->batch_size) {
-        lp__record_put_slow(bin, record);
+/* Frees any thread's record. `size_class` is the caller's own size class of that size, or NULL if
+ * it has none. */
+static inline void lp__record_put(lp__size_class *size_class, void *record) {
+    lp__batch *batch =
+        size_class && lp__block_of(record)->size_class == size_class ? size_class->current : NULL;
+    if (!batch || batch->count == size_class->batch_size) {
+        lp__record_put_slow(size_class, record);
         return;
     }
-    lp__poison(record, bin->size);
+    lp__poison(record, size_class->size);
     batch->records[batch->count++] = record;
 }
-
-#endif

@@ -1,19 +1,19 @@
 /* Says where a task is running, so that a waiter can steal back only what that task submitted.
  *
- * When a task starts, its thread notes its seat and the bottom of its deque. Until the task ends,
- * whatever lies at or past that position was pushed during the task. A thief reads the note, peeks,
- * and reads the note again: an item that was pushed after the task ended fails the second look. */
-#ifndef LP_QUEUE_RUNNER_H
-#define LP_QUEUE_RUNNER_H
+ * When a task starts, its thread notes its own number and the bottom of its deque. Until the task
+ * ends, whatever lies at or past that position was pushed during the task. A thief reads the note,
+ * peeks, and reads the note again: an item that was pushed after the task ended fails the second
+ * look. */
+#pragma once
 
 #include "queue/deque.h"
 
 typedef struct lp__runner {
-    LP_ATOMIC(uint64_t) note; /* the running thread: seat + 1, then the position's low half; or 0 */
+    LP_ATOMIC(uint64_t) note; /* its number + 1, then the position's low half; the running thread */
 } lp__runner;
 
-static inline void lp__runner_set(lp__runner *runner, uint32_t seat, lp__deque *deque) {
-    uint64_t note = (uint64_t)(seat + 1) << 32 | (uint32_t)lp__deque_bottom(deque);
+static inline void lp__runner_set(lp__runner *runner, uint32_t thread, lp__deque *deque) {
+    uint64_t note = (uint64_t)(thread + 1) << 32 | (uint32_t)lp__deque_bottom(deque);
     /* release: to lp__runner_read, so that the thief does not see items from before the task. */
     lp__store(&runner->note, note, LP_RELEASE);
 }
@@ -29,16 +29,14 @@ static inline uint64_t lp__runner_read(lp__runner *runner) {
     return lp__load(&runner->note, LP_ACQUIRE);
 }
 
-static inline uint32_t lp__runner_seat(uint64_t note) {
+static inline uint32_t lp__runner_thread(uint64_t note) {
     return (uint32_t)(note >> 32) - 1;
 }
 
-/* Whether an offer from that seat's deque, peeked at after reading `note`, was pushed during the
+/* Whether an offer from that thread's deque, peeked at after reading `note`, was pushed during the
  * task. This holds if the thief goes on to win the offer. */
 static inline bool lp__runner_pushed(lp__runner *runner, uint64_t note, const lp__offer *offer) {
     LP_PAUSE("runner.recheck");
     return (int32_t)((uint32_t)offer->position - (uint32_t)note) >= 0 &&
            lp__load(&runner->note, LP_RELAXED) == note;
 }
-
-#endif

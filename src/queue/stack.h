@@ -1,12 +1,11 @@
 /* An intrusive stack that anyone may push on, and that is only ever emptied whole.
  *
  * There is no single-node pop. So nobody reads a node that it does not own, and no CAS depends on
- * what a node contains: if the head changes and changes back, a push is still right. The inboxes,
- * the backlogs and the record free lists are all this stack. */
-#ifndef LP_QUEUE_STACK_H
-#define LP_QUEUE_STACK_H
+ * what a node contains: if the head changes and changes back, a push is still right. The injectors,
+ * the overflow lists and the record free lists are all this stack. */
+#pragma once
 
-#include "queue/atomic.h"
+#include "base/atomic.h"
 
 typedef struct lp__link {
     LP_PLAIN(struct lp__link *) next; /* written by whoever holds the node */
@@ -20,9 +19,14 @@ static inline void lp__stack_init(lp__stack *stack) {
     lp__store(&stack->head, (lp__link *)NULL, LP_RELAXED);
 }
 
-/* seq_cst: the rescan of a thread that is going to sleep, against the pushes below (see idle.h). */
+/* The newest node. Its links may be followed only on a stack that nobody empties. */
+static inline lp__link *lp__stack_top(lp__stack *stack) {
+    /* seq_cst: the last check of a thread that is going to sleep, against the pushes below. */
+    return lp__load(&stack->head, LP_SEQ_CST);
+}
+
 static inline bool lp__stack_is_empty(lp__stack *stack) {
-    return lp__load(&stack->head, LP_SEQ_CST) == NULL;
+    return lp__stack_top(stack) == NULL;
 }
 
 /* The newest node or NULL, which is not the caller's: it is only good for prefetching. */
@@ -70,5 +74,3 @@ static inline lp__link *lp__stack_take_in_order(lp__stack *stack) {
     }
     return reversed;
 }
-
-#endif

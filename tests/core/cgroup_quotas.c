@@ -1,5 +1,5 @@
 /* Promise 9: the default size honours cgroup quotas. Each case is a fake /proc and /sys. */
-#include "pool/os.h"
+#include "base/os/quota.h"
 #include "support/scratch.h"
 #include "support/suite.h"
 

@@ -1,6 +1,6 @@
 /* Promise 10: how LP_THREADS, and every other LP_ variable, is read. */
-#include "pool/env.h"
-#include "pool/topology.h"
+#include "base/env.h"
+#include "base/topology.h"
 #include "support/suite.h"
 
 #include <pool/pool.h>

@@ -195,7 +195,7 @@ static int burst_and_destroy(void *arg) {
     return status || lp_complete(latch, 0) || use_and_destroy(pool);
 }
 
-TEST(a_child_does_not_miss_the_janitor_of_its_parent) {
+TEST(a_child_does_not_miss_the_scavenger_of_its_parent) {
     EXPECT_OK(lp_pool_create(&(lp_pool_options){.threads = 2}, &pool));
     EXPECT_OK(burst_and_destroy(pool));
 }

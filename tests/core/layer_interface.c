@@ -1,5 +1,6 @@
-/* What src/pool/extend.h offers the layers above the scheduler. */
-#include "pool/extend.h"
+/* What src/pool/layer.h offers the layers above the scheduler. */
+#include "base/process.h"
+#include "pool/layer.h"
 #include "support/fixture.h"
 #include "support/process.h"
 
@@ -293,12 +294,12 @@ static int check_epochs(void *arg) {
     static unsigned ancestors[3];
     long generation = AS_NUMBER(arg);
     for (long i = 0; i < generation; i++)
-        EXPECT(lp__fork_epoch() != ancestors[i]);
+        EXPECT(lp__fork_epoch != ancestors[i]);
     if (generation == LENGTH(ancestors))
         return 0;
-    ancestors[generation] = lp__fork_epoch();
+    ancestors[generation] = lp__fork_epoch;
     EXPECT_OK(run_in_child(check_epochs, AS_ARG(generation + 1)));
-    EXPECT_EQ(lp__fork_epoch(), ancestors[generation]);
+    EXPECT_EQ(lp__fork_epoch, ancestors[generation]);
     return 0;
 }
 

@@ -1,5 +1,5 @@
 /* A failure that nobody can observe goes to the log, as one line of text. */
-#include "pool/extend.h"
+#include "base/log.h"
 #include "support/fixture.h"
 
 #include <stdio.h>

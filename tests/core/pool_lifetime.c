@@ -1,5 +1,5 @@
 /* Creating, resizing and destroying pools, and the default pool. */
-#include "pool/extend.h"
+#include "pool/layer.h"
 #include "support/fixture.h"
 #include "support/process.h"
 

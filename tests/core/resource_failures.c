@@ -1,8 +1,7 @@
 /* Out of memory or threads gives an error or a smaller pool. The linker sends the library's
  * posix_memalign, mmap and pthread_create through the wrappers here, which refuse each call in
  * turn, each in a fresh process. */
-#include "pool/extend.h"
-#include "pool/topology.h"
+#include "base/topology.h"
 #include "support/fixture.h"
 #include "support/process.h"
 

@@ -1,6 +1,6 @@
 /* Reading the launchers' variables, and dividing a node's CPUs among its ranks. */
-#include "pool/os.h"
-#include "pool/topology.h"
+#include "base/os/cpuset.h"
+#include "base/topology.h"
 #include "support/fixture.h"
 
 #include <sched.h>

@@ -1,5 +1,5 @@
 /* A slot index belongs to one running thread at a time. */
-#include "pool/extend.h"
+#include "pool/layer.h"
 #include "support/fixture.h"
 
 #include <sched.h>

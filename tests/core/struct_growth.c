@@ -1,5 +1,5 @@
 /* Programs built with an older or a newer header pass structs of other sizes. */
-#include "pool/extend.h"
+#include "base/sized.h"
 #include "support/fixture.h"
 
 #include <pool/io.h>

@@ -1,7 +1,7 @@
 /* Promise 9: sizes, places and pinning, on this machine and on synthetic ones. A process reads its
  * topology once, so each test needs a process of its own. */
-#include "pool/os.h"
-#include "pool/topology.h"
+#include "base/os/quota.h"
+#include "base/topology.h"
 #include "support/scratch.h"
 #include "support/suite.h"
 

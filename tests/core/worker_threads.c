@@ -95,7 +95,7 @@ TEST(workers_block_asynchronous_signals_and_the_caller_keeps_its_mask) {
     EXPECT(is_blocked(SIGUSR2) && !is_blocked(SIGINT) && !is_blocked(SIGUSR1));
 }
 
-/* SIGTERM would end the process if any thread of the library, the janitor too, left it open. */
+/* SIGTERM would end the process if any thread of the library, the scavenger too, left it open. */
 SHAPE_TEST(a_signal_waits_for_the_thread_that_wants_it, EIGHT_THREADS) {
     lp_task *latch = LATCH(pool);
     for (int i = 0; i < 100000; i++)

@@ -1,6 +1,7 @@
 /* Listing devices, and sharing their contexts with the application. */
+#include "base/alloc.h"
+#include "cuda/driver/system.h"
 #include "cuda/support/sim.h"
-#include "pool/os/gpu.h"
 #include "support/scratch.h"
 
 #include <cuda.h>

@@ -24,8 +24,8 @@ struct entry {
 struct pool : model::scenario {
     pool() {
         lp__idle_init(&idle);
-        for (auto *alarm : {&idle.alarms[0], &idle.alarms[1], &idle.alarms[64]})
-            lp__store(alarm, UINT32_MAX, LP_RELAXED); /* about to wrap */
+        for (auto *wakes : {&idle.futexes[0], &idle.futexes[1], &idle.futexes[64]})
+            lp__store(wakes, UINT32_MAX, LP_RELAXED); /* about to wrap */
     }
 
     virtual bool has_work() = 0;
@@ -50,7 +50,7 @@ struct pool : model::scenario {
     /* The part of await_work for a worker that counts as searching. */
     void search(unsigned worker) {
         while (!is_surplus(worker) && !take_job(worker)) {
-            lp__idle_announce(&idle, worker);
+            lp__idle_prepare_park(&idle, worker);
             if (is_surplus(worker))
                 wake_worker(worker);
             else if (has_work())
@@ -74,7 +74,7 @@ struct pool : model::scenario {
 
     void put_to_sleep(unsigned worker) {
         lp__idle_start_search(&idle);
-        lp__idle_announce(&idle, worker);
+        lp__idle_prepare_park(&idle, worker);
     }
 
     bool may_end_asleep() override {
@@ -117,19 +117,19 @@ struct pool_with_deque : pool {
     lp__deque deque;
 };
 
-struct pool_with_inbox : pool {
-    pool_with_inbox() {
-        lp__stack_init(&inbox);
+struct pool_with_injector : pool {
+    pool_with_injector() {
+        lp__stack_init(&injector);
     }
 
     void submit(unsigned number) {
         entries[number].work.prepare();
-        lp__stack_push(&inbox, &entries[number].link);
+        lp__stack_push(&injector, &entries[number].link);
         notify();
     }
 
     bool has_work() override {
-        return !lp__stack_is_empty(&inbox);
+        return !lp__stack_is_empty(&injector);
     }
 
     static bool run_first(lp__link *list) {
@@ -139,10 +139,10 @@ struct pool_with_inbox : pool {
     }
 
     bool take_job(unsigned /*worker*/) override {
-        return run_first(lp__stack_take(&inbox));
+        return run_first(lp__stack_take(&injector));
     }
 
-    lp__stack inbox;
+    lp__stack injector;
 };
 
 template <typename base> struct one_job : base {
@@ -154,9 +154,9 @@ template <typename base> struct one_job : base {
     }
 };
 using job_in_deque = one_job<pool_with_deque>;
-using job_in_inbox = one_job<pool_with_inbox>;
+using job_in_injector = one_job<pool_with_injector>;
 MODEL(job_in_deque, 2, 4, 7);
-MODEL(job_in_inbox, 2, 5, 8);
+MODEL(job_in_injector, 2, 5, 8);
 
 /* The submitter may leave both jobs to the searcher, which must then wake the sleeper. */
 struct work_is_passed_on : pool_with_deque {
@@ -185,36 +185,38 @@ struct two_searchers : pool_with_deque {
 };
 MODEL(two_searchers, 3, 2, 3);
 
-/* A worker that takes both jobs leaves one in its backlog, and scans skip those of sleepers. */
-struct pool_with_backlogs : pool_with_inbox {
-    pool_with_backlogs() {
-        for (lp__stack &backlog : backlogs)
-            lp__stack_init(&backlog);
+/* A worker that takes both jobs leaves one in its overflow list, and scans skip those of
+ * sleepers. */
+struct pool_with_overflows : pool_with_injector {
+    pool_with_overflows() {
+        for (lp__stack &overflow : overflows)
+            lp__stack_init(&overflow);
     }
 
     bool other_has_work(unsigned worker) {
-        return !lp__idle_is_asleep(&idle, 1 - worker) && !lp__stack_is_empty(&backlogs[1 - worker]);
+        return !lp__idle_is_asleep(&idle, 1 - worker) &&
+               !lp__stack_is_empty(&overflows[1 - worker]);
     }
 
     bool has_work() override {
-        return pool_with_inbox::has_work() || other_has_work(0) || other_has_work(1);
+        return pool_with_injector::has_work() || other_has_work(0) || other_has_work(1);
     }
 
     bool take_job(unsigned worker) override {
-        lp__link *list = lp__stack_take_in_order(&inbox);
+        lp__link *list = lp__stack_take_in_order(&injector);
         if (!list && other_has_work(worker))
-            list = lp__stack_take(&backlogs[1 - worker]);
+            list = lp__stack_take(&overflows[1 - worker]);
         if (list && list->next) {
-            lp__stack_place(&backlogs[worker], list->next);
+            lp__stack_place(&overflows[worker], list->next);
             notify();
         }
         return run_first(list);
     }
 
-    lp__stack backlogs[2];
+    lp__stack overflows[2];
 };
 
-struct two_submitters : pool_with_backlogs {
+struct two_submitters : pool_with_overflows {
     two_submitters() {
         put_to_sleep(0);
     }
@@ -230,21 +232,21 @@ struct two_submitters : pool_with_backlogs {
 };
 MODEL(two_submitters, 4, 1, 2);
 
-/* Worker 0 is busy, and moves a job to its backlog. */
-struct job_in_backlog : pool_with_backlogs {
+/* Worker 0 is busy, and moves a job to its overflow list. */
+struct job_in_overflow : pool_with_overflows {
     void thread(unsigned index) override {
         if (index == 1)
             return await_work(1);
         entries[0].work.prepare();
         entries[0].link.next = nullptr;
-        lp__stack_place(&backlogs[0], &entries[0].link);
+        lp__stack_place(&overflows[0], &entries[0].link);
         notify();
     }
 };
-MODEL(job_in_backlog, 2, 4, 7);
+MODEL(job_in_overflow, 2, 4, 7);
 
 /* As lp__workers_set: worker 0 is told to leave, perhaps just as it is woken for the job. */
-struct shrinking_pool : pool_with_inbox {
+struct shrinking_pool : pool_with_injector {
     shrinking_pool() {
         lp__store(&dismissed, false, LP_RELAXED);
         put_to_sleep(1);
@@ -279,7 +281,7 @@ struct shrinking_pool : pool_with_inbox {
 MODEL(shrinking_pool, 4, 1, 2);
 
 /* The first worker whose bit is in the second word. */
-struct growing_pool : pool_with_inbox {
+struct growing_pool : pool_with_injector {
     void thread(unsigned index) override {
         if (index == 1)
             return submit(0);

@@ -1,6 +1,6 @@
-/* Each task runs once, after its parents and seeing their writes, and is freed once, last of all.
- */
-#include "model/checker/bells.h"
+/* Each task runs once, after its parents and seeing their writes, and is freed once, last of
+ * all. */
+#include "model/checker/event_counts.h"
 
 #include "model/checker/job.h"
 #include "queue/node.h"
@@ -20,7 +20,7 @@ task *task_of(lp__node *node) {
 }
 
 /* These steps follow src/pool/submit.c and task.c. The model holds a reference for each child. */
-struct graph : scenario_with_bells {
+struct graph : scenario_with_events {
     void create(task *added, uint32_t references, uint32_t parents) {
         live++;
         added->work.prepare();
@@ -140,7 +140,7 @@ struct pinned_child : awaited_child {
     void thread(unsigned index) override {
         if (index == 0)
             return run_entry(&parents[0]);
-        if (lp__node_pin(&child->node)) {
+        if (lp__node_hold(&child->node)) {
             task *parent = task_of(child->edges[0].parent);
             lp__node_retain(&parent->node);
             if (lp__node_satisfy(&child->node, 1))
@@ -159,7 +159,7 @@ struct claim_or_wait : awaited_child {
             return run_entry(&parents[0]);
         if (lp__node_claim(&child->node))
             run_claimed(child);
-        wait_until(&child->node.watchers, 0, [&] { return lp__node_is_finished(&child->node); });
+        wait_until(&child->node.waiters, 0, [&] { return lp__node_is_finished(&child->node); });
         EXPECT(child->result == 1);
         release(child);
     }
@@ -174,7 +174,7 @@ struct woken_when_ready : awaited_child {
             EXPECT(lp__node_next_ready(&edges) == &child->node);
             return;
         }
-        wait_until(&child->node.watchers, 0, [&] { return lp__node_pending(&child->node) == 0; });
+        wait_until(&child->node.waiters, 0, [&] { return lp__node_pending(&child->node) == 0; });
         run_entry(child);
     }
 

@@ -20,15 +20,15 @@ struct record {
 struct heap : model::scenario {
     heap() {
         current = this;
-        for (lp__bin &bin : bins)
-            lp__bin_init(&bin, record_size);
+        for (lp__size_class &size_class : classes)
+            lp__class_init(&size_class, record_size);
     }
 
-    record *get(lp__bin *bin) {
-        void *memory = lp__record_get(bin);
-        if (!memory && lp__bin_grow(bin))
-            memory = lp__record_get(bin);
-        EXPECT(memory && lp__block_of(memory)->bin == bin);
+    record *get(lp__size_class *size_class) {
+        void *memory = lp__record_get(size_class);
+        if (!memory && lp__class_grow(size_class))
+            memory = lp__record_get(size_class);
+        EXPECT(memory && lp__block_of(memory)->size_class == size_class);
         auto *made = static_cast<record *>(memory);
         EXPECT(!is_held(made));
         is_held(made) = true;
@@ -36,10 +36,10 @@ struct heap : model::scenario {
         return made;
     }
 
-    void put(lp__bin *bin, record *used) {
+    void put(lp__size_class *size_class, record *used) {
         EXPECT(used->head == (uintptr_t)used && used->body == (uintptr_t)used);
         is_held(used) = false;
-        lp__record_put(bin, used);
+        lp__record_put(size_class, used);
     }
 
     bool &is_held(record *any) {
@@ -53,16 +53,16 @@ struct heap : model::scenario {
     }
 
     void check() override {
-        for (lp__bin &bin : bins)
-            while (bin.fresh_count)
-                get(&bin);
+        for (lp__size_class &size_class : classes)
+            while (size_class.fresh_count)
+                get(&size_class);
         for (size_t i = 0; i < sizeof held; i++)
             if (held[i])
-                put(no_bin, reinterpret_cast<record *>(&blocks[0][0] + i * record_size));
-        for (lp__bin &bin : bins)
-            lp__bin_flush(&bin);
-        for (lp__bin &bin : bins)
-            lp__bin_trim(&bin);
+                put(no_size_class, reinterpret_cast<record *>(&blocks[0][0] + i * record_size));
+        for (lp__size_class &size_class : classes)
+            lp__class_flush(&size_class);
+        for (lp__size_class &size_class : classes)
+            lp__class_trim(&size_class);
         EXPECT(unmapped == mapped);
     }
 
@@ -70,11 +70,11 @@ struct heap : model::scenario {
     alignas(LP_BLOCK_SIZE) char blocks[most_blocks][LP_BLOCK_SIZE];
     bool held[most_blocks * LP_BLOCK_SIZE / record_size] = {};
     unsigned mapped = 0, unmapped = 0;
-    lp__bin bins[2], *owner = &bins[0], *other = &bins[1], *no_bin = nullptr;
+    lp__size_class classes[2], *owner = &classes[0], *other = &classes[1], *no_size_class = nullptr;
     record *first[most_records];
 };
 
-/* A thread with no bin frees records while their owner asks for more. */
+/* A thread with no size class frees records while their owner asks for more. */
 struct remote_free : heap {
     remote_free() {
         get_first(3);
@@ -85,8 +85,8 @@ struct remote_free : heap {
             get(owner);
             get(owner);
         } else {
-            put(no_bin, first[0]);
-            put(no_bin, first[1]);
+            put(no_size_class, first[0]);
+            put(no_size_class, first[1]);
         }
     }
 };
@@ -98,14 +98,14 @@ struct get_or_unmap : heap {
         get_first(3);
         for (unsigned i = 0; i < 3; i++)
             put(other, first[i]);
-        lp__bin_flush(other);
+        lp__class_flush(other);
     }
 
     void thread(unsigned index) override {
         if (index == 0)
             put(owner, get(owner));
         else
-            lp__bin_trim(owner);
+            lp__class_trim(owner);
     }
 };
 MODEL(get_or_unmap, 2, model::exhaustive, model::exhaustive);
@@ -120,42 +120,43 @@ struct free_get_and_trim : heap {
         if (index == 0) {
             put(owner, first[0]);
             put(owner, first[3]);
-            lp__bin_flush(owner);
+            lp__class_flush(owner);
             get(owner);
             get(owner);
         } else if (index == 1) {
             put(other, first[1]);
             put(other, first[2]);
             put(other, first[4]);
-            lp__bin_flush(other);
+            lp__class_flush(other);
         } else {
-            lp__bin_trim(owner);
-            lp__bin_trim(owner);
+            lp__class_trim(owner);
+            lp__class_trim(owner);
         }
     }
 };
 MODEL(free_get_and_trim, 3, 2, 4);
 
-/* The owner frees more than it may keep to itself, and has a record of another bin to send home. */
-struct overflowing_bin : heap {
-    overflowing_bin() {
+/* The owner frees more than it may keep to itself, and has a record of another size class to send
+ * home. */
+struct overflowing_size_class : heap {
+    overflowing_size_class() {
         get_first(6);
         first[6] = get(other);
     }
 
     void thread(unsigned index) override {
         if (index == 1) {
-            lp__bin_trim(owner);
+            lp__class_trim(owner);
             get(other);
             return;
         }
         for (unsigned i = 0; i < 7; i++)
             put(owner, first[i]);
-        lp__bin_flush(owner);
+        lp__class_flush(owner);
         get(owner);
     }
 };
-MODEL(overflowing_bin, 2, 3, 6);
+MODEL(overflowing_size_class, 2, 3, 6);
 
 } // namespace
 

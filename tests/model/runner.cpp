@@ -6,7 +6,7 @@
 namespace {
 
 enum : uintptr_t { unrelated = 1, related = 2 };
-constexpr uint32_t seat_number = 5;
+constexpr uint32_t thread_number = 5;
 
 struct steal_back : model::scenario {
     steal_back() {
@@ -19,25 +19,25 @@ struct steal_back : model::scenario {
     }
 
     void start_task() {
-        seat = &deque;
-        lp__runner_set(&runner, seat_number, &deque);
+        thread = &deque;
+        lp__runner_set(&runner, thread_number, &deque);
     }
 
-    /* As lp__help_runner. The note is also how the waiter learns that the seat exists. */
+    /* As lp__help_runner. The note is also how the waiter learns that the thread exists. */
     void help() {
         uint64_t note = lp__runner_read(&runner);
         if (!note)
             return;
-        EXPECT(lp__runner_seat(note) == seat_number);
+        EXPECT(lp__runner_thread(note) == thread_number);
         lp__offer offer;
-        if (lp__deque_peek(seat, &offer) && lp__runner_pushed(&runner, note, &offer) &&
-            lp__deque_take(seat, &offer))
+        if (lp__deque_peek(thread, &offer) && lp__runner_pushed(&runner, note, &offer) &&
+            lp__deque_take(thread, &offer))
             EXPECT(offer.item == related);
     }
 
     lp__deque deque;
     lp__runner runner;
-    LP_PLAIN(lp__deque *) seat;
+    LP_PLAIN(lp__deque *) thread;
 };
 
 /* The task's item is popped, and the next task's takes its position. */

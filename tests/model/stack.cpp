@@ -1,4 +1,4 @@
-/* The inbox and the backlog: no node is lost or taken twice, even if nodes are reused. */
+/* The injector and the overflow list: no node is lost or taken twice, even if nodes are reused. */
 #include "queue/stack.h"
 #include "model/checker/job.h"
 
@@ -15,13 +15,13 @@ entry *entry_at(lp__link *link) {
 
 struct stack_scenario : model::scenario {
     stack_scenario() {
-        lp__stack_init(&inbox);
-        lp__stack_init(&backlog);
+        lp__stack_init(&injector);
+        lp__stack_init(&overflow);
     }
 
     void push(lp__link *link) {
         entry_at(link)->work.prepare();
-        lp__stack_push(&inbox, link);
+        lp__stack_push(&injector, link);
     }
 
     static void run_all(lp__link *list) {
@@ -30,14 +30,14 @@ struct stack_scenario : model::scenario {
     }
 
     void check() override {
-        while (!lp__stack_is_empty(&inbox))
-            run_all(lp__stack_take(&inbox));
-        run_all(lp__stack_take(&backlog));
+        while (!lp__stack_is_empty(&injector))
+            run_all(lp__stack_take(&injector));
+        run_all(lp__stack_take(&overflow));
         for (const entry &each : entries)
             EXPECT(!each.work.is_waiting());
     }
 
-    lp__stack inbox, backlog;
+    lp__stack injector, overflow;
     entry entries[3];
 };
 
@@ -46,7 +46,7 @@ struct two_pushers : stack_scenario {
         if (index < 2)
             push(&entries[index].link);
         else
-            run_all(lp__stack_take(&inbox));
+            run_all(lp__stack_take(&injector));
     }
 };
 MODEL(two_pushers, 3, model::exhaustive, model::exhaustive);
@@ -60,7 +60,7 @@ struct oldest_first : stack_scenario {
         }
         entry *next = entries;
         for (int round = 0; round < 2; round++) {
-            for (lp__link *link = lp__stack_take_in_order(&inbox); link; link = link->next) {
+            for (lp__link *link = lp__stack_take_in_order(&injector); link; link = link->next) {
                 EXPECT(entry_at(link) == next);
                 next++->work.run();
             }
@@ -75,10 +75,10 @@ struct pushed_chain : stack_scenario {
             entries[0].work.prepare();
             entries[1].work.prepare();
             entries[0].link.next = &entries[1].link;
-            lp__stack_push_chain(&inbox, &entries[0].link, &entries[1].link);
+            lp__stack_push_chain(&injector, &entries[0].link, &entries[1].link);
         } else {
             push(&entries[2].link);
-            run_all(lp__stack_take(&inbox));
+            run_all(lp__stack_take(&injector));
         }
     }
 };
@@ -94,7 +94,7 @@ struct reused_node : stack_scenario {
     void thread(unsigned index) override {
         if (index == 0)
             return push(&entries[2].link);
-        lp__link *list = lp__stack_take(&inbox);
+        lp__link *list = lp__stack_take(&injector);
         run_all(list);
         if (index == 1 && list)
             push(list);
@@ -103,19 +103,19 @@ struct reused_node : stack_scenario {
 MODEL(reused_node, 3, model::exhaustive, model::exhaustive);
 
 /* As adopt_list in src/pool/ready.c. */
-struct stolen_backlog : stack_scenario {
+struct stolen_overflow : stack_scenario {
     void thread(unsigned index) override {
         if (index == 1)
-            return run_all(lp__stack_take(&backlog));
+            return run_all(lp__stack_take(&overflow));
         for (entry &each : entries)
             push(&each.link);
-        for (lp__link *list = lp__stack_take_in_order(&inbox); list;) {
-            lp__stack_place(&backlog, list->next);
+        for (lp__link *list = lp__stack_take_in_order(&injector); list;) {
+            lp__stack_place(&overflow, list->next);
             entry_at(list)->work.run();
-            list = lp__stack_take(&backlog);
+            list = lp__stack_take(&overflow);
         }
     }
 };
-MODEL(stolen_backlog, 2, model::exhaustive, model::exhaustive);
+MODEL(stolen_overflow, 2, model::exhaustive, model::exhaustive);
 
 } // namespace

@@ -22,11 +22,11 @@ class Fault:
 # fmt: off
 FAULTS = [
     # nanothread's first fault: what should be one write becomes two.
-    Fault("torn.range", "src/queue/share.h", "lp__share_refill",
+    Fault("torn.range", "src/queue/range.h", "lp__range_refill",
           "lp__store(...);",
-          """lp__store(&share->range, lp__blocks_pack(blocks.begin, 0), LP_SEQ_CST);
-             lp__store(&share->range, lp__blocks_pack(blocks.begin, blocks.end), LP_SEQ_CST);"""),
-    Fault("torn.inbox_link", "src/queue/stack.h", "lp__stack_push_chain",
+          """lp__store(&range->bounds, lp__blocks_pack(blocks.begin, 0), LP_SEQ_CST);
+             lp__store(&range->bounds, lp__blocks_pack(blocks.begin, blocks.end), LP_SEQ_CST);"""),
+    Fault("torn.injector_link", "src/queue/stack.h", "lp__stack_push_chain",
           "lp__link *head = ... LP_RELAXED));",
           "last->next = lp__exchange(&stack->head, first, LP_SEQ_CST);"),
     Fault("torn.deque_cell", "src/queue/deque.h", "lp__deque_push",
@@ -66,26 +66,26 @@ FAULTS = [
              if (ready)"""),
 
     # Lost wake-ups.
-    Fault("wake.no_last_look", "src/pool/worker.c", "sleep_until_woken",
-          "lp__ready_has_work(seat->pool)", "false", "stress", "wake"),
-    Fault("wake.work_not_passed_on", "src/pool/worker.c", "await_work",
+    Fault("wake.no_last_look", "src/pool/sched/search.c", "sleep_until_woken",
+          "lp__pool_has_work(thread->pool)", "false", "stress", "wake"),
+    Fault("wake.work_not_passed_on", "src/pool/sched/search.c", "lp__await_work",
           "pass_on_work(pool);", "(void)pass_on_work;", "stress", "wake"),
-    Fault("wake.failed_rouse_not_retried", "src/queue/idle.h", "lp__idle_wake_one",
-          "if (lp__idle_rouse(idle, (unsigned)worker))",
-          "lp__idle_rouse(idle, (unsigned)worker);"),
-    Fault("wake.alarm_not_raised", "src/queue/idle.h", "lp__idle_rouse",
+    Fault("wake.failed_unpark_not_retried", "src/queue/idle.h", "lp__idle_wake_one",
+          "if (lp__idle_unpark(idle, (unsigned)worker))",
+          "lp__idle_unpark(idle, (unsigned)worker);"),
+    Fault("wake.futex_not_raised", "src/queue/idle.h", "lp__idle_unpark",
           "lp__fetch_add(...);", ""),
-    Fault("wake.alarm_read_too_late", "src/queue/idle.h", "lp__idle_park",
-          "alarm, LP_FOREVER", "lp__load(&idle->alarms[worker], LP_SEQ_CST), LP_FOREVER"),
-    Fault("wake.bell_not_counted", "src/queue/bell.h", "lp__ring_mask",
+    Fault("wake.futex_read_too_late", "src/queue/idle.h", "lp__idle_park",
+          "wakes, LP_FOREVER", "lp__load(&idle->futexes[worker], LP_SEQ_CST), LP_FOREVER"),
+    Fault("wake.event_not_counted", "src/queue/event_count.h", "lp__notify_mask",
           "lp__fetch_add(...);", ""),
-    Fault("wake.watchers_cleared_after_ring", "src/queue/bell.h", "lp__ring",
-          "lp__ring_mask(...);",
-          """lp__ring_mask(lp__load(&watchers->mask, LP_SEQ_CST));
-             lp__store(&watchers->mask, 0, LP_SEQ_CST);"""),
-    Fault("wake.no_ring_when_ready", "src/queue/node.h", "lp__node_satisfy",
-          "lp__ring(&node->watchers);", ""),
-    Fault("wake.ticket_stays_out", "src/queue/share.h", "lp__share_ticket_taken",
+    Fault("wake.waiters_cleared_after_notify", "src/queue/event_count.h", "lp__notify",
+          "lp__notify_mask(...);",
+          """lp__notify_mask(lp__load(&waiters->mask, LP_SEQ_CST));
+             lp__store(&waiters->mask, 0, LP_SEQ_CST);"""),
+    Fault("wake.no_notify_when_ready", "src/queue/node.h", "lp__node_satisfy",
+          "lp__notify(&node->waiters);", ""),
+    Fault("wake.entry_stays_queued", "src/queue/range.h", "lp__range_entry_taken",
           "lp__store(...);", ""),
 
     # One for each remaining guard.
@@ -93,25 +93,25 @@ FAULTS = [
           "if (top < last)", "if (top <= last)"),
     Fault("guard.full_deque", "src/queue/deque.h", "lp__deque_push",
           ">= LP_DEQUE_SIZE", "> LP_DEQUE_SIZE"),
-    Fault("guard.ready_node_pinned", "src/queue/node.h", "lp__node_pin",
+    Fault("guard.ready_node_held", "src/queue/node.h", "lp__node_hold",
           "pending == 0 ||", ""),
     Fault("guard.note_not_read_again", "src/queue/runner.h", "lp__runner_pushed",
           "lp__load(&runner->note, LP_RELAXED) == note", "runner"),
-    Fault("guard.latch_touched_when_open", "src/queue/bell.h", "lp__latch_open",
-          "lp__ring_mask(...);",
-          """lp__fetch_or(&latch->watchers.mask, LP_LATCH_OPEN, LP_SEQ_CST);
-             lp__ring_mask(lp__load(&latch->watchers.mask, LP_SEQ_CST) & ~LP_LATCH_OPEN);"""),
+    Fault("guard.latch_touched_when_open", "src/queue/event_count.h", "lp__latch_open",
+          "lp__notify_mask(...);",
+          """lp__fetch_or(&latch->waiters.mask, LP_LATCH_OPEN, LP_SEQ_CST);
+             lp__notify_mask(lp__load(&latch->waiters.mask, LP_SEQ_CST) & ~LP_LATCH_OPEN);"""),
     Fault("guard.used_block_unmapped", "src/queue/records.c", "sort_record",
-          "== records_per_block(sorted->bin)", ">= records_per_block(sorted->bin) - 1"),
+          "== records_per_block(sorted->size_class)", ">= records_per_block(sorted->size_class) - 1"),
     Fault("guard.free_count_not_reset", "src/queue/records.c", "sort_record",
           "block->free_count = 0;", ""),
 
     # An atomic that no processor has, so that every compiler calls libatomic.
-    Fault("build.libatomic_import", "src/queue/records.c", "lp__bin_init",
-          "bin->size = size;",
+    Fault("build.libatomic_import", "src/queue/records.c", "lp__class_init",
+          "size_class->size = size;",
           """static _Atomic struct wide { size_t words[8]; } wide;
              wide = (struct wide){{size}};
-             bin->size = size;""",
+             size_class->size = size;""",
           "build"),
 ]
 # fmt: on

@@ -1,7 +1,7 @@
 // What clients see when libpool refuses a thread, a pool or a task, which their ABI cannot tell
 // them. The linker puts the __wrap_ functions in the place of libpool's.
+#include "nanothread/library.h"
 #include "nanothread/support/throwing.h"
-#include "pool/os.h"
 
 #include <climits>
 #include <cstdlib>

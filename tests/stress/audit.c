@@ -1,6 +1,6 @@
 #include "stress/oracle.h"
 
-#include "pool/testing.h"
+#include "pool/task/testing.h"
 #include "stress/round.h"
 #include "stress/watchdog.h"
 

@@ -1,6 +1,6 @@
 #include "stress/oracle.h"
 
-#include "queue/atomic.h"
+#include "base/atomic.h"
 #include "stress/round.h"
 #include "stress/watchdog.h"
 

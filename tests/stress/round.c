@@ -1,6 +1,6 @@
 #include "stress/round.h"
 
-#include "pool/testing.h"
+#include "pool/task/testing.h"
 #include "stress/files.h"
 #include "stress/gpus.h"
 #include "stress/oracle.h"

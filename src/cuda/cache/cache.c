@@ -3,13 +3,14 @@
  * busy device, so it is done from a copy, with no lock. Processes share nothing but the files. */
 #include "cuda/cache/cache.h"
 
+#include "base/alloc.h"
+#include "base/container.h"
+#include "base/log.h"
 #include "cuda/cache/entry.h"
 #include "cuda/circle.h"
+#include "cuda/driver/system.h"
 #include "cuda/image.h"
-#include "pool/env.h"
-#include "pool/extend.h"
-#include "pool/os/cache.h"
-#include "pool/os/gpu.h"
+#include "cuda/module/folder.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -60,7 +61,7 @@ static void free_slot(lp__cache *cache, slot *s) {
 /* Takes it out of the list. NULL if out of memory. */
 static slot *find_or_make_slot(lp__cache *cache, const lp__digest *key) {
     for (lp__circle *link = cache->slots.previous; link != &cache->slots; link = link->previous) {
-        slot *s = LP_CIRCLE_OWNER(link, slot, link);
+        slot *s = LP_CONTAINER(link, slot, link);
         if (memcmp(&s->key, key, sizeof *key) == 0) {
             lp__circle_remove(link);
             return s;
@@ -89,7 +90,7 @@ static slot *take_slot(lp__cache *cache, const lp__digest *key) {
 static void evict(lp__cache *cache) {
     lp__circle *link = cache->slots.next, *newest = cache->slots.previous;
     while (cache->memory > MEMORY_CAP && link != newest) {
-        slot *s = LP_CIRCLE_OWNER(link, slot, link);
+        slot *s = LP_CONTAINER(link, slot, link);
         link = link->next;
         if (s->users == 0)
             free_slot(cache, s);
@@ -271,7 +272,7 @@ void lp__cache_destroy(lp__cache *cache) {
         return;
     for (lp__circle *link = cache->slots.next, *next; link != &cache->slots; link = next) {
         next = link->next;
-        free_slot(cache, LP_CIRCLE_OWNER(link, slot, link));
+        free_slot(cache, LP_CONTAINER(link, slot, link));
     }
     pthread_mutex_destroy(&cache->lock);
     lp__free(cache);

@@ -1,6 +1,5 @@
 /* The module cache: what the JIT compiler made, in the manager's memory and on disk. */
-#ifndef LP_CUDA_CACHE_CACHE_H
-#define LP_CUDA_CACHE_CACHE_H
+#pragma once
 
 #include "cuda/driver.h"
 
@@ -15,5 +14,3 @@ void lp__cache_destroy(lp__cache *cache); /* NULL is ignored */
  * which also tells what is wrong with it. Otherwise `*result` is that of cuModuleLoadDataEx. */
 bool lp__cache_load(lp__cache *cache, const char *image, size_t size, int capability,
                     lp__cu_module *out, lp__cu_result *result);
-
-#endif

@@ -1,6 +1,5 @@
 /* A cache entry is a header and a cubin. docs/module-cache.md gives the format. */
-#ifndef LP_CUDA_CACHE_ENTRY_H
-#define LP_CUDA_CACHE_ENTRY_H
+#pragma once
 
 #include "cuda/cache/sha256.h"
 
@@ -13,5 +12,3 @@ void lp__entry_seal(char *entry, size_t size, const lp__digest *key);
 
 /* Whether these bytes, which may be any, are an undamaged entry for this key. */
 bool lp__entry_is_valid(const char *entry, size_t size, const lp__digest *key);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef LP_CUDA_CACHE_SHA256_H
-#define LP_CUDA_CACHE_SHA256_H
+#pragma once
 
 #include <stddef.h>
 
@@ -8,5 +7,3 @@ typedef struct lp__digest {
 } lp__digest;
 
 lp__digest lp__sha256(const void *bytes, size_t size);
-
-#endif

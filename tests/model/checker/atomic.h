@@ -1,4 +1,4 @@
-/* The LP_MODEL_HEADER: what src/queue/atomic.h defines, in terms of the checker. Each type has the
+/* The LP_MODEL_HEADER: what src/base/atomic.h defines, in terms of the checker. Each type has the
  * size of the one that it stands for. */
 #ifndef MODEL_ATOMIC_H
 #define MODEL_ATOMIC_H

@@ -2,7 +2,7 @@
 #ifndef MODEL_JOB_H
 #define MODEL_JOB_H
 
-#include "queue/atomic.h"
+#include "base/atomic.h"
 
 class job {
   public:

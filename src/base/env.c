@@ -1,0 +1,83 @@
+#include "base/env.h"
+
+#include "base/atomic.h"
+#include "base/hash.h"
+#include "base/log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_VARIABLES = 16, MAX_SHOWN = 64 };
+
+/* Whether this is the first complaint about `name`. Any thread may claim an empty entry for the
+ * name's hash; the entries publish nothing else, so they need no ordering. */
+static bool first_complaint(const char *name) {
+    static LP_ATOMIC(uint64_t) warned[MAX_VARIABLES];
+    uint64_t hash = lp__hash_text(name);
+    for (size_t i = 0; i < MAX_VARIABLES; i++) {
+        uint64_t seen = 0;
+        if (lp__cas(&warned[i], &seen, hash, LP_RELAXED, LP_RELAXED))
+            return true;
+        if (seen == hash)
+            return false;
+    }
+    return true;
+}
+
+/* isspace would depend on the host's locale. */
+static bool is_space(char c) {
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+/* Leaves `*count` alone unless the text is a number from 0 to `max`. */
+static bool parse_count(const char *text, const char *end, uint64_t max, uint64_t *count) {
+    text += *text == '+';
+    if (text == end)
+        return false;
+    uint64_t value = 0;
+    for (; text < end; text++)
+        if (*text < '0' || *text > '9' || __builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, *text - '0', &value) || value > max)
+            return false;
+    *count = value;
+    return true;
+}
+
+/* The value without the spaces around it, or NULL if it is missing, empty or "auto". */
+static const char *trimmed(const char *name, size_t *length) {
+    const char *text = getenv(name);
+    if (!text)
+        return NULL;
+    while (is_space(*text))
+        text++;
+    *length = strlen(text);
+    while (*length > 0 && is_space(text[*length - 1]))
+        --*length;
+    return *length == 0 || (*length == 4 && strncasecmp(text, "auto", 4) == 0) ? NULL : text;
+}
+
+bool lp__env_path(const char *name, char path[LP_ENV_PATH_SIZE]) {
+    size_t length;
+    const char *text = trimmed(name, &length);
+    if (!text || (length == 1 && *text == '0'))
+        return false;
+    (void)snprintf(path, LP_ENV_PATH_SIZE, "%.*s", (int)length, text);
+    return true;
+}
+
+uint64_t lp__env_count(const char *name, uint64_t max) {
+    size_t length;
+    const char *text = trimmed(name, &length);
+    if (!text)
+        return 0;
+
+    uint64_t count = 0;
+    if (!parse_count(text, text + length, max, &count) && first_complaint(name))
+        lp__log("ignoring %s=\"%.*s%s\": expected \"auto\" or a whole number from 1 to %" PRIu64,
+                name, length > MAX_SHOWN ? MAX_SHOWN : (int)length, text,
+                length > MAX_SHOWN ? "..." : "", max);
+    return count;
+}

@@ -1,0 +1,187 @@
+/* The CPU quota of the process's cgroups. /proc/self/cgroup names the process's group in each
+ * hierarchy, and /proc/self/mountinfo tells which part of that hierarchy can be seen, and where.
+ * Whatever is missing or malformed counts as no quota. */
+#include "base/os/quota.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum cgroup_version { CGROUP_V1, CGROUP_V2, CGROUP_VERSIONS } cgroup_version;
+
+typedef struct cgroup_mount {
+    cgroup_version version;
+    char *top;   /* the group that is mounted */
+    char *point; /* where */
+} cgroup_mount;
+
+static unsigned tighter(unsigned a, unsigned b) {
+    return a == 0 || (b != 0 && b < a) ? b : a;
+}
+
+static FILE *open_in(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    int length = snprintf(path, sizeof path, "%s/%s", folder, name);
+    return length > 0 && length < PATH_MAX ? fopen(path, "re") : NULL;
+}
+
+/* ---- One group's quota ---- */
+
+/* Whether the file's first line is just `count` positive numbers. "max" and -1 are not. */
+static bool read_numbers(const char *folder, const char *name, long long *numbers, int count) {
+    FILE *file = open_in(folder, name);
+    if (!file)
+        return false;
+    char line[64];
+    char *rest = fgets(line, sizeof line, file);
+    fclose(file);
+    if (!rest)
+        return false;
+    for (int i = 0; i < count; i++) {
+        errno = 0;
+        numbers[i] = strtoll(rest, &rest, 10);
+        if (errno != 0 || numbers[i] <= 0)
+            return false;
+    }
+    return rest[strspn(rest, " \n")] == '\0';
+}
+
+static unsigned group_quota(const char *folder, cgroup_version version) {
+    long long times[2]; /* the quota and its period */
+    bool limited = version == CGROUP_V2
+                       ? read_numbers(folder, "cpu.max", times, 2)
+                       : read_numbers(folder, "cpu.cfs_quota_us", &times[0], 1) &&
+                             read_numbers(folder, "cpu.cfs_period_us", &times[1], 1);
+    if (!limited)
+        return 0;
+    long long cpus = (times[0] - 1) / times[1] + 1;
+    return cpus < UINT_MAX ? (unsigned)cpus : UINT_MAX;
+}
+
+/* ---- The groups that one mount shows ---- */
+
+/* What follows `prefix` in `path`, or NULL unless the path starts with those whole components. */
+static const char *path_after(const char *path, const char *prefix) {
+    size_t length = strcmp(prefix, "/") == 0 ? 0 : strlen(prefix);
+    bool starts = strncmp(path, prefix, length) == 0 && (!path[length] || path[length] == '/');
+    return starts ? path + length : NULL;
+}
+
+/* The path from `top` down to the nearest known ancestor of `group`, or to the group itself. NULL
+ * if the group is not under `top`. Both are relative to the root of the cgroup namespace, and begin
+ * with "/.." outside it. The names between that root and a `top` above it are hidden. */
+static const char *path_from_top(const char *group, const char *top) {
+    const char *below = path_after(group, top);
+    if (below)
+        return path_after(below, "/..") ? NULL : below;
+    while (top && *top)
+        top = path_after(top, "/..");
+    return top ? "" : NULL;
+}
+
+static unsigned mount_quota(const char *root, const cgroup_mount *mount, const char *group) {
+    const char *below = path_from_top(group, mount->top);
+    if (!below)
+        return 0;
+    char folder[PATH_MAX];
+    int length = snprintf(folder, sizeof folder, "%s%s%s", root, mount->point, below);
+    if (length < 0 || length >= PATH_MAX)
+        return 0;
+    char *inside = folder + length - strlen(below);
+    unsigned quota = group_quota(folder, mount->version);
+    for (char *slash = strrchr(inside, '/'); slash; slash = strrchr(inside, '/')) {
+        *slash = '\0';
+        quota = tighter(quota, group_quota(folder, mount->version));
+    }
+    return quota;
+}
+
+/* ---- The files in /proc ---- */
+
+static bool lists_cpu(char *list) {
+    while (list)
+        if (strcmp(strsep(&list, ",\n"), "cpu") == 0)
+            return true;
+    return false;
+}
+
+/* mountinfo writes a space, tab, newline or backslash as a backslash and three octal digits. */
+static void unescape(char *text) {
+    const char *from = text;
+    while (*from) {
+        if (*from == '\\' && strspn(from + 1, "01234567") >= 3) {
+            *text++ = (char)((from[1] - '0') << 6 | (from[2] - '0') << 3 | (from[3] - '0'));
+            from += 4;
+        } else {
+            *text++ = *from++;
+        }
+    }
+    *text = '\0';
+}
+
+/* Skips `skip` fields and cuts off the next, or gives NULL. */
+static char *next_field(char **line, int skip) {
+    while (skip-- > 0)
+        strsep(line, " ");
+    return strsep(line, " ");
+}
+
+/* A line is "id parent device top point options [tags] - type source type-options". */
+static bool parse_mount(char *line, cgroup_mount *out) {
+    out->top = next_field(&line, 3);
+    out->point = next_field(&line, 0);
+    line = line ? strstr(line, " - ") : NULL;
+    const char *type = next_field(&line, 2);
+    if (!out->top || !out->point || !type || out->top[0] != '/')
+        return false;
+    unescape(out->top);
+    unescape(out->point);
+    out->version = strcmp(type, "cgroup2") == 0 ? CGROUP_V2 : CGROUP_V1;
+    return out->version == CGROUP_V2 ||
+           (strcmp(type, "cgroup") == 0 && lists_cpu(next_field(&line, 1)));
+}
+
+/* A line is "id:controllers:group", with no controllers for v2. The caller frees the groups. */
+static void read_own_groups(const char *root, char *groups[CGROUP_VERSIONS]) {
+    FILE *file = open_in(root, "proc/self/cgroup");
+    if (!file)
+        return;
+    char *line = NULL;
+    for (size_t capacity = 0; getline(&line, &capacity, file) > 0;) {
+        char *group = line;
+        strsep(&group, ":");
+        char *controllers = strsep(&group, ":");
+        if (!group || group[0] != '/')
+            continue;
+        cgroup_version version = controllers[0] ? CGROUP_V1 : CGROUP_V2;
+        if (!groups[version] && (version == CGROUP_V2 || lists_cpu(controllers)))
+            groups[version] = strndup(group, strcspn(group, "\n"));
+    }
+    free(line);
+    fclose(file);
+}
+
+unsigned lp__cpu_quota(const char *root) {
+    FILE *mounts = open_in(root, "proc/self/mountinfo");
+    if (!mounts)
+        return 0;
+    char *groups[CGROUP_VERSIONS] = {NULL, NULL};
+    read_own_groups(root, groups);
+
+    unsigned quota = 0;
+    char *line = NULL;
+    for (size_t capacity = 0; getline(&line, &capacity, mounts) > 0;) {
+        cgroup_mount mount;
+        if (parse_mount(line, &mount) && groups[mount.version])
+            quota = tighter(quota, mount_quota(root, &mount, groups[mount.version]));
+    }
+    free(line);
+    free(groups[CGROUP_V1]);
+    free(groups[CGROUP_V2]);
+    fclose(mounts);
+    return quota;
+}

@@ -1,0 +1,5 @@
+#pragma once
+
+/* The tightest CPU quota on this process, rounded up to whole CPUs, or 0 for none. `root` is put
+ * before every path, and is "" except in tests. */
+unsigned lp__cpu_quota(const char *root);

@@ -1,0 +1,44 @@
+#include "base/process.h"
+
+#include "base/atomic.h"
+#include "base/os/thread.h"
+
+#include <pool/pool.h>
+
+#ifdef LP_TESTING
+LP_ATOMIC(void (*)(const char *point)) lp__pause_hook;
+#endif
+
+unsigned lp__fork_epoch;
+static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
+static bool handles_fork; /* fixed by prepare_once */
+
+void lp__control_lock(void) {
+    pthread_mutex_lock(&control);
+}
+
+void lp__control_unlock(void) {
+    pthread_mutex_unlock(&control);
+}
+
+static void in_forked_child(void) {
+    handles_fork = true; /* if this fork interrupted prepare_once, the child runs that again */
+    lp__fork_epoch++;
+    lp__control_unlock();
+}
+
+static void prepare_once(void) {
+    if (!handles_fork)
+        handles_fork = pthread_atfork(lp__control_lock, lp__control_unlock, in_forked_child) == 0;
+}
+
+int lp__process_prepare(void) {
+    /* Outside the once, because it takes the loader's lock, whose holder may be calling us too. */
+    static LP_ATOMIC(bool) resident;
+    if (!lp__load(&resident, LP_RELAXED) && !lp__exchange(&resident, true, LP_RELAXED))
+        lp__stay_resident();
+
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_once);
+    return handles_fork ? 0 : LP_ERR_MEMORY;
+}

@@ -1,0 +1,406 @@
+/* Writing one file on Linux.
+ *
+ * A regular file is written as a draft in the same folder, and renamed over the old one. Where the
+ * file system allows, the draft has no name until it is complete, so a killed process leaves no
+ * half-written draft either. Every call is relative to a descriptor of the folder, so neither the
+ * draft's name nor a deep working directory can make a path too long. */
+#include "io/file.h"
+
+#include "base/alloc.h"
+#include "base/os/processor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+enum {
+    CHUNK = 1 << 20, /* bytes in one system call, so that progress and cancellation are seen */
+    POLL_MS = 20,
+    MAX_LINKS = 40, /* as in the kernel */
+    MAX_DRAFT_NAMES = 100
+};
+
+typedef enum target_kind { NEW_FILE, OLD_FILE, STREAM } target_kind;
+
+/* One job in progress. A function that takes it and returns false has set `error`. */
+typedef struct writing {
+    const lp__file_job *job;
+    lp__file_error error;
+    target_kind kind;
+    struct stat old;  /* of the target, unless it is new */
+    int folder;       /* holds the target */
+    const char *name; /* of the target; points into the job's path or into `link` */
+    int file;         /* the draft or the stream, or -1 */
+    char draft[48];   /* the draft's name, or "" while it has none */
+    char link[PATH_MAX];
+} writing;
+
+static bool fail_with(writing *w, const char *step, int code) {
+    if (!w->error.code)
+        w->error = (lp__file_error){code, step};
+    return false;
+}
+
+static bool fail(writing *w, const char *step) {
+    return fail_with(w, step, errno);
+}
+
+static bool go_on(writing *w, bool blocked) {
+    return w->job->go_on(w->job->context, blocked) || fail_with(w, "finish", ECANCELED);
+}
+
+static int open_in(int folder, const char *name, int flags, mode_t mode) {
+    return (int)TEMP_FAILURE_RETRY(openat(folder, name, flags | O_CLOEXEC | O_NOCTTY, mode));
+}
+
+static bool look_up(writing *w, int flags) {
+    return TEMP_FAILURE_RETRY(fstatat(w->folder, w->name, &w->old, flags)) == 0;
+}
+
+/* Pipes, most devices and some file systems have nothing to sync, and say so with these codes. */
+static bool sync_descriptor(int descriptor) {
+    return TEMP_FAILURE_RETRY(fsync(descriptor)) == 0 || errno == EINVAL || errno == ENOTSUP;
+}
+
+/* ---- Finding the target ---- */
+
+static bool enter_folder(writing *w, const char *path) {
+    int inner = open_in(w->folder, path, O_PATH | O_DIRECTORY, 0);
+    if (inner < 0)
+        return false;
+    if (w->folder >= 0)
+        close(w->folder);
+    w->folder = inner;
+    return true;
+}
+
+/* Makes the entry of a subfolder durable. Another write may have created it a moment ago, so this
+ * is done for old ones too, except where the folder is unreadable or cannot have changed. */
+static bool sync_ancestor(writing *w) {
+    int readable = open_in(w->folder, ".", O_RDONLY | O_DIRECTORY, 0);
+    if (readable < 0)
+        return errno == EACCES || fail(w, "sync a folder of");
+    bool ok = sync_descriptor(readable) || errno == EROFS || fail(w, "sync a folder of");
+    close(readable);
+    return ok;
+}
+
+static bool enter_subfolder(writing *w, const char *name) {
+    if (w->job->make_folders) {
+        struct stat found;
+        if (TEMP_FAILURE_RETRY(fstatat(w->folder, name, &found, 0)) != 0 &&
+            TEMP_FAILURE_RETRY(mkdirat(w->folder, name, 0777)) != 0 && errno != EEXIST)
+            return fail(w, "create the folder of");
+        if (w->job->durable && !sync_ancestor(w))
+            return false;
+    }
+    return enter_folder(w, name) || fail(w, "open the folder of");
+}
+
+/* Follows `path` one folder at a time, as far as `name`. */
+static bool walk_folders(writing *w, const char *path) {
+    if (*path == '/' && !enter_folder(w, "/"))
+        return fail(w, "open the folder of");
+    for (path += strspn(path, "/"); path < w->name; path += strspn(path, "/")) {
+        char part[NAME_MAX + 1];
+        size_t length = strcspn(path, "/");
+        if (length > NAME_MAX)
+            return fail_with(w, "open the folder of", ENAMETOOLONG);
+        memcpy(part, path, length);
+        part[length] = '\0';
+        if (!enter_subfolder(w, part))
+            return false;
+        path += length;
+    }
+    return true;
+}
+
+/* Moves `folder` and `name` to what `path` means from the present folder. */
+static bool go_to(writing *w, const char *path) {
+    const char *slash = strrchr(path, '/');
+    w->name = slash ? slash + 1 : path;
+    if (!*w->name)
+        return fail_with(w, "replace", EISDIR);
+    if (!slash)
+        return true;
+    size_t length = (size_t)(w->name - path);
+    if (length >= PATH_MAX || (w->job->make_folders && w->job->durable))
+        return walk_folders(w, path);
+    char folder[PATH_MAX];
+    memcpy(folder, path, length);
+    folder[length] = '\0';
+    if (enter_folder(w, folder))
+        return true;
+    if (errno == ENOENT && w->job->make_folders)
+        return walk_folders(w, path);
+    return fail(w, "open the folder of");
+}
+
+static bool follow_link(writing *w) {
+    char target[PATH_MAX];
+    ssize_t length = TEMP_FAILURE_RETRY(readlinkat(w->folder, w->name, target, sizeof target - 1));
+    if (length < 0)
+        return fail(w, "follow");
+    memcpy(w->link, target, (size_t)length);
+    w->link[length] = '\0';
+    return go_to(w, w->link);
+}
+
+/* Sets `folder`, `name`, `kind` and `old`. */
+static bool find_target(writing *w) {
+    if (!go_to(w, w->job->path))
+        return false;
+    for (int links = 0; links <= MAX_LINKS; links++) {
+        if (!look_up(w, AT_SYMLINK_NOFOLLOW))
+            return errno == ENOENT || fail(w, "look up");
+        if (S_ISDIR(w->old.st_mode))
+            return fail_with(w, "replace", EISDIR);
+        if (!S_ISLNK(w->old.st_mode)) {
+            w->kind = S_ISREG(w->old.st_mode) ? OLD_FILE : STREAM;
+            return true;
+        }
+        /* The kernel follows the link first, so that fs.protected_symlinks has its say. */
+        if (!look_up(w, 0) && errno != ENOENT)
+            return fail(w, "follow");
+        struct statfs system;
+        if (TEMP_FAILURE_RETRY(fstatfs(w->folder, &system)) != 0)
+            return fail(w, "follow");
+        /* /dev/stdout and the like stand for an open file, whose name may be gone. */
+        if (system.f_type == PROC_SUPER_MAGIC) {
+            w->kind = STREAM;
+            return true;
+        }
+        if (!follow_link(w))
+            return false;
+    }
+    return fail_with(w, "follow", ELOOP);
+}
+
+/* ---- Writing the bytes ---- */
+
+/* Waits briefly for room in the stream, or just waits if it is not open yet. */
+static bool wait_for_reader(writing *w) {
+    struct pollfd stream = {.fd = w->file, .events = POLLOUT};
+    return go_on(w, true) && (poll(&stream, 1, POLL_MS) >= 0 || errno == EINTR || fail(w, "poll"));
+}
+
+static bool write_bytes(writing *w, const char *bytes, size_t size) {
+    while (size) {
+        ssize_t done = TEMP_FAILURE_RETRY(write(w->file, bytes, size < CHUNK ? size : CHUNK));
+        if (done > 0) {
+            bytes += done;
+            size -= (size_t)done;
+        } else if (done == 0 || errno != EAGAIN) {
+            return fail_with(w, "write", done == 0 ? EIO : errno);
+        }
+        if (!(done > 0 ? go_on(w, false) : wait_for_reader(w)))
+            return false;
+    }
+    return true;
+}
+
+static bool write_pieces(writing *w) {
+    for (const lp__file_piece *piece = w->job->pieces; piece; piece = piece->next)
+        if (!write_bytes(w, piece->bytes, piece->size))
+            return false;
+    return true;
+}
+
+static bool sync_file(writing *w) {
+    return !w->job->durable || sync_descriptor(w->file) || fail(w, "sync");
+}
+
+/* Linux frees the descriptor whatever close returns, so it is never tried again. */
+static bool close_file(writing *w) {
+    int file = w->file;
+    w->file = -1;
+    return file < 0 || close(file) == 0 || errno == EINTR || fail(w, "close");
+}
+
+/* ---- FIFOs and devices ---- */
+
+/* Nothing here blocks on the other end, so a job that waits for it can be given up. */
+static bool write_stream(writing *w) {
+    int flags = O_WRONLY | O_NONBLOCK | (S_ISREG(w->old.st_mode) ? O_APPEND : 0);
+    while ((w->file = open_in(w->folder, w->name, flags, 0)) < 0) {
+        if (errno != ENXIO || !S_ISFIFO(w->old.st_mode))
+            return fail(w, "open");
+        if (!wait_for_reader(w))
+            return false;
+    }
+    w->job->note_stream(w->job->context, w->file);
+    bool ok = write_pieces(w) && sync_file(w);
+    w->job->note_stream(w->job->context, -1);
+    return close_file(w) && ok;
+}
+
+/* ---- Regular files ---- */
+
+static mode_t draft_mode(const writing *w) {
+    return w->kind == OLD_FILE ? w->old.st_mode & 0777 : 0666;
+}
+
+/* Links the draft into the folder if it is open, and creates it there if not. */
+static bool claim_draft_name(writing *w) {
+    if (w->file < 0) {
+        w->file = open_in(w->folder, w->draft, O_WRONLY | O_CREAT | O_EXCL, draft_mode(w));
+        return w->file >= 0;
+    }
+    char self[48];
+    (void)snprintf(self, sizeof self, "/proc/thread-self/fd/%d", w->file);
+    return TEMP_FAILURE_RETRY(linkat(AT_FDCWD, self, w->folder, w->draft, AT_SYMLINK_FOLLOW)) == 0;
+}
+
+/* False sets errno, and not `error`. */
+static bool name_draft(writing *w) {
+    for (unsigned tries = 0; tries < MAX_DRAFT_NAMES; tries++) {
+        (void)snprintf(w->draft, sizeof w->draft, ".lp-%d-%llx.tmp", (int)getpid(),
+                       (unsigned long long)lp__now_ns() + tries);
+        if (claim_draft_name(w))
+            return true;
+        if (errno != EEXIST)
+            break;
+    }
+    w->draft[0] = '\0';
+    return false;
+}
+
+static bool set_owner(writing *w, uid_t user, gid_t group) {
+    return TEMP_FAILURE_RETRY(fchown(w->file, user, group)) == 0;
+}
+
+/* Keeps the mode, and the owner and group as far as the process may. It comes after the bytes,
+ * because writing clears the set-ID bits. */
+static bool copy_permissions(writing *w) {
+    struct stat draft;
+    if (TEMP_FAILURE_RETRY(fstat(w->file, &draft)) != 0)
+        return fail(w, "keep the mode of");
+    mode_t mode = w->old.st_mode & 07777;
+    if (draft.st_gid != w->old.st_gid && !set_owner(w, (uid_t)-1, w->old.st_gid))
+        mode &= ~(mode_t)S_ISGID;
+    if (draft.st_uid != w->old.st_uid && !set_owner(w, w->old.st_uid, (gid_t)-1))
+        mode &= ~(mode_t)S_ISUID;
+    return (draft.st_mode & 07777) == mode || TEMP_FAILURE_RETRY(fchmod(w->file, mode)) == 0 ||
+           fail(w, "keep the mode of");
+}
+
+static bool fill_draft(writing *w) {
+    return write_pieces(w) && (w->kind == NEW_FILE || copy_permissions(w)) && sync_file(w);
+}
+
+/* Leaves a complete draft with a name. */
+static bool write_draft(writing *w) {
+    w->file = open_in(w->folder, ".", O_WRONLY | O_TMPFILE, draft_mode(w));
+    if (w->file >= 0) {
+        if (!fill_draft(w))
+            return false;
+        if (name_draft(w))
+            return sync_file(w); /* again: the first sync saw an inode with no links */
+        /* These mean that there is no /proc, or that hard links are not to be had. */
+        if (errno != ENOENT && errno != EPERM && errno != ENOTSUP && errno != EXDEV)
+            return fail(w, "create");
+        close(w->file);
+        w->file = -1;
+    } else if (errno != ENOTSUP && errno != EISDIR && errno != EINVAL) {
+        return fail(w, "create");
+    }
+    return (name_draft(w) || fail(w, "create")) && fill_draft(w);
+}
+
+static bool rename_draft(writing *w) {
+    if (TEMP_FAILURE_RETRY(renameat(w->folder, w->draft, w->folder, w->name)) != 0)
+        return fail(w, "rename a draft to");
+    w->draft[0] = '\0';
+    return true;
+}
+
+/* The folder is opened first, so that a lack of descriptors leaves the old file. */
+static bool rename_durably(writing *w) {
+    int readable = open_in(w->folder, ".", O_RDONLY | O_DIRECTORY, 0);
+    if (readable < 0)
+        return fail(w, "open the folder of");
+    bool ok = rename_draft(w) && (sync_descriptor(readable) || fail(w, "sync the folder of"));
+    close(readable);
+    return ok;
+}
+
+static bool replace_file(writing *w) {
+    /* A rename would get round the protection of a read-only file. */
+    if (w->kind == OLD_FILE &&
+        TEMP_FAILURE_RETRY(faccessat(w->folder, w->name, W_OK, AT_EACCESS)) != 0 && errno == EACCES)
+        return fail(w, "replace");
+    bool ok = write_draft(w);
+    ok = close_file(w) && ok && go_on(w, false) &&
+         (w->job->durable ? rename_durably(w) : rename_draft(w));
+    if (w->draft[0])
+        (void)TEMP_FAILURE_RETRY(unlinkat(w->folder, w->draft, 0));
+    return ok;
+}
+
+lp__file_error lp__file_write(const lp__file_job *job) {
+    writing w = {.job = job, .kind = NEW_FILE, .folder = AT_FDCWD, .file = -1};
+    if (find_target(&w))
+        (void)(w.kind == STREAM ? write_stream(&w) : replace_file(&w));
+    if (w.folder >= 0)
+        close(w.folder);
+    return w.error;
+}
+
+/* ---- Threads and processes ---- */
+
+/* The kernel aims both at the thread that wrote. They stay pending there, and end with it. */
+void lp__file_prepare_thread(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGPIPE);
+    sigaddset(&signals, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+}
+
+void lp__file_close_inherited(int descriptor) {
+    close(descriptor);
+}
+
+/* ---- Paths ---- */
+
+bool lp__path_names_file(const char *path) {
+    const char *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    return *name && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}
+
+/* Appends each part of `path` after a slash, and returns the new end. ".." has to stay, because
+ * what it means depends on symlinks. */
+static char *append_parts(char *end, const char *path) {
+    for (path += strspn(path, "/"); *path; path += strspn(path, "/")) {
+        size_t length = strcspn(path, "/");
+        if (length > 1 || *path != '.') {
+            *end++ = '/';
+            end = mempcpy(end, path, length);
+        }
+        path += length;
+    }
+    return end;
+}
+
+char *lp__path_absolute(const char *path) {
+    char *here = NULL;
+    if (*path != '/' && !(here = getcwd(NULL, 0)))
+        return NULL;
+    char *absolute = lp__alloc((here ? strlen(here) : 0) + strlen(path) + 2);
+    if (absolute)
+        *append_parts(append_parts(absolute, here ? here : ""), path) = '\0';
+    free(here);
+    if (!absolute)
+        errno = ENOMEM;
+    return absolute;
+}

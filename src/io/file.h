@@ -1,0 +1,47 @@
+/* All that src/io/ needs from the operating system's files. A port provides it in src/pool/os/. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* A file's contents are a list of these. */
+typedef struct lp__file_piece {
+    struct lp__file_piece *next;
+    const char *bytes;
+    size_t size;
+} lp__file_piece;
+
+typedef struct lp__file_job {
+    const char *path; /* absolute, of any length */
+    const lp__file_piece *pieces;
+    bool durable;
+    bool make_folders;
+
+    /* Called after each step forward, and every few milliseconds while `blocked` on the other end
+     * of a FIFO or a device. False gives the job up. */
+    bool (*go_on)(void *context, bool blocked);
+    /* Gets the descriptor of a FIFO or a device once it is open, and -1 before it is closed. */
+    void (*note_stream)(void *context, int descriptor);
+    void *context;
+} lp__file_job;
+
+typedef struct lp__file_error {
+    int code;         /* an errno, or 0 */
+    const char *step; /* what could not be done, such as "rename" */
+} lp__file_error;
+
+/* Replaces a regular file in one step, or writes into anything else. A failure leaves the old file
+ * and no temporary one, unless only the last sync of a durable job failed. */
+lp__file_error lp__file_write(const lp__file_job *job);
+
+/* Keeps the calling thread's failed writes from raising signals. */
+void lp__file_prepare_thread(void);
+
+/* Closes a descriptor from `note_stream` in a forked child. */
+void lp__file_close_inherited(int descriptor);
+
+/* Whether the last part of the path could be a file's name. */
+bool lp__path_names_file(const char *path);
+
+/* The absolute form of such a path, with no "." or empty parts, for lp__free. NULL sets errno. */
+char *lp__path_absolute(const char *path);

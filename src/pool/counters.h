@@ -1,0 +1,7 @@
+/* A pool's counters: sums over its thread states, which outlive the pool and are never set back. */
+#pragma once
+
+#include <pool/pool.h>
+
+/* Under the control lock, or in a forked child. */
+void lp__counters_restart(lp_pool *pool);

@@ -1,0 +1,52 @@
+#include "pool/fork.h"
+
+#include "pool/counters.h"
+#include "pool/pool.h"
+#include "pool/stall.h"
+#include "pool/task/memory.h"
+#include "pool/task/scavenger.h"
+#include "pool/task/track.h"
+
+/* The inherited tasks are dropped unseen: other threads may have been in the middle of them. */
+static void empty_after_fork(lp_pool *pool) {
+    for (lp__thread_state *thread = NULL; (thread = lp__thread_next(pool, thread));)
+        lp__thread_reset(thread);
+    for (int priority = 0; priority < LP_PRIORITIES; priority++)
+        lp__stack_init(&pool->injector[priority]);
+    lp__slots_init(&pool->slot_indices);
+    lp__idle_init(&pool->idle);
+    lp__task_list_init(&pool->listed);
+    lp__stack_init(&pool->tasks.threads);
+    lp__store(&pool->urgent, 0, LP_RELAXED);
+    lp__store(&pool->tasks.submitted, 0, LP_RELAXED);
+    lp__store(&pool->tasks.finished, 0, LP_RELAXED);
+    lp__store(&pool->worker_span, 0, LP_RELAXED);
+    lp__counters_restart(pool);
+}
+
+static void in_forked_child(void) {
+    lp__heaps_forked();
+    lp__scavenger_forked();
+    lp__task_list_init(&lp__tracked);
+    lp__stall_forked();
+    for (lp_pool *pool = lp__all_pools; pool; pool = pool->next) {
+        empty_after_fork(pool);
+        bool closed = lp__is_closed(lp__state_of(pool));
+        if (closed)
+            lp__store(&pool->workers, 0, LP_RELAXED);
+        lp__set_state(pool, closed ? LP_POOL_DEAD : LP_POOL_FORKED);
+    }
+}
+
+static bool handles_fork; /* fixed by handle_fork */
+
+static void handle_fork(void) {
+    handles_fork = pthread_atfork(NULL, NULL, in_forked_child) == 0;
+}
+
+int lp__fork_prepare(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int error = lp__process_prepare();
+    pthread_once(&once, handle_fork);
+    return handles_fork ? error : LP_ERR_MEMORY;
+}

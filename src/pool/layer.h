@@ -1,0 +1,136 @@
+/* All that the scheduler offers the layers above it (io/, cuda/, nanothread/) beyond the public
+ * API. Nothing here is promised to users. */
+#pragma once
+
+#include "trace/recording.h"
+
+#include <pool/pool.h>
+
+/* ---- Manual tasks that a layer owns ---- */
+
+typedef struct lp__ownership {
+    const void *tag;        /* an address that is unique to the layer */
+    void *data;             /* for lp__owner_data */
+    void (*drop)(void *);   /* if set, gets `data` when the last handle goes, on that thread */
+    lp_task *ordered_after; /* one more parent, whose failure is not inherited; may be NULL */
+    const char *what;       /* a few words for traces and dumps, or NULL */
+    const char *subject;    /* such as a path, to follow them; may be NULL, and is not kept */
+} lp__ownership;
+
+/* lp_submit_manual, except that lp_pool_destroy lets the task start and waits for it, and that only
+ * lp__complete_owned ends it; without `start`, not even a cancel or a failed parent does. A cancel
+ * still shows in its status. If the submission is refused, `drop` is not called. */
+int lp__submit_owned(lp_pool *pool, lp_start_fn *start, void *arg, const lp_task_options *options,
+                     const lp__ownership *ownership, lp_task **out);
+
+/* lp_complete_with for such a task. */
+int lp__complete_owned(lp_task *task, int status, int code, const char *message);
+
+/* The same for a failure that the layer has reported itself, so that it is never logged. */
+int lp__complete_reported(lp_task *task, int status, int code, const char *message);
+
+/* Has `start` called once more as pool work, perhaps while the last call is still returning. At
+ * most once for each call, and only before the task is completed. Runs no callback. */
+void lp__restart_owned(lp_task *task);
+
+/* The task's `data` if it was submitted with this tag, else NULL. */
+void *lp__owner_data(lp_task *task, const void *tag);
+
+/* Whether the task or its group has been cancelled. */
+bool lp__cancel_requested(lp_task *task);
+
+/* Changes after each cancel of a group or of an owned task, so that a layer knows when to look. */
+unsigned lp__cancel_count(void);
+
+/* A user's callback that a layer's own thread runs for a task. While one is set, lp_cancelled
+ * answers for that task, and lp_fail goes to `fail`. */
+typedef struct lp__callback_context {
+    lp_task *task;
+    void (*fail)(struct lp__callback_context *context, int status, int code, const char *message);
+} lp__callback_context;
+
+/* For the calling thread; NULL ends it. */
+void lp__callback_context_set(lp__callback_context *context);
+
+/* ---- Waiting ---- */
+
+/* lp_wait, giving the task's status through `*status` without observing a failure. Returns 0 or
+ * LP_ERR_DEADLOCK. */
+int lp__wait_quietly(lp_task *task, int *status);
+
+/* The same without the status, and with related work only, even outside any task. */
+int lp__wait_related(lp_task *task);
+
+typedef struct lp__thread_state lp__thread_state;
+
+/* Takes a queue entry for the calling thread to run, or returns NULL. */
+typedef struct lp__entry *lp__pick_fn(lp__thread_state *thread);
+
+/* Picks the oldest entry of another thread's deque. */
+lp__pick_fn lp__steal_oldest;
+
+/* lp_wait, but outside any task it runs what `first` picks before all else, the awaited task
+ * too. */
+int lp__wait_picking(lp_task *task, lp__pick_fn *first);
+
+/* ---- Pools ---- */
+
+/* Resolves NULL to the default pool, creating it if need be. */
+int lp__pool_resolve(lp_pool **pool);
+
+/* Counts a task from a thread that is not inside the pool's work, resolving NULL. The pool is not
+ * idle, and so not destroyed, until the second call. The first may start workers, and log. */
+int lp__admit_from_outside(lp_pool **pool);
+void lp__finished_outside(lp_pool *pool);
+
+/* The default `threads`: LP_THREADS, else the usable CPUs. */
+unsigned lp__default_threads(void);
+
+/* Like lp_pool_resize, but exact: 0 leaves no worker. Unless the caller is inside the pool's work,
+ * it also waits until the surplus workers have left. */
+int lp__pool_set_workers(lp_pool *pool, unsigned workers);
+
+/* The pool's workers, counting up to the last surplus one that has not left yet. */
+unsigned lp__pool_workers(lp_pool *pool);
+
+/* 1 to lp__pool_workers on a worker, unless it is helping in another pool; 0 on other threads. */
+unsigned lp__worker_number(void);
+
+/* Runs any of the pool's work, even inside a task, until `done(arg)`. Nobody has to signal that: it
+ * is polled between callbacks, and at least once a millisecond while there is no work. */
+int lp__help_until(lp_pool *pool, bool (*done)(void *), void *arg);
+
+/* Runs any of the pool's work until no queue has an entry. An entry keeps its task's record, even
+ * if a waiter has run the task. */
+int lp__pool_flush(lp_pool *pool);
+
+/* ---- The trace: none of these takes a lock or runs a callback ---- */
+
+/* A stretch of work on the calling thread. Its fields are for task/track.c. */
+typedef struct lp__span {
+    lp_task *task;
+    lp__open_span open;
+    struct lp__notes *waiter;
+} lp__span;
+
+/* Around an I/O thread's work for an unfinished task. */
+void lp__trace_io_begin(lp__span *span, lp_task *task);
+void lp__trace_io_end(const lp__span *span);
+
+/* The time, or 0 if no trace is recording. */
+uint64_t lp__trace_clock(void);
+
+/* The spans of one track must not overlap. */
+void lp__trace_gpu_span(lp__trace_track *track, lp_task *task, uint64_t start_ns, uint64_t end_ns);
+
+/* ---- Short-lived memory, recycled by each thread ---- */
+
+/* Any size but 0, aligned to a cache line. NULL if out of memory. Freeing takes the same size. */
+void *lp__scratch_new(size_t size);
+void lp__scratch_free(void *memory, size_t size);
+
+/* For a layer's own thread: gives it a heap, so that what it frees goes home in batches. */
+void lp__heap_attach(void);
+
+/* Before a long sleep: sends home the free records that the thread holds. */
+void lp__heap_flush(void);

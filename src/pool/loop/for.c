@@ -1,0 +1,48 @@
+/* lp_for: a loop that its caller starts and waits for. */
+#include "pool/loop/call.h"
+#include "pool/sched/run.h"
+#include "pool/submit.h"
+#include "pool/task/failure.h"
+
+/* The parents come first, so that the caller is there to start the loop. It inherits their failure
+ * like any task; the barrier only lets one wait help with all of them. */
+static int await_parents(lp_pool *pool, const lp_task_options *options) {
+    lp_task_options parents = {.after = options->after, .after_count = options->after_count};
+    lp_task *barrier;
+    int error = lp_submit(pool, NULL, NULL, &parents, &barrier);
+    if (!error)
+        error = lp__wait_related(barrier);
+    lp_release(barrier);
+    return error;
+}
+
+static int run_in_place(lp__thread_state *thread, lp_task *task) {
+    lp__task_run(thread, task, NULL); /* it has no handle, so no children */
+    if (!lp__node_is_finished(&task->node))
+        lp__wait_related(task);
+    int status = lp__task_status(task) ? lp__task_observe(task) : 0;
+    lp__task_release(task);
+    return status;
+}
+
+int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                 const lp_task_options *options, size_t size) {
+    lp_task_options scratch;
+    int error = !run      ? LP_ERR_INVALID
+                : options ? lp__task_options_read(&options, size, &scratch)
+                          : 0;
+    if (error)
+        return error;
+    lp__call call;
+    if ((error = lp__call_begin(&pool, &call)))
+        return error;
+    lp__loop spare;
+    lp_task *task;
+    int status = options && options->after_count ? await_parents(pool, options) : 0;
+    if (status == 0)
+        status = lp__submit_in_place(pool, count, run, arg, options, &spare, &task);
+    if (status == 0)
+        status = run_in_place(call.visit.thread, task);
+    lp__call_end(&call);
+    return status;
+}

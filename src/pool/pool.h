@@ -1,0 +1,13 @@
+/* Creating and resizing pools, and admitting tasks from outside. */
+#pragma once
+
+#include "pool/sched/state.h"
+
+/* Every pool that has existed, linked by `next`. Under the control lock. */
+extern lp_pool *lp__all_pools;
+
+/* Under the control lock: opens a pool in a forked child, without the parent's workers. */
+static inline void lp__reopen_after_fork(lp_pool *pool) {
+    lp__set_state(pool, LP_POOL_OPEN);
+    lp__store(&pool->workers, 0, LP_RELAXED);
+}

@@ -1,0 +1,88 @@
+/* The ready queues of a pool: putting entries in, and disposing of stale ones.
+ *
+ * A thread that is in the pool pushes on its own deque. Other threads, a full deque and high
+ * priority use the pool's injectors. A thread takes an injector whole, moves a few entries to its
+ * deque, and leaves the rest as its overflow list, which any other thread may take over. */
+#pragma once
+
+#include "pool/sched/state.h"
+#include "pool/task/task.h"
+
+static inline bool lp__ready_has_sleeper(lp_pool *pool) {
+    return lp__idle_first_asleep(&pool->idle) >= 0 || lp__has_waiters(&pool->helpers);
+}
+
+void lp__ready_wake(lp_pool *pool);
+
+/* Follows every push: makes sure that some thread will look, if any is free. */
+static inline void lp__ready_notify(lp_pool *pool) {
+    if (lp__idle_searchers(&pool->idle) == 0 && lp__ready_has_sleeper(pool))
+        lp__ready_wake(pool);
+}
+
+/* False if the deque is full. */
+static inline bool lp__ready_push_local(lp__thread_state *thread, lp__entry *entry,
+                                        uintptr_t marks) {
+    if (thread->helping_anything)
+        marks = LP_UNRELATED;
+    lp__store(&entry->hint, (uint32_t)lp__deque_bottom(&thread->deque), LP_RELAXED);
+    if (!lp__deque_push(&thread->deque, (uintptr_t)entry | marks))
+        return false;
+    if (!marks)
+        lp__notify(&thread->waiters);
+    lp__ready_notify(thread->pool);
+    return true;
+}
+
+void lp__ready_push_shared(lp_pool *pool, lp__entry *entry);
+
+/* `thread` is the caller's state in any pool, or NULL. The entry may be run and freed at once. */
+static inline void lp__ready_push(lp_pool *pool, lp__thread_state *thread, lp__entry *entry,
+                                  uintptr_t marks) {
+    if (!thread || thread->pool != pool || entry->priority != LP_PRIORITY_NORMAL ||
+        !lp__ready_push_local(thread, entry, marks))
+        lp__ready_push_shared(pool, entry);
+}
+
+/* Queues what a finish returned, if anything. It was not submitted by the work on our stack. */
+static inline void lp__ready_push_child(lp__thread_state *thread, lp__entry *child) {
+    if (child)
+        lp__ready_push(thread->pool, thread, child, LP_UNRELATED);
+}
+
+/* The usual case of lp__ready_retract: true if the entry was the newest, and is now the
+ * caller's. */
+static inline bool lp__ready_take_back(lp__thread_state *thread, const lp__entry *entry) {
+    lp__deque *deque = &thread->deque;
+    int64_t last = lp__deque_bottom(deque) - 1;
+    return lp__entry_of(lp__deque_look(deque, last)) == entry &&
+           !(lp__deque_look(deque, last - 1) & LP_STALE) && lp__deque_pop(deque);
+}
+
+static inline bool lp__ready_has_urgent(lp_pool *pool) {
+    return lp__load(&pool->urgent, LP_RELAXED) != 0;
+}
+
+/* After taking an entry from an injector or an overflow list. */
+static inline void lp__ready_count_taken(lp_pool *pool, const lp__entry *entry) {
+    if (entry->priority == LP_PRIORITY_HIGH)
+        lp__fetch_sub(&pool->urgent, 1, LP_RELAXED);
+}
+
+/* Moves what is in a thread's queues to the injectors. The thread is in no lp_join. */
+void lp__ready_hand_over(lp__thread_state *thread);
+
+/* Disposes of a stale entry that is still queued: at once if it is at the bottom of the thread's
+ * own deque, and otherwise soon enough that stale entries cannot pile up. */
+void lp__ready_retract(lp__thread_state *thread, lp__entry *entry);
+
+/* lp__ready_retract, with the usual case inline. */
+static inline void lp__task_retract(lp__thread_state *thread, lp_task *task, lp__entry *entry) {
+    if (lp__ready_take_back(thread, entry))
+        lp__task_release(task);
+    else
+        lp__ready_retract(thread, entry);
+}
+
+/* Drops what is left in the queues of a pool that is stopping. */
+void lp__ready_sweep(lp_pool *pool);

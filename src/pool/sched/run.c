@@ -1,0 +1,75 @@
+#include "pool/sched/run.h"
+
+#include "pool/sched/finish.h"
+#include "pool/sched/manual.h"
+#include "pool/sched/ready.h"
+#include "pool/task/track.h"
+#include "trace/switch.h"
+
+static LP_RARE void run_stolen_half(lp__thread_state *thread, lp__entry *entry) {
+    lp__join_half *stolen = LP_CONTAINER(entry, lp__join_half, entry);
+    lp__frame frame;
+    lp__frame_enter(&frame, thread, NULL, stolen->caller);
+    lp__runner_set(&stolen->runner, thread->number, &thread->deque);
+    lp__span span;
+    bool tracked = lp__is_tracking();
+    if (tracked)
+        lp__span_begin(&span, NULL, LP_SPAN_JOIN);
+    stolen->status = stolen->run(stolen->arg);
+    if (tracked)
+        lp__span_end(&span, 0);
+    lp__runner_clear(&stolen->runner);
+    lp__frame_leave(&frame);
+    lp__latch_open(&stolen->done); /* the half may be gone from here on */
+}
+
+lp__entry *lp__task_run(lp__thread_state *thread, lp_task *task, const lp__interrupt *interrupt) {
+    lp__task_begin(task);
+    if (task->kind == LP_TASK_LOOP)
+        return lp__loop_start(thread, lp__loop_of(task), interrupt);
+    if (task->kind == LP_TASK_MANUAL)
+        return lp__manual_start(thread, lp__manual_of(task));
+
+    if (task->run.plain && !lp__task_is_stopped(task)) {
+        lp__frame frame;
+        lp__task_enter(&frame, thread, task);
+        int status =
+            task->flags & LP_IS_TRACKED ? lp__track_call(task) : task->run.plain(task->arg);
+        lp__task_leave(&frame);
+        if (status)
+            lp__task_fail(task, status, 0, NULL);
+    }
+    lp__task_conclude(task);
+    return lp__task_finish(thread, task);
+}
+
+LP_FLAT bool lp__claim_and_run(lp__thread_state *thread, lp_task *task,
+                               const lp__interrupt *interrupt) {
+    if (!lp__node_claim(&task->node))
+        return false;
+    lp__task_retract(thread, task, &task->entry);
+    lp__ready_push_child(thread, lp__task_run(thread, task, interrupt));
+    return true;
+}
+
+LP_FLAT lp__entry *lp__entry_run(lp__thread_state *thread, lp__entry *entry,
+                                 const lp__interrupt *interrupt) {
+    if (entry->kind == LP_ENTRY_JOIN) {
+        run_stolen_half(thread, entry);
+        return NULL;
+    }
+    lp_task *task = lp__entry_task(entry);
+    lp__entry *next = NULL;
+    if (entry->kind == LP_ENTRY_TASK) {
+        if (lp__node_claim(&task->node))
+            next = lp__task_run(thread, task, interrupt);
+    } else if (entry->kind == LP_ENTRY_RANGE) {
+        lp__range_slot *slot = LP_CONTAINER(entry, lp__range_slot, entry);
+        lp__range_entry_taken(&slot->range);
+        next = lp__loop_work(thread, slot, interrupt);
+    } else {
+        next = lp__manual_run_continuation(thread, lp__manual_of(task), true);
+    }
+    lp__task_release(task);
+    return next;
+}

@@ -1,0 +1,73 @@
+#include "pool/sched/state.h"
+
+#include "base/alloc.h"
+#include "base/topology.h"
+
+LP_ATOMIC(lp_pool *) lp__default_pool;
+LP_THREAD_LOCAL lp__thread_state *lp__own_thread;
+
+void lp__thread_reset(lp__thread_state *thread) {
+    lp__deque_init(&thread->deque);
+    for (int priority = 0; priority < LP_PRIORITIES; priority++)
+        lp__stack_init(&thread->overflow[priority]);
+    lp__store(&thread->taken, false, LP_RELAXED);
+    lp__store(&thread->tasks.submitted, 0, LP_RELAXED);
+    lp__store(&thread->tasks.finished, 0, LP_RELAXED);
+    thread->unreported = 0;
+    thread->is_counted = false;
+    thread->helping_anything = 0;
+    thread->slot = -1;
+    thread->has_thread = false;
+}
+
+lp__thread_state *lp__thread_ensure(lp_pool *pool, uint32_t number) {
+    lp__thread_state *thread = lp__thread_at(pool, number), *other = NULL;
+    if (thread || !(thread = lp__alloc_zeroed(sizeof *thread)))
+        return thread;
+    lp__thread_reset(thread);
+    thread->pool = pool;
+    thread->number = thread->turn = thread->victim = number;
+    /* acq_rel: releases to lp__thread_at, and on failure acquires the winner's thread. */
+    if (lp__cas(&pool->states[number], &other, thread, LP_ACQ_REL, LP_ACQUIRE))
+        return thread;
+    lp__free(thread);
+    return other;
+}
+
+bool lp__thread_ensure_external(lp_pool *pool, uint32_t external) {
+    /* seq_cst, all: against scans of the threads, which must count one before anything is put on
+     * it. */
+    if (external < lp__load(&pool->externals, LP_SEQ_CST))
+        return true;
+    if (!lp__thread_ensure(pool, LP_FIRST_EXTERNAL + external))
+        return false;
+    lp__cas(&pool->externals, &external, external + 1, LP_SEQ_CST, LP_SEQ_CST);
+    return true;
+}
+
+lp__thread_state *lp__thread_next(lp_pool *pool, const lp__thread_state *thread) {
+    uint32_t number = thread ? thread->number + 1 : 0;
+    /* seq_cst, both: against the stores that add a thread. */
+    if (number < LP_FIRST_EXTERNAL && number >= lp__load(&pool->worker_states, LP_SEQ_CST))
+        number = LP_FIRST_EXTERNAL;
+    if (number >= LP_FIRST_EXTERNAL + lp__load(&pool->externals, LP_SEQ_CST))
+        return NULL;
+    return lp__thread_at(pool, number);
+}
+
+void lp__thread_occupy(lp__thread_state *thread) {
+    if (!thread->is_counted)
+        lp__count_join(&thread->pool->tasks, &thread->tasks);
+    thread->is_counted = true;
+    lp__own_thread = thread;
+}
+
+void lp__note_place(lp__thread_state *thread) {
+    uint32_t place = lp__cpu_place(lp__current_cpu());
+    if (place != lp__load(&thread->place, LP_RELAXED))
+        lp__store(&thread->place, place, LP_RELAXED);
+}
+
+void lp__finished_outside(lp_pool *pool) {
+    lp__count_finish_outside(&pool->tasks);
+}

@@ -1,0 +1,13 @@
+/* Turns a request into a task: checks it, lays out its record, and links it to its parents.
+ * Everything that can fail comes before the first step that another thread can see. */
+#pragma once
+
+#include "pool/task/task.h"
+
+/* Creates a loop for lp_for, whose parents have finished. It is born claimed. If there is no memory
+ * for it but it fits in `spare`, it lives there and stays on the caller. */
+int lp__submit_in_place(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
+                        const lp_task_options *options, lp__loop *spare, lp_task **out);
+
+/* Checks a caller's options, and points `*options` at a struct of our size, or leaves it NULL. */
+int lp__task_options_read(const lp_task_options **options, size_t size, lp_task_options *scratch);

@@ -1,0 +1,75 @@
+#include "pool/task/frame.h"
+
+#include "pool/task/failure.h"
+#include "pool/task/group.h"
+
+LP_THREAD_LOCAL lp__frame *lp__own_frame;
+static LP_THREAD_LOCAL lp__callback_context *own_context;
+
+bool lp__any_frame(bool (*test)(const lp__frame *, const void *), const void *arg) {
+    for (const lp__frame *own = lp__own_frame; own; own = own->outer) {
+        if (test(own, arg))
+            return true;
+        /* A caller on another thread is held up by its lp_for or lp_join, and so is its stack. */
+        if (own->caller != own->outer)
+            for (const lp__frame *caller = own->caller; caller;
+                 caller = caller->caller ? caller->caller : caller->outer)
+                if (test(caller, arg))
+                    return true;
+    }
+    return false;
+}
+
+static bool is_running(const lp__frame *frame, const void *task) {
+    return frame->task == task;
+}
+
+bool lp__inside_task(lp_task *task) {
+    return lp__any_frame(is_running, task);
+}
+
+/* ---- From inside a task ---- */
+
+/* NULL outside any task, and in a cleanup, whose task's status is final. */
+static lp_task *running_task(void) {
+    const lp__frame *frame = lp__task_frame(lp__own_frame);
+    return frame && !frame->is_cleanup ? frame->task : NULL;
+}
+
+void lp__callback_context_set(lp__callback_context *context) {
+    own_context = context;
+}
+
+/* Pool work that the callback helps with is no part of it. */
+static lp__callback_context *running_context(void) {
+    return lp__own_frame ? NULL : own_context;
+}
+
+/* False if `data` was not kept. */
+static bool fail_from_inside(int status, const lp__detail *head, const char *message) {
+    lp__callback_context *context = running_context();
+    if (context && status)
+        context->fail(context, status, head->code, message);
+    lp_task *task = running_task();
+    return task && lp__task_fail_with(task, status, head, message);
+}
+
+int lp_fail(int status, int code, const char *message) {
+    fail_from_inside(status, &(lp__detail){.code = code}, message);
+    return status;
+}
+
+int lp_fail_carrying(int status, int code, const char *message, const char *kind, void *data,
+                     lp_drop_fn *drop) {
+    const lp__detail head = {.code = code, .kind = kind ? kind : "", .data = data, .drop = drop};
+    if (!fail_from_inside(status, &head, message) && drop)
+        drop(data);
+    return status;
+}
+
+bool lp_cancelled(void) {
+    for (const lp__frame *frame = lp__own_frame; frame; frame = frame->caller)
+        if (frame->task && lp__task_is_stopped(frame->task))
+            return true;
+    return running_context() && lp__task_is_stopped(running_context()->task);
+}

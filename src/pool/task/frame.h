@@ -1,0 +1,37 @@
+/* What the calling thread is inside. A frame is one callback of a pool's work on a thread's
+ * stack. */
+#pragma once
+
+#include "base/atomic.h"
+#include "pool/layer.h"
+
+typedef struct lp__frame {
+    struct lp__frame *outer;  /* below it on this thread's stack */
+    struct lp__frame *caller; /* that called this lp_for or lp_join, perhaps on another thread */
+    lp__thread_state *thread;
+    lp_task *task; /* NULL in lp_join */
+    bool is_cleanup;
+} lp__frame;
+
+extern LP_THREAD_LOCAL lp__frame *lp__own_frame; /* the innermost; NULL outside any task */
+
+static inline void lp__frame_enter(lp__frame *frame, lp__thread_state *thread, lp_task *task,
+                                   lp__frame *caller) {
+    *frame = (lp__frame){.outer = lp__own_frame, .caller = caller, .thread = thread, .task = task};
+    lp__own_frame = frame;
+}
+
+static inline void lp__frame_leave(const lp__frame *frame) {
+    lp__own_frame = frame->outer;
+}
+
+/* The frame of the task for which `frame` works, passing over halves of joins; or NULL. */
+static inline const lp__frame *lp__task_frame(const lp__frame *frame) {
+    while (frame && !frame->task)
+        frame = frame->caller;
+    return frame;
+}
+
+/* Whether `test` holds for a frame that cannot return before the calling thread does. */
+bool lp__any_frame(bool (*test)(const lp__frame *, const void *), const void *arg);
+bool lp__inside_task(lp_task *task);

@@ -1,0 +1,73 @@
+#include "pool/task/group.h"
+
+#include "base/os/thread.h"
+#include "pool/task/memory.h"
+
+/* In `first_failed`, once the user can no longer ask. A member holds the group, so the group must
+ * let go of that member when the user does. */
+#define RELEASED ((lp_task *)1)
+
+int lp_group_create(lp_group **out) {
+    if (!out)
+        return LP_ERR_INVALID;
+    lp_group *group = *out = lp__record_new(sizeof *group);
+    if (!group)
+        return LP_ERR_MEMORY;
+    lp__task_list_init(&group->members);
+    lp__store(&group->references, 1, LP_RELAXED);
+    lp__store(&group->first_failed, NULL, LP_RELAXED);
+    lp__store(&group->pool, NULL, LP_RELAXED);
+    lp__store(&group->spans_pools, false, LP_RELAXED);
+    lp__store(&group->cancelled, false, LP_RELAXED);
+    group->epoch = lp__fork_epoch;
+    return 0;
+}
+
+void lp__group_drop(lp_group *group) {
+    /* acq_rel: every holder's accesses come before the last holder's free. */
+    if (lp__fetch_sub(&group->references, 1, LP_ACQ_REL) == 1)
+        lp__record_free(group);
+}
+
+void lp_group_release(lp_group *group) {
+    if (!group)
+        return;
+    /* acquire: from lp__group_note_failure. */
+    lp_release(lp__exchange(&group->first_failed, RELEASED, LP_ACQUIRE));
+    lp__group_drop(group);
+}
+
+/* ---- Members ---- */
+
+/* seq_cst, both fields: a waiter reads them after registering with the task list that we then add
+ * to. */
+void lp__group_add(lp_group *group, lp_task *task) {
+    lp__fetch_add(&group->references, 1, LP_RELAXED);
+    lp_pool *pool = lp__load(&group->pool, LP_SEQ_CST);
+    if (!pool && lp__cas(&group->pool, &pool, task->pool, LP_SEQ_CST, LP_SEQ_CST))
+        pool = task->pool;
+    if (pool != task->pool)
+        lp__store(&group->spans_pools, true, LP_SEQ_CST);
+    lp__task_list_add(&group->members, &lp__extras_of(task)->in_group, task);
+}
+
+void lp__group_note_failure(lp_group *group, lp_task *task) {
+    lp_task *none = NULL;
+    lp__node_retain(&task->node);
+    /* release: to lp__group_first_failed and lp_group_release. */
+    if (!lp__cas(&group->first_failed, &none, task, LP_RELEASE, LP_RELAXED))
+        lp__task_release(task);
+}
+
+lp_task *lp__group_first_failed(lp_group *group) {
+    /* acquire: from lp__group_note_failure. */
+    lp_task *task = lp__load(&group->first_failed, LP_ACQUIRE);
+    /* Another member's waiter may ask in the few steps between the note and the finish. */
+    while (task && !lp__task_is_over(task))
+        lp__thread_yield();
+    return task;
+}
+
+int lp_group_failure_sized(lp_group *group, lp_failure *out, size_t size) {
+    return group ? lp_task_failure_sized(lp__group_first_failed(group), out, size) : LP_ERR_INVALID;
+}

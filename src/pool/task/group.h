@@ -1,0 +1,37 @@
+/* Groups: a list of members, a cancel flag that they all read, and the first that failed. */
+#pragma once
+
+#include "pool/task/task.h"
+
+struct lp_group {
+    lp__task_list members;
+    LP_ATOMIC(size_t) references;      /* the user's, and one for each member's record */
+    LP_ATOMIC(lp_task *) first_failed; /* a reference; set by that member, taken by the release */
+    LP_ATOMIC(lp_pool *) pool;         /* of the first member; its submitter */
+    LP_ATOMIC(bool) spans_pools;       /* submitters */
+    LP_ATOMIC(bool) cancelled;         /* anyone */
+    unsigned epoch;                    /* fixed */
+};
+
+/* While the task's submitter still keeps it from running. */
+void lp__group_add(lp_group *group, lp_task *task);
+
+/* Just before a failed member finishes. The caller holds a reference to it. */
+void lp__group_note_failure(lp_group *group, lp_task *task);
+
+/* The first member that failed, or NULL. It has finished, and lasts as long as the group. */
+lp_task *lp__group_first_failed(lp_group *group);
+void lp__group_drop(lp_group *group);
+
+static inline bool lp__task_is_cancelled(lp_task *task) {
+    lp_group *group = lp__group_of(task);
+    /* seq_cst, both: a submitter's look after listing the task, against a cancel that then goes
+     * through the list. They also acquire what the canceller wrote before. */
+    return lp__load(&task->cancelled, LP_SEQ_CST) ||
+           (group && lp__load(&group->cancelled, LP_SEQ_CST));
+}
+
+/* Whether its remaining work is to be skipped. */
+static inline bool lp__task_is_stopped(lp_task *task) {
+    return lp__load(&task->status, LP_RELAXED) != 0 || lp__task_is_cancelled(task);
+}

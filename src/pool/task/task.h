@@ -1,0 +1,210 @@
+/* A task's record, from its first use to its last reference.
+ *
+ * One allocation holds, in this order: the task (or the loop or manual task that begins with it),
+ * its extras if it has any, its notes if it is tracked, its edges, the copy of its argument, and
+ * its name. A plain task with one parent takes 128 bytes.
+ *
+ * References are held by each handle, each queued entry, each child that has not been claimed, each
+ * task list, each dependant that inherited its failure, and by a manual task until it ends. */
+#pragma once
+
+#include "base/process.h"
+#include "pool/task/entry.h"
+#include "pool/task/list.h"
+#include "queue/completion.h"
+#include "queue/node.h"
+#include "queue/range.h"
+#include "queue/runner.h"
+
+typedef enum lp__task_kind { LP_TASK_PLAIN, LP_TASK_LOOP, LP_TASK_MANUAL } lp__task_kind;
+
+/* Flags, fixed at submission. */
+enum {
+    LP_HAS_EXTRAS = 1,
+    LP_IS_LARGE = 2, /* from lp__large_new */
+    LP_IS_TIMED = 4,
+    LP_IS_LISTED = 8,    /* in its pool's task list */
+    LP_IS_ORDERED = 16,  /* its first edge carries no failure */
+    LP_IS_ON_STACK = 32, /* an lp_for that got no record; no other thread sees it */
+    LP_IS_TRACKED = 64   /* see track.h */
+};
+
+/* The first cache line has all that a child needs of its parent. */
+struct lp_task {
+    lp__entry entry;
+    lp__node node;
+    lp_pool *pool;       /* fixed */
+    uint16_t epoch;      /* the low bits of lp__fork_epoch at submission; fixed */
+    uint8_t kind, flags; /* fixed */
+
+    /* The thread that changes `status` from 0 goes on to write `cause` and `inherited`. The task
+     * cannot finish while any thread that may fail it is running, so they are final by then. */
+    LP_ATOMIC(int) status;
+    union {
+        struct lp__detail *detail; /* of its own failure, or NULL */
+        lp_task *origin;           /* if inherited: the task that failed first */
+    } cause;
+    bool inherited;
+
+    LP_ATOMIC(bool) cancelled; /* anyone; a request, which the task turns into a status */
+    LP_ATOMIC(bool) observed;  /* anyone who has been told of its failure */
+    uint32_t edge_count;       /* fixed */
+    union {
+        lp_fn *plain;
+        lp_range_fn *range;
+        lp_start_fn *start;
+    } run;     /* fixed */
+    void *arg; /* fixed */
+    lp__runner runner;
+};
+
+typedef struct lp__extras {
+    lp_cleanup_fn *cleanup;    /* fixed */
+    struct lp_group *group;    /* a reference; fixed */
+    const char *name;          /* fixed */
+    uint64_t start_ns, end_ns; /* the threads that start and conclude the task */
+    lp__task_list_node in_group, in_pool;
+} lp__extras;
+
+/* What traces and dumps know of a tracked task. */
+typedef struct lp__notes {
+    lp__task_list_node node;
+    uint64_t number;             /* fixed; from 1 */
+    LP_ATOMIC(uint64_t) awaited; /* 0, or set and cleared by a thread that waits inside the task */
+    LP_ATOMIC(uint32_t) thread;  /* the last to begin one of its spans, or 0 */
+    LP_ATOMIC(bool) has_span;    /* whoever begins one that stands for the task's work */
+    char label[83];              /* fixed: what kind of task it is */
+} lp__notes;
+
+/* One thread's part in a loop. Range slots stay until their loop is freed. */
+typedef struct lp__range_slot {
+    alignas(LP_CACHE_LINE) lp__entry entry;
+    lp__range range;
+    LP_ATOMIC(struct lp__range_slot *) next; /* threads that add a slot, behind the first */
+    struct lp__loop *loop;                   /* fixed */
+    lp__runner runner;
+    LP_ATOMIC(size_t) units_done; /* its owner */
+    LP_ATOMIC(bool) owned;        /* its owner */
+} lp__range_slot;
+
+typedef struct lp__loop {
+    lp_task task;
+
+    /* Fixed. */
+    size_t count, block_size;
+    struct lp__frame *caller; /* of an lp_for */
+    uint32_t blocks;
+    uint32_t concurrency; /* 0 for no cap */
+    bool has_grain, stays_on_caller;
+
+    LP_ATOMIC(uint32_t) members; /* with a cap: the threads that take part; each of them */
+    lp__countdown countdown;
+    LP_ATOMIC(size_t) stray_units; /* done by threads that could not allocate a range slot */
+    lp__range_slot first;
+} lp__loop;
+
+typedef struct lp__manual {
+    lp_task task;
+    lp__entry continuation;
+    lp__completion completion;
+
+    /* Fixed; see lp__ownership. */
+    const void *tag;
+    void *data;
+    void (*drop)(void *);
+} lp__manual;
+
+static inline lp_task *lp__task_of(lp__node *node) {
+    return LP_CONTAINER(node, lp_task, node);
+}
+
+static inline lp__loop *lp__loop_of(lp_task *task) {
+    return LP_CONTAINER(task, lp__loop, task);
+}
+
+static inline lp__manual *lp__manual_of(lp_task *task) {
+    return LP_CONTAINER(task, lp__manual, task);
+}
+
+static inline size_t lp__head_size(unsigned kind) {
+    return kind == LP_TASK_PLAIN  ? sizeof(lp_task)
+           : kind == LP_TASK_LOOP ? sizeof(lp__loop)
+                                  : sizeof(lp__manual);
+}
+
+/* NULL if it has none. */
+static inline lp__extras *lp__extras_of(lp_task *task) {
+    return task->flags & LP_HAS_EXTRAS ? (void *)((char *)task + lp__head_size(task->kind)) : NULL;
+}
+
+/* Of a tracked task. */
+static inline lp__notes *lp__notes_of(lp_task *task) {
+    return (void *)((char *)task + lp__head_size(task->kind) + sizeof(lp__extras));
+}
+
+/* The bytes between a task's head and its edges. */
+static inline size_t lp__extras_size(unsigned flags) {
+    if (!(flags & LP_HAS_EXTRAS))
+        return 0;
+    return sizeof(lp__extras) + (flags & LP_IS_TRACKED ? sizeof(lp__notes) : 0);
+}
+
+static inline lp__edge *lp__edges_of(lp_task *task) {
+    return (void *)((char *)task + lp__head_size(task->kind) + lp__extras_size(task->flags));
+}
+
+static inline lp_group *lp__group_of(lp_task *task) {
+    lp__extras *extras = lp__extras_of(task);
+    return extras ? extras->group : NULL;
+}
+
+static inline bool lp__task_is_owned(lp_task *task) {
+    return task->kind == LP_TASK_MANUAL && lp__manual_of(task)->tag;
+}
+
+static inline bool lp__task_has_no_start(const lp_task *task) {
+    return task->kind == LP_TASK_MANUAL && !task->run.start;
+}
+
+/* Whether it was submitted before a fork, in an ancestor of this process. */
+static inline bool lp__task_is_inherited(const lp_task *task) {
+    return task->epoch != (uint16_t)lp__fork_epoch;
+}
+
+/* Whether a wait for it is over. */
+static inline bool lp__task_is_over(lp_task *task) {
+    return lp__node_is_finished(&task->node) || lp__task_is_inherited(task);
+}
+
+/* Of a task that is over. */
+static inline int lp__task_status(lp_task *task) {
+    return lp__node_is_finished(&task->node) ? lp__load(&task->status, LP_RELAXED) : LP_ERR_FORKED;
+}
+
+static inline lp__range_slot *lp__range_slot_next(lp__range_slot *slot) {
+    /* seq_cst: acquires from the insertion, and is a waiter's look against it. */
+    return lp__load(&slot->next, LP_SEQ_CST);
+}
+
+size_t lp__loop_units_done(lp__loop *loop);
+
+static inline lp_task *lp__entry_task(lp__entry *entry) {
+    switch (entry->kind) {
+    case LP_ENTRY_RANGE:
+        return &LP_CONTAINER(entry, lp__range_slot, entry)->loop->task;
+    case LP_ENTRY_CONTINUATION:
+        return &LP_CONTAINER(entry, lp__manual, continuation)->task;
+    default:
+        return LP_CONTAINER(entry, lp_task, entry);
+    }
+}
+
+/* Whether an entry has nothing left to run, so that its taker only drops its reference. */
+bool lp__entry_is_stale(lp__entry *entry);
+
+void lp__task_free(lp_task *task);
+
+static inline void lp__task_release(lp_task *task) {
+    if (lp__node_release(&task->node))
+        lp__task_free(task);
+}

@@ -1,0 +1,115 @@
+/* The waits for a task and for a group. */
+#include "pool/sched/run.h"
+#include "pool/sched/state.h"
+#include "pool/task/failure.h"
+#include "pool/task/group.h"
+#include "pool/wait/wait.h"
+
+static bool is_finished(void *task) {
+    return lp__node_is_finished(&((lp_task *)task)->node);
+}
+
+typedef enum help_with { NOTHING, RELATED_WORK, ANY_WORK } help_with;
+
+/* Kept out of line, so that a wait that runs its task at once uses little stack. */
+static LP_RARE int await_task(lp_task *task, help_with work, lp__pick_fn *first,
+                              uint64_t deadline) {
+    return lp__wait_run(&(lp__wait){.done = is_finished,
+                                    .arg = task,
+                                    .waiters = &task->node.waiters,
+                                    .deadline_ns = deadline,
+                                    .task = work == NOTHING ? NULL : task,
+                                    .any_work_of = work == ANY_WORK ? task->pool : NULL,
+                                    .first = first});
+}
+
+static inline int wait_related(lp_task *task) {
+    if (lp__task_is_over(task))
+        return 0;
+    lp__thread_state *thread = lp__working_thread(task->pool);
+    if (thread && lp__claim_and_run(thread, task, NULL) && is_finished(task))
+        return 0;
+    return await_task(task, RELATED_WORK, NULL, 0);
+}
+
+int lp__wait_related(lp_task *task) {
+    return task ? wait_related(task) : 0;
+}
+
+static inline int wait_for_task(lp_task *task, lp__pick_fn *first) {
+    if (lp__own_frame)
+        return wait_related(task);
+    return lp__task_is_over(task) ? 0 : await_task(task, ANY_WORK, first, 0);
+}
+
+static inline int wait_and_observe(lp_task *task, lp__pick_fn *first) {
+    int error = task ? wait_for_task(task, first) : 0;
+    return error || !task || lp__task_status(task) == 0 ? error : lp__task_observe(task);
+}
+
+int lp_wait(lp_task *task) {
+    return wait_and_observe(task, NULL);
+}
+
+int lp__wait_picking(lp_task *task, lp__pick_fn *first) {
+    return wait_and_observe(task, first);
+}
+
+int lp__wait_quietly(lp_task *task, int *status) {
+    int error = task ? wait_for_task(task, NULL) : 0;
+    if (!error)
+        *status = task ? lp__task_status(task) : 0;
+    return error;
+}
+
+static int await_task_for(lp_task *task, uint64_t timeout_ns) {
+    if (lp__inside_task(task))
+        return LP_ERR_DEADLOCK;
+    uint64_t now = lp__now_ns();
+    uint64_t deadline = timeout_ns < LP_FOREVER - now ? now + timeout_ns : 0;
+    help_with work = lp__has_workers(task->pool) ? NOTHING
+                     : lp__own_frame             ? RELATED_WORK
+                                                 : ANY_WORK;
+    return await_task(task, work, NULL, deadline);
+}
+
+int lp_wait_timeout(lp_task *task, uint64_t timeout_ns, int *status) {
+    int error = !task || lp__task_is_over(task) ? 0 : await_task_for(task, timeout_ns);
+    if (!error && status)
+        *status = task ? lp__task_observe(task) : 0;
+    return error;
+}
+
+/* ---- Groups ---- */
+
+static bool is_idle(void *group) {
+    return lp__task_list_is_idle(&((lp_group *)group)->members);
+}
+
+static bool is_member(const lp__frame *frame, const void *group) {
+    return frame->task && lp__group_of(frame->task) == group;
+}
+
+static int wait_for_members(lp_group *group) {
+    if (is_idle(group))
+        return 0;
+    if (group->epoch != lp__fork_epoch)
+        return LP_ERR_FORKED;
+    if (lp__any_frame(is_member, group))
+        return LP_ERR_DEADLOCK;
+    lp_pool *pool = lp__own_frame ? NULL : lp__load(&group->pool, LP_SEQ_CST);
+    return lp__wait_run(&(lp__wait){.done = is_idle,
+                                    .arg = group,
+                                    .waiters = &group->members.waiters,
+                                    .any_work_of = pool,
+                                    .list = &group->members,
+                                    .spans_pools = &group->spans_pools});
+}
+
+int lp_group_wait(lp_group *group) {
+    int error = group ? wait_for_members(group) : LP_ERR_INVALID;
+    if (error)
+        return error;
+    lp_task *failed = lp__group_first_failed(group);
+    return failed ? lp__task_observe(failed) : 0;
+}

@@ -1,0 +1,34 @@
+/* Finds the unfinished prerequisites of what a thread waits for, without recursion.
+ *
+ * Each such task becomes one goal. A goal that still has an unfinished parent is put on that
+ * parent's `blocked` list, and is not looked at again until the parent has finished. The others
+ * form the frontier, which the waiter helps with and watches. So a wait follows each edge about
+ * twice, however often it sleeps. */
+#pragma once
+
+#include "base/hash.h"
+#include "pool/wait/help.h"
+
+typedef struct lp__goal {
+    lp_task *task;            /* a reference */
+    struct lp__goal *next;    /* in `fresh`, in `frontier`, or in another goal's `blocked` */
+    struct lp__goal *blocked; /* goals that cannot be ready before this one has finished */
+    lp__hash_link in_table;
+    uint32_t next_edge; /* the parents before this one have finished */
+    bool expanded;      /* its parents have been added */
+} lp__goal;
+
+/* The unfinished tasks that one wait depends on. Starts zeroed; only the waiter touches it. */
+typedef struct lp__walk {
+    lp__goal *fresh;    /* to be looked at */
+    lp__goal *frontier; /* not known to be blocked */
+    lp__goal **resume;  /* the link in the frontier where the last attempt stopped, or NULL */
+    lp__hash_table goals;
+    bool dropped_one; /* lp__walk_add had no memory */
+    lp__goal first;   /* needs no memory, so that a walk can always go on */
+} lp__walk;
+
+/* Runs no callback and releases nothing. */
+void lp__walk_add(lp_task *task, void *walk);
+bool lp__walk_help(lp__walk *walk, lp__helper *helper);
+void lp__walk_end(lp__walk *walk);
