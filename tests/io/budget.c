@@ -1,6 +1,5 @@
 /* Past the budget, producers and encoders are held back, and nothing deadlocks. */
 #include "io/support/files.h"
-#include "io/write.h"
 
 FILE_SUITE("budget")
 
@@ -174,22 +173,12 @@ static int write_late(void *on) {
     return try_write(on, COPY, "late", "new", NULL, NULL);
 }
 
-/* No public call shows this. */
-static void await_held_producer(void) {
-    size_t held = 0;
-    for (int rounds = 0; !held; back_off(&rounds)) {
-        lp__io_lock();
-        held = lp__io.producers.length;
-        lp__io_unlock();
-    }
-}
-
 SHAPE_TEST(destroying_a_pool_waits_for_a_write_that_is_held_back, TWO_THREADS) {
     lp_pool *doomed;
     EXPECT_OK(lp_pool_create(&(lp_pool_options){.no_workers = 1}, &doomed));
     exhaust_budget();
     pthread_t producer = start_thread(write_late, doomed);
-    await_held_producer();
+    await_others_asleep();
     pthread_t destroyer = start_thread(destroy, doomed);
     allow_for_mistakes();
     resume_disk();

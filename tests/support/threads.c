@@ -1,5 +1,6 @@
 #include "support/threads.h"
 
+#include "support/asleep.h"
 #include "support/expect.h"
 
 #include <errno.h>
@@ -39,6 +40,17 @@ void await_count(counter *count, long at_least) {
 void await_finished(lp_task *task) {
     for (int rounds = 0; lp_task_state(task) != LP_STATE_FINISHED;)
         back_off(&rounds);
+}
+
+/* Callers take turns, or each could keep seeing the other awake. The flag is relaxed, so that it
+ * adds no ordering that could hide a race. */
+void await_others_asleep(void) {
+    static atomic_bool taken;
+    for (int rounds = 0; atomic_exchange_explicit(&taken, true, memory_order_relaxed);)
+        back_off(&rounds);
+    while (!others_are_asleep())
+        nanosleep(&(struct timespec){0, 100000}, NULL);
+    atomic_store_explicit(&taken, false, memory_order_relaxed);
 }
 
 struct call {

@@ -26,6 +26,10 @@ void back_off(int *rounds);
 void await_count(counter *count, long at_least);
 void await_finished(lp_task *task);
 
+/* Returns once every other thread of the process sleeps in the kernel, having done all that it can.
+ * A thread in back_off counts as asleep, so first make sure that it is past any await that ends. */
+void await_others_asleep(void);
+
 /* A thread that runs a task's kind of callback, and its result. */
 pthread_t start_thread(lp_fn *run, void *arg);
 int join_thread(pthread_t thread);
