@@ -11,8 +11,8 @@
 
 #define LP_CACHE_LINE 64
 
-/* A plain task takes a few tens of nanoseconds, so its path is compiled as one piece, without what
- * it rarely needs. */
+/* A plain task takes a few tens of nanoseconds, so its path is compiled as one function, without
+ * what it rarely needs. */
 #define LP_FLAT __attribute__((flatten))
 #define LP_RARE __attribute__((noinline))
 

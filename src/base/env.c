@@ -32,18 +32,13 @@ static bool is_space(char c) {
     return c == ' ' || (c >= '\t' && c <= '\r');
 }
 
-/* Leaves `*count` alone unless the text is a number from 0 to `max`. */
-static bool parse_count(const char *text, const char *end, uint64_t max, uint64_t *count) {
-    text += *text == '+';
-    if (text == end)
-        return false;
-    uint64_t value = 0;
-    for (; text < end; text++)
-        if (*text < '0' || *text > '9' || __builtin_mul_overflow(value, 10, &value) ||
-            __builtin_add_overflow(value, *text - '0', &value) || value > max)
+bool lp__take_number(const char **text, uint64_t max, uint64_t *out) {
+    const char *start = *text;
+    for (*out = 0; **text >= '0' && **text <= '9'; ++*text)
+        if (__builtin_mul_overflow(*out, 10, out) ||
+            __builtin_add_overflow(*out, **text - '0', out) || *out > max)
             return false;
-    *count = value;
-    return true;
+    return *text != start;
 }
 
 /* The value without the spaces around it, or NULL if it is missing, empty or "auto". */
@@ -74,10 +69,13 @@ uint64_t lp__env_count(const char *name, uint64_t max) {
     if (!text)
         return 0;
 
-    uint64_t count = 0;
-    if (!parse_count(text, text + length, max, &count) && first_complaint(name))
+    const char *digits = text + (*text == '+');
+    uint64_t count;
+    if (lp__take_number(&digits, max, &count) && digits == text + length)
+        return count;
+    if (first_complaint(name))
         lp__log("ignoring %s=\"%.*s%s\": expected \"auto\" or a whole number from 1 to %" PRIu64,
                 name, length > MAX_SHOWN ? MAX_SHOWN : (int)length, text,
                 length > MAX_SHOWN ? "..." : "", max);
-    return count;
+    return 0;
 }

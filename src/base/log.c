@@ -9,46 +9,32 @@
 
 #define LINE_SIZE 2048 /* a longer line ends in "..." */
 
+#define ERROR(name, text) [LP_ERR_INVALID - (name)] = (#name ": " text)
+
+static const char *const errors[] = {
+    ERROR(LP_ERR_INVALID, "an argument is missing or invalid"),
+    ERROR(LP_ERR_LIMIT, "a size or count is past its limit"),
+    ERROR(LP_ERR_MEMORY, "out of memory"),
+    ERROR(LP_ERR_THREAD, "the system refused to start a thread"),
+    ERROR(LP_ERR_UNSUPPORTED, "an option needs a newer libpool"),
+    ERROR(LP_ERR_STATE, "the call does not fit the state of the task or thread"),
+    ERROR(LP_ERR_CLOSED, "the pool is destroyed"),
+    ERROR(LP_ERR_DEADLOCK, "the caller would wait for itself"),
+    ERROR(LP_ERR_TIMEOUT, "the time ran out"),
+    ERROR(LP_ERR_CANCELLED, "the task was cancelled"),
+    ERROR(LP_ERR_FORKED, "the task belongs to the process that forked this one"),
+    ERROR(LP_ERR_IO, "a file operation failed"),
+    ERROR(LP_ERR_WOULD_BLOCK, "the call would have been held back"),
+    ERROR(LP_ERR_NO_GPU, "there is no usable GPU"),
+    ERROR(LP_ERR_GPU, "the CUDA driver reported an error"),
+    ERROR(LP_ERR_EXCEPTION, "a C++ callback threw an exception"),
+};
+
 const char *lp_strerror(int status) {
-    switch (status) {
-    case 0:
-        return "success";
-    case LP_ERR_INVALID:
-        return "LP_ERR_INVALID: an argument is missing or invalid";
-    case LP_ERR_LIMIT:
-        return "LP_ERR_LIMIT: a size or count is past its limit";
-    case LP_ERR_MEMORY:
-        return "LP_ERR_MEMORY: out of memory";
-    case LP_ERR_THREAD:
-        return "LP_ERR_THREAD: the system refused to start a thread";
-    case LP_ERR_UNSUPPORTED:
-        return "LP_ERR_UNSUPPORTED: an option needs a newer libpool";
-    case LP_ERR_STATE:
-        return "LP_ERR_STATE: the call does not fit the state of the task or thread";
-    case LP_ERR_CLOSED:
-        return "LP_ERR_CLOSED: the pool is destroyed";
-    case LP_ERR_DEADLOCK:
-        return "LP_ERR_DEADLOCK: the caller would wait for itself";
-    case LP_ERR_TIMEOUT:
-        return "LP_ERR_TIMEOUT: the time ran out";
-    case LP_ERR_CANCELLED:
-        return "LP_ERR_CANCELLED: the task was cancelled";
-    case LP_ERR_FORKED:
-        return "LP_ERR_FORKED: the task belongs to the process that forked this one";
-    case LP_ERR_IO:
-        return "LP_ERR_IO: a file operation failed";
-    case LP_ERR_WOULD_BLOCK:
-        return "LP_ERR_WOULD_BLOCK: the call would have been held back";
-    case LP_ERR_NO_GPU:
-        return "LP_ERR_NO_GPU: there is no usable GPU";
-    case LP_ERR_GPU:
-        return "LP_ERR_GPU: the CUDA driver reported an error";
-    case LP_ERR_EXCEPTION:
-        return "LP_ERR_EXCEPTION: a C++ callback threw an exception";
-    default:
-        return status >= -10999 && status <= -10000 ? "an error of a newer libpool"
-                                                    : "a status that a task returned";
-    }
+    if (status < LP_ERR_INVALID - 999 || status > LP_ERR_INVALID)
+        return status ? "a status that a task returned" : "success";
+    size_t index = (size_t)(LP_ERR_INVALID - status);
+    return index < sizeof errors / sizeof *errors ? errors[index] : "an error of a newer libpool";
 }
 
 /* The callback and its argument change together. A writer holds the control lock too, so no fork

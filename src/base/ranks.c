@@ -1,6 +1,7 @@
 #include "base/ranks.h"
 
 #include "base/atomic.h"
+#include "base/env.h"
 #include "base/log.h"
 
 #include <stdlib.h>
@@ -14,35 +15,27 @@ static const char *variable(const char *name) {
     return text && *text ? text : NULL;
 }
 
-static bool take_number(const char **text, unsigned *out) {
-    const char *start = *text;
-    for (*out = 0; **text >= '0' && **text <= '9'; ++*text)
-        if (__builtin_mul_overflow(*out, 10U, out) ||
-            __builtin_add_overflow(*out, **text - '0', out))
-            return false;
-    return *text != start;
-}
-
 static bool take_word(const char **text, const char *word) {
     bool found = strncmp(*text, word, strlen(word)) == 0;
     *text += found ? strlen(word) : 0;
     return found;
 }
 
-static bool whole_number(const char *text, unsigned *out) {
-    return text && take_number(&text, out) && *text == '\0';
+static bool whole_number(const char *text, uint64_t *out) {
+    return text && lp__take_number(&text, UINT32_MAX, out) && *text == '\0';
 }
 
 /* The list has a count for each node of the step: "4(x2),3" stands for 4, 4, 3. */
-static bool tasks_on_this_node(const char *list, unsigned *out) {
-    unsigned node;
+static bool tasks_on_this_node(const char *list, uint64_t *out) {
+    uint64_t node;
     if (!whole_number(variable("SLURM_NODEID"), &node))
         return false;
     uint64_t listed = 0;
     do {
-        unsigned tasks, nodes = 1;
-        if (!take_number(&list, &tasks) ||
-            (take_word(&list, "(x") && !(take_number(&list, &nodes) && take_word(&list, ")"))))
+        uint64_t tasks, nodes = 1;
+        if (!lp__take_number(&list, UINT32_MAX, &tasks) ||
+            (take_word(&list, "(x") &&
+             !(lp__take_number(&list, UINT32_MAX, &nodes) && take_word(&list, ")"))))
             return false;
         if (listed <= node)
             *out = tasks;
@@ -53,18 +46,17 @@ static bool tasks_on_this_node(const char *list, unsigned *out) {
 
 /* A batch script or an allocation's shell has a local id too, but is not one of several tasks. */
 static bool in_slurm_task(void) {
-    unsigned step;
+    uint64_t step;
     return variable("SLURM_LOCALID") && variable("SLURM_STEP_TASKS_PER_NODE") &&
            !(whole_number(variable("SLURM_STEP_ID"), &step) && step >= SLURM_SPECIAL_STEPS);
 }
 
 static lp__rank read_rank(const char *index_name, const char *count_name,
-                          bool (*read_count)(const char *text, unsigned *out)) {
-    lp__rank rank = {0, 0};
-    if (whole_number(variable(index_name), &rank.index) &&
-        read_count(variable(count_name), &rank.count) && rank.index < rank.count &&
-        rank.count <= LP_MAX_RANKS)
-        return rank;
+                          bool (*read_count)(const char *text, uint64_t *out)) {
+    uint64_t index, count = 0;
+    if (whole_number(variable(index_name), &index) && read_count(variable(count_name), &count) &&
+        index < count && count <= LP_MAX_RANKS)
+        return (lp__rank){(unsigned)index, (unsigned)count};
     static LP_ATOMIC(unsigned) complaints; /* any thread; it publishes nothing */
     if (lp__fetch_add(&complaints, 1, LP_RELAXED) == 0)
         lp__log("ignoring %s and %s, which do not give a rank among 1 to %d on this node; the node "
@@ -89,7 +81,7 @@ bool lp__ranks_share_gpus(unsigned visible) {
     if (variable("SLURM_GPUS_PER_TASK") || variable("SLURM_GPU_BIND") ||
         variable("SLURM_TRES_BIND"))
         return false;
-    unsigned allocated;
+    uint64_t allocated;
     if (whole_number(variable("SLURM_GPUS_ON_NODE"), &allocated) && allocated > 0)
         return visible == allocated;
     return !getenv("CUDA_VISIBLE_DEVICES");

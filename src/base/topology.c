@@ -14,7 +14,7 @@
 #include <hwloc.h>
 #endif
 
-/* A core, cache or package is named by its lowest CPU number. */
+/* A core, cache or package is named by its lowest CPU number. A place is package << 16 | cache. */
 _Static_assert(LP_MAX_CPUS <= UINT16_MAX, "a CPU number must fit half of a place");
 
 typedef struct cpu_entry {
@@ -87,12 +87,7 @@ static uint16_t speed_of(hwloc_topology_t topology, hwloc_obj_t pu) {
 }
 #else
 #define LOAD_FLAGS HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED
-
-static uint16_t speed_of(hwloc_topology_t topology, hwloc_obj_t pu) {
-    (void)topology;
-    (void)pu;
-    return 0;
-}
+#define speed_of(topology, pu) 0
 #endif
 
 static bool discover(hwloc_topology_t topology) {

@@ -17,7 +17,7 @@ void lp__topology_load(void);
 /* Where a CPU is, as one word for lp__place_distance. Any number is accepted, also -1. */
 uint32_t lp__cpu_place(int cpu);
 
-/* 0: the same last-level cache. 1: the same package. 2: further. */
+/* 0 for places that share a last-level cache, 1 for those in one package, and otherwise 2. */
 static inline unsigned lp__place_distance(uint32_t a, uint32_t b) {
     return a == b ? 0 : a >> 16 == b >> 16 ? 1 : 2;
 }
@@ -25,7 +25,7 @@ static inline unsigned lp__place_distance(uint32_t a, uint32_t b) {
 /* The CPU for the nth pinned thread, or -1 if unknown. It wraps around when the CPUs run out. */
 int lp__pinned_cpu(unsigned nth);
 
-/* The same, among `allowed` in place of the process's affinity mask. */
+/* lp__pinned_cpu among `allowed`, in place of the process's affinity mask. */
 int lp__pinned_cpu_among(const lp__cpu_set *allowed, unsigned nth);
 
 /* Cuts `cpus` down to the rank's portion, which is a run of neighbours. */

@@ -47,7 +47,7 @@ void report(lp_task *task, int status) {
     // Only a task can wait for itself, so this fails that task at worst.
     if (status == LP_ERR_DEADLOCK)
         throw std::logic_error(lp_strerror(status));
-    // Here nothing threw, so the client may be one that cannot catch.
+    // No callback threw, so the client may be one that cannot catch.
     lp__log("nanothread: an awaited task did not run: %s", lp_strerror(status));
 }
 

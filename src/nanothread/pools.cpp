@@ -98,21 +98,16 @@ lp_pool *start_shared(uint32_t workers) {
     return shared.pool;
 }
 
-// The pool stays in service until its workers have left, so that its tasks never need Transition.
-void retire(lp_pool *pool) {
-    const Transition transition;
-    if (serving()) {
-        resize(pool, 0);
-        shared.serving.store(nullptr, std::memory_order_release);
-    }
-}
-
 int stop_shared() {
     if (lp_pool *pool = serving()) {
         if (const int status = lp_pool_wait(pool))
             return status;
-        retire(pool);
-        lp__pool_flush(pool); // or a queue could keep an exception alive
+        // The pool stays in service until its workers have left, so its tasks need no Transition.
+        if (const Transition transition; serving()) {
+            resize(pool, 0);
+            shared.serving.store(nullptr, std::memory_order_release);
+        }
+        lp__pool_flush(pool); // a stale queue entry would keep a task's exception alive
     }
     shared.automatic.store(LP_AUTOMATIC_SIZE, std::memory_order_relaxed);
     shared.wants_none.store(false, std::memory_order_relaxed);

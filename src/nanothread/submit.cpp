@@ -6,16 +6,13 @@
 #include "nanothread/times.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <new>
 
 namespace dropin {
 namespace {
 
-// ---- A task's argument, which libpool copies into the task. It has one of two forms. ----
-
-// For a payload that lies elsewhere.
+// The argument that libpool copies into a task whose payload lies elsewhere.
 struct Borrowed {
     lp__unit_fn *run;
     void *address;
@@ -26,7 +23,7 @@ struct Borrowed {
     }
 };
 
-// For a payload that follows this header.
+// The start of the argument of a task whose payload is copied along with it.
 struct Embedded {
     lp__unit_fn *run;
     size_t offset;
@@ -240,7 +237,7 @@ lp_task *await_parents(const Submission &job) {
 
 } // namespace
 
-// A task takes a few tens of nanoseconds, so its usual path is compiled as one piece.
+// A task takes a few tens of nanoseconds, so its usual path is compiled as one function.
 [[gnu::flatten]] lp_task *submit(const Submission &job) {
     if (job.units <= 1 && !job.always_async && !has_parent(job))
         return run_inline(job);
