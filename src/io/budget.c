@@ -1,15 +1,12 @@
-/* The budget: holding back producers and encoders without deadlock.
- *
- * Every unwritten byte is charged, but somebody is held back only while some charge is draining:
- * the I/O threads will lift that whatever the tasks do. Once none is, everybody goes on.
- *
- * An encoder meets the budget at the moment when a thread runs its gate. If there is no room, the
- * gate returns and is restarted later. Room goes to the oldest encoder at once. That alone could
+/* An encoder meets the budget when a thread runs its prepare task. If there is no room, the task
+ * returns and is restarted later. Room goes to the oldest encoder at once. That alone could
  * deadlock, because the only free thread may be waiting inside a task for another encoder, and runs
  * nothing unrelated. So a sweep restarts all that could run, and each then checks again. */
-#include "base/os/futex.h"
-#include "io/write.h"
+#include "io/budget.h"
+
 #include "pool/layer.h"
+
+#define DEFAULT_BUDGET ((size_t)256 << 20)
 
 /* About what a write's records take, so that many tiny writes are held back too. */
 enum { WRITE_OVERHEAD = 1024 };
@@ -18,33 +15,44 @@ enum { WRITE_OVERHEAD = 1024 };
 #define SWEEP_NS (10 * LP_MILLISECOND)
 #define SWEEP_NS_PER_ENCODER 10000
 
-/* ---- Charges ---- */
+static struct budget {
+    size_t charged, draining; /* sums of charges */
+    size_t last_encoded;      /* the size expected of the next encoder */
+    lp__list producers, held_encoders, running_encoders;
+    lp__write *granted; /* the one encoder that may start whatever the budget says */
+    uint64_t next_sweep_ns;
+    lp__condition admission;
+} budget;
+
+void lp__budget_forget(void) {
+    budget = (struct budget){0};
+}
 
 void lp__budget_set_draining(lp__write *write, bool draining) {
-    lp__io.draining -= write->draining ? write->charge : 0;
-    lp__io.draining += draining ? write->charge : 0;
+    budget.draining -= write->draining ? write->charge : 0;
+    budget.draining += draining ? write->charge : 0;
     write->draining = draining;
 }
 
 void lp__budget_lift(lp__write *write) {
     lp__budget_set_draining(write, false);
-    lp__io.charged -= write->charge;
+    budget.charged -= write->charge;
     write->charge = 0;
 }
 
 static void charge(lp__write *write, size_t size) {
     lp__budget_lift(write);
     write->charge = size + WRITE_OVERHEAD;
-    lp__io.charged += write->charge;
+    budget.charged += write->charge;
 }
 
 static bool under_budget(void) {
-    return lp__io.charged < lp__io_options.budget;
+    return budget.charged < (lp__io_options.budget ? lp__io_options.budget : DEFAULT_BUDGET);
 }
 
 /* The size of the next write plays no part, so a large one is neither refused nor overtaken. */
 static bool has_room(void) {
-    return under_budget() || lp__io.draining == 0;
+    return under_budget() || budget.draining == 0;
 }
 
 /* ---- Producers ---- */
@@ -64,18 +72,10 @@ int lp__budget_admit(lp__write *write, bool no_block) {
     }
     if (no_block)
         return LP_ERR_WOULD_BLOCK;
-    lp__list_append(&lp__io.producers, &write->in_line);
+    lp__list_append(&budget.producers, &write->in_queue);
     while (!write->admitted)
-        lp__event_sleep(&lp__io.admission, LP_FOREVER);
+        lp__condition_wait(&budget.admission, LP_FOREVER);
     return 0;
-}
-
-static void admit_producers(void) {
-    for (lp__write *write; (write = lp__write_in_line(lp__io.producers.first)) && has_room();) {
-        lp__list_remove(&lp__io.producers, &write->in_line);
-        admit(write);
-        lp__event_wake(&lp__io.admission);
-    }
 }
 
 /* ---- Encoders ---- */
@@ -86,51 +86,44 @@ static bool may_encode(const lp__write *write) {
     return write->earlier ? under_budget() : has_room();
 }
 
-static void watch(lp__list *encoders, lp__write *write) {
-    bool first = !lp__io.held_encoders.length && !lp__io.running_encoders.length;
-    lp__list_append(encoders, &write->in_line);
-    if (first)
-        lp__threads_alert();
-}
-
 static void restart(lp__write *write) {
-    lp__list_remove(&lp__io.held_encoders, &write->in_line);
+    lp__list_remove(&budget.held_encoders, &write->in_queue);
     write->held = false;
-    lp__restart_owned(write->gate);
+    lp__restart_owned(write->prepare);
 }
 
 /* The grant keeps producers and newer encoders from taking the room first, again and again. */
-static void grant_oldest_encoder(void) {
-    lp__write *oldest = lp__write_in_line(lp__io.held_encoders.first);
-    if (oldest && !lp__io.granted && oldest->stage == LP_WRITE_WAITING && may_encode(oldest)) {
-        lp__io.granted = oldest;
+void lp__budget_resume(void) {
+    lp__write *oldest = LP_WRITE_AT(budget.held_encoders.first, in_queue);
+    if (oldest && !budget.granted && oldest->stage == LP_WRITE_WAITING && may_encode(oldest)) {
+        budget.granted = oldest;
         restart(oldest);
     }
+    for (lp__write *write; (write = LP_WRITE_AT(budget.producers.first, in_queue)) && has_room();) {
+        lp__list_remove(&budget.producers, &write->in_queue);
+        admit(write);
+        lp__condition_wake(&budget.admission);
+    }
 }
 
-void lp__budget_share(void) {
-    grant_oldest_encoder();
-    admit_producers();
-}
-
-bool lp__encoder_begin(lp__write *write, lp_task *gate) {
-    write->gate = gate;
-    if (lp__io.granted == write) {
-        lp__io.granted = NULL;
+bool lp__encoder_begin(lp__write *write, lp_task *prepare) {
+    write->prepare = prepare;
+    if (budget.granted == write) {
+        budget.granted = NULL;
     } else if (!may_encode(write)) {
         write->held = true;
-        watch(&lp__io.held_encoders, write);
+        lp__list_append(&budget.held_encoders, &write->in_queue);
         return false;
     }
-    charge(write, lp__io.last_encoded);
-    watch(&lp__io.running_encoders, write);
-    lp__budget_share();
+    charge(write, budget.last_encoded);
+    lp__list_append(&budget.running_encoders, &write->in_queue);
+    lp__budget_resume();
     return true;
 }
 
 void lp__encoder_done(lp__write *write, size_t size) {
-    lp__list_remove(&lp__io.running_encoders, &write->in_line);
-    lp__io.last_encoded = size;
+    lp__list_remove(&budget.running_encoders, &write->in_queue);
+    budget.last_encoded = size;
     if (write->stage == LP_WRITE_WAITING)
         charge(write, size);
 }
@@ -141,27 +134,31 @@ void lp__encoder_review(lp__write *write) {
         restart(write);
 }
 
-/* An encoder runs in the gate, so that is where lp_cancelled looks. */
-static void forward_cancel(lp__write *write) {
-    if (lp__cancel_requested(write->task))
-        lp_cancel(write->gate);
+void lp__encoder_revoke(const lp__write *write) {
+    if (budget.granted == write)
+        budget.granted = NULL;
 }
 
-static void for_each(const lp__list *encoders, void (*visit)(lp__write *)) {
-    for (lp__list_link *link = encoders->first, *next; link; link = next) {
-        next = link->next;
-        visit(lp__write_in_line(link));
-    }
+size_t lp__encoder_count(void) {
+    return budget.held_encoders.length + budget.running_encoders.length;
 }
 
 uint64_t lp__encoders_sweep(uint64_t now_ns) {
-    size_t count = lp__io.held_encoders.length + lp__io.running_encoders.length;
+    size_t count = lp__encoder_count();
     if (!count)
         return LP_FOREVER;
-    if (now_ns >= lp__io.next_sweep_ns) {
-        for_each(&lp__io.held_encoders, lp__encoder_review);
-        for_each(&lp__io.running_encoders, forward_cancel);
-        lp__io.next_sweep_ns = now_ns + SWEEP_NS + count * SWEEP_NS_PER_ENCODER;
+    if (now_ns >= budget.next_sweep_ns) {
+        for (lp__list_link *link = budget.held_encoders.first, *next; link; link = next) {
+            next = link->next;
+            lp__encoder_review(LP_CONTAINER(link, lp__write, in_queue));
+        }
+        /* An encoder runs in the prepare task, so that is where lp_cancelled looks. */
+        for (lp__list_link *link = budget.running_encoders.first; link; link = link->next) {
+            const lp__write *write = LP_CONTAINER(link, lp__write, in_queue);
+            if (lp__cancel_requested(write->task))
+                lp_cancel(write->prepare);
+        }
+        budget.next_sweep_ns = now_ns + SWEEP_NS + count * SWEEP_NS_PER_ENCODER;
     }
-    return lp__io.next_sweep_ns;
+    return budget.next_sweep_ns;
 }

@@ -1,23 +1,23 @@
-/* The bytes that the library holds: copies, and what encoders produce.
- *
- * They lie in pieces, so growing never moves them. The bulk is in blocks straight from the system,
- * because malloc would either fault in fresh pages for each frame or keep a burst's memory for
- * good. Written blocks are reused until the I/O threads fall idle. */
+/* Bytes lie in segments, so growing never moves them. The bulk is in blocks straight from the
+ * system, because malloc would either fault in fresh pages for each frame or keep a burst's memory
+ * for good. Written blocks are reused until the I/O threads fall idle. */
+#include "io/bytes.h"
+
 #include "base/alloc.h"
 #include "base/os/pages.h"
-#include "io/write.h"
+#include "io/lock.h"
 
 #include <string.h>
 
 enum { BLOCK_SIZE = 1 << 20, MAX_SPARE_BLOCKS = 64 };
 
-typedef struct owned_piece {
-    lp__file_piece piece;
+typedef struct owned_segment {
+    lp__file_segment segment;
     char *block; /* NULL if the bytes are in `small` */
     char small[];
-} owned_piece;
+} owned_segment;
 
-/* Under the lock. */
+/* Blocks to reuse, under the lock. */
 static char *spare_blocks[MAX_SPARE_BLOCKS];
 static size_t spare_count;
 
@@ -42,9 +42,9 @@ void lp__output_trim(void) {
         lp__pages_unmap(block, BLOCK_SIZE);
 }
 
-static owned_piece *new_piece(size_t capacity) {
+static owned_segment *new_segment(size_t capacity) {
     bool large = capacity == BLOCK_SIZE;
-    owned_piece *owned = lp__alloc(sizeof *owned + (large ? 0 : capacity));
+    owned_segment *owned = lp__alloc(sizeof *owned + (large ? 0 : capacity));
     if (!owned)
         return NULL;
     owned->block = large ? take_spare_block() : NULL;
@@ -52,20 +52,20 @@ static owned_piece *new_piece(size_t capacity) {
         lp__free(owned);
         return NULL;
     }
-    owned->piece = (lp__file_piece){.bytes = large ? owned->block : owned->small};
+    owned->segment = (lp__file_segment){.bytes = large ? owned->block : owned->small};
     return owned;
 }
 
-/* Adds a piece for `wanted` bytes, or for as many as came in earlier appends if those are more. So
- * a copy wastes nothing, and many small appends make few pieces. */
+/* Adds a segment for `wanted` bytes, or for as many as came in earlier appends if those are more.
+ * So a copy wastes nothing, and many small appends make few segments. */
 static bool grow(lp_output *output, size_t wanted, size_t earlier) {
     size_t capacity = wanted > earlier ? wanted : earlier;
     capacity = capacity < BLOCK_SIZE ? capacity : BLOCK_SIZE;
-    owned_piece *owned = new_piece(capacity);
+    owned_segment *owned = new_segment(capacity);
     if (!owned)
         return false;
-    *(output->last ? &output->last->next : &output->first) = &owned->piece;
-    output->last = &owned->piece;
+    *(output->last ? &output->last->next : &output->first) = &owned->segment;
+    output->last = &owned->segment;
     output->room = capacity;
     return true;
 }
@@ -78,10 +78,10 @@ static int append(lp_output *output, const char *bytes, size_t size) {
     for (size_t earlier = output->size; size;) {
         if (!output->room && !grow(output, size, earlier))
             return LP_ERR_MEMORY;
-        owned_piece *last = (owned_piece *)output->last;
+        owned_segment *last = (owned_segment *)output->last;
         size_t part = size < output->room ? size : output->room;
-        memcpy((last->block ? last->block : last->small) + last->piece.size, bytes, part);
-        last->piece.size += part;
+        memcpy((last->block ? last->block : last->small) + last->segment.size, bytes, part);
+        last->segment.size += part;
         output->size += part;
         output->room -= part;
         bytes += part;
@@ -99,9 +99,9 @@ int lp_output_append(lp_output *output, const void *bytes, size_t size) {
 }
 
 void lp__output_free(lp_output *output, bool reuse) {
-    for (lp__file_piece *piece = output->first; piece;) {
-        owned_piece *owned = (owned_piece *)piece;
-        piece = piece->next;
+    for (lp__file_segment *segment = output->first; segment;) {
+        owned_segment *owned = (owned_segment *)segment;
+        segment = segment->next;
         if (owned->block && !(reuse && keep_spare_block(owned->block)))
             lp__pages_unmap(owned->block, BLOCK_SIZE);
         lp__free(owned);

@@ -1,9 +1,9 @@
 /* Writing one file on Linux.
  *
- * A regular file is written as a draft in the same folder, and renamed over the old one. Where the
- * file system allows, the draft has no name until it is complete, so a killed process leaves no
- * half-written draft either. Every call is relative to a descriptor of the folder, so neither the
- * draft's name nor a deep working directory can make a path too long. */
+ * A regular file is written as a temporary file in the same folder, and renamed over the old one.
+ * Where the file system allows, the temporary file has no name until it is complete, so a killed
+ * process leaves no half-written file either. Every call is relative to a descriptor of the folder,
+ * so neither the temporary file's name nor a deep working directory can make a path too long. */
 #include "io/file.h"
 
 #include "base/alloc.h"
@@ -26,7 +26,7 @@ enum {
     CHUNK = 1 << 20, /* bytes in one system call, so that progress and cancellation are seen */
     POLL_MS = 20,
     MAX_LINKS = 40, /* as in the kernel */
-    MAX_DRAFT_NAMES = 100
+    MAX_TEMP_NAMES = 100
 };
 
 typedef enum target_kind { NEW_FILE, OLD_FILE, STREAM } target_kind;
@@ -39,8 +39,8 @@ typedef struct writing {
     struct stat old;  /* of the target, unless it is new */
     int folder;       /* holds the target */
     const char *name; /* of the target; points into the job's path or into `link` */
-    int file;         /* the draft or the stream, or -1 */
-    char draft[48];   /* the draft's name, or "" while it has none */
+    int file;         /* the temporary file or the stream, or -1 */
+    char temp[48];    /* the temporary file's name, or "" while it has none */
     char link[PATH_MAX];
 } writing;
 
@@ -54,8 +54,8 @@ static bool fail(writing *w, const char *step) {
     return fail_with(w, step, errno);
 }
 
-static bool go_on(writing *w, bool blocked) {
-    return w->job->go_on(w->job->context, blocked) || fail_with(w, "finish", ECANCELED);
+static bool progress(writing *w, bool blocked) {
+    return w->job->progress(w->job->context, blocked) || fail_with(w, "finish", ECANCELED);
 }
 
 static int open_in(int folder, const char *name, int flags, mode_t mode) {
@@ -190,7 +190,8 @@ static bool find_target(writing *w) {
 /* Waits briefly for room in the stream, or just waits if it is not open yet. */
 static bool wait_for_reader(writing *w) {
     struct pollfd stream = {.fd = w->file, .events = POLLOUT};
-    return go_on(w, true) && (poll(&stream, 1, POLL_MS) >= 0 || errno == EINTR || fail(w, "poll"));
+    return progress(w, true) &&
+           (poll(&stream, 1, POLL_MS) >= 0 || errno == EINTR || fail(w, "poll"));
 }
 
 static bool write_bytes(writing *w, const char *bytes, size_t size) {
@@ -202,15 +203,15 @@ static bool write_bytes(writing *w, const char *bytes, size_t size) {
         } else if (done == 0 || errno != EAGAIN) {
             return fail_with(w, "write", done == 0 ? EIO : errno);
         }
-        if (!(done > 0 ? go_on(w, false) : wait_for_reader(w)))
+        if (!(done > 0 ? progress(w, false) : wait_for_reader(w)))
             return false;
     }
     return true;
 }
 
-static bool write_pieces(writing *w) {
-    for (const lp__file_piece *piece = w->job->pieces; piece; piece = piece->next)
-        if (!write_bytes(w, piece->bytes, piece->size))
+static bool write_segments(writing *w) {
+    for (const lp__file_segment *segment = w->job->segments; segment; segment = segment->next)
+        if (!write_bytes(w, segment->bytes, segment->size))
             return false;
     return true;
 }
@@ -238,74 +239,72 @@ static bool write_stream(writing *w) {
             return false;
     }
     w->job->note_stream(w->job->context, w->file);
-    bool ok = write_pieces(w) && sync_file(w);
+    bool ok = write_segments(w) && sync_file(w);
     w->job->note_stream(w->job->context, -1);
     return close_file(w) && ok;
 }
 
 /* ---- Regular files ---- */
 
-static mode_t draft_mode(const writing *w) {
+static mode_t temp_mode(const writing *w) {
     return w->kind == OLD_FILE ? w->old.st_mode & 0777 : 0666;
 }
 
-/* Links the draft into the folder if it is open, and creates it there if not. */
-static bool claim_draft_name(writing *w) {
+/* Links the temporary file into the folder if it is open, and creates it there if not. */
+static bool claim_temp_name(writing *w) {
     if (w->file < 0) {
-        w->file = open_in(w->folder, w->draft, O_WRONLY | O_CREAT | O_EXCL, draft_mode(w));
+        w->file = open_in(w->folder, w->temp, O_WRONLY | O_CREAT | O_EXCL, temp_mode(w));
         return w->file >= 0;
     }
     char self[48];
     (void)snprintf(self, sizeof self, "/proc/thread-self/fd/%d", w->file);
-    return TEMP_FAILURE_RETRY(linkat(AT_FDCWD, self, w->folder, w->draft, AT_SYMLINK_FOLLOW)) == 0;
+    return TEMP_FAILURE_RETRY(linkat(AT_FDCWD, self, w->folder, w->temp, AT_SYMLINK_FOLLOW)) == 0;
 }
 
-/* False sets errno, and not `error`. */
-static bool name_draft(writing *w) {
-    for (unsigned tries = 0; tries < MAX_DRAFT_NAMES; tries++) {
-        (void)snprintf(w->draft, sizeof w->draft, ".lp-%d-%llx.tmp", (int)getpid(),
+/* Finds an unused name for the temporary file. A failure sets errno, and not `error`. */
+static bool name_temp(writing *w) {
+    for (unsigned tries = 0; tries < MAX_TEMP_NAMES; tries++) {
+        (void)snprintf(w->temp, sizeof w->temp, ".lp-%d-%llx.tmp", (int)getpid(),
                        (unsigned long long)lp__now_ns() + tries);
-        if (claim_draft_name(w))
+        if (claim_temp_name(w))
             return true;
         if (errno != EEXIST)
             break;
     }
-    w->draft[0] = '\0';
+    w->temp[0] = '\0';
     return false;
-}
-
-static bool set_owner(writing *w, uid_t user, gid_t group) {
-    return TEMP_FAILURE_RETRY(fchown(w->file, user, group)) == 0;
 }
 
 /* Keeps the mode, and the owner and group as far as the process may. It comes after the bytes,
  * because writing clears the set-ID bits. */
 static bool copy_permissions(writing *w) {
-    struct stat draft;
-    if (TEMP_FAILURE_RETRY(fstat(w->file, &draft)) != 0)
+    struct stat temp;
+    if (TEMP_FAILURE_RETRY(fstat(w->file, &temp)) != 0)
         return fail(w, "keep the mode of");
     mode_t mode = w->old.st_mode & 07777;
-    if (draft.st_gid != w->old.st_gid && !set_owner(w, (uid_t)-1, w->old.st_gid))
+    if (temp.st_gid != w->old.st_gid &&
+        TEMP_FAILURE_RETRY(fchown(w->file, (uid_t)-1, w->old.st_gid)) != 0)
         mode &= ~(mode_t)S_ISGID;
-    if (draft.st_uid != w->old.st_uid && !set_owner(w, w->old.st_uid, (gid_t)-1))
+    if (temp.st_uid != w->old.st_uid &&
+        TEMP_FAILURE_RETRY(fchown(w->file, w->old.st_uid, (gid_t)-1)) != 0)
         mode &= ~(mode_t)S_ISUID;
-    return (draft.st_mode & 07777) == mode || TEMP_FAILURE_RETRY(fchmod(w->file, mode)) == 0 ||
+    return (temp.st_mode & 07777) == mode || TEMP_FAILURE_RETRY(fchmod(w->file, mode)) == 0 ||
            fail(w, "keep the mode of");
 }
 
-static bool fill_draft(writing *w) {
-    return write_pieces(w) && (w->kind == NEW_FILE || copy_permissions(w)) && sync_file(w);
+static bool fill_temp(writing *w) {
+    return write_segments(w) && (w->kind == NEW_FILE || copy_permissions(w)) && sync_file(w);
 }
 
-/* Leaves a complete draft with a name. */
-static bool write_draft(writing *w) {
-    w->file = open_in(w->folder, ".", O_WRONLY | O_TMPFILE, draft_mode(w));
+/* Leaves a complete temporary file with a name. */
+static bool write_temp(writing *w) {
+    w->file = open_in(w->folder, ".", O_WRONLY | O_TMPFILE, temp_mode(w));
     if (w->file >= 0) {
-        if (!fill_draft(w))
+        if (!fill_temp(w))
             return false;
-        if (name_draft(w))
+        if (name_temp(w))
             return sync_file(w); /* again: the first sync saw an inode with no links */
-        /* These mean that there is no /proc, or that hard links are not to be had. */
+        /* Without /proc or hard links, start again with a file that has a name from the start. */
         if (errno != ENOENT && errno != EPERM && errno != ENOTSUP && errno != EXDEV)
             return fail(w, "create");
         close(w->file);
@@ -313,13 +312,13 @@ static bool write_draft(writing *w) {
     } else if (errno != ENOTSUP && errno != EISDIR && errno != EINVAL) {
         return fail(w, "create");
     }
-    return (name_draft(w) || fail(w, "create")) && fill_draft(w);
+    return (name_temp(w) || fail(w, "create")) && fill_temp(w);
 }
 
-static bool rename_draft(writing *w) {
-    if (TEMP_FAILURE_RETRY(renameat(w->folder, w->draft, w->folder, w->name)) != 0)
+static bool rename_temp(writing *w) {
+    if (TEMP_FAILURE_RETRY(renameat(w->folder, w->temp, w->folder, w->name)) != 0)
         return fail(w, "rename a draft to");
-    w->draft[0] = '\0';
+    w->temp[0] = '\0';
     return true;
 }
 
@@ -328,7 +327,7 @@ static bool rename_durably(writing *w) {
     int readable = open_in(w->folder, ".", O_RDONLY | O_DIRECTORY, 0);
     if (readable < 0)
         return fail(w, "open the folder of");
-    bool ok = rename_draft(w) && (sync_descriptor(readable) || fail(w, "sync the folder of"));
+    bool ok = rename_temp(w) && (sync_descriptor(readable) || fail(w, "sync the folder of"));
     close(readable);
     return ok;
 }
@@ -338,11 +337,11 @@ static bool replace_file(writing *w) {
     if (w->kind == OLD_FILE &&
         TEMP_FAILURE_RETRY(faccessat(w->folder, w->name, W_OK, AT_EACCESS)) != 0 && errno == EACCES)
         return fail(w, "replace");
-    bool ok = write_draft(w);
-    ok = close_file(w) && ok && go_on(w, false) &&
-         (w->job->durable ? rename_durably(w) : rename_draft(w));
-    if (w->draft[0])
-        (void)TEMP_FAILURE_RETRY(unlinkat(w->folder, w->draft, 0));
+    bool ok = write_temp(w);
+    ok = close_file(w) && ok && progress(w, false) &&
+         (w->job->durable ? rename_durably(w) : rename_temp(w));
+    if (w->temp[0])
+        (void)TEMP_FAILURE_RETRY(unlinkat(w->folder, w->temp, 0));
     return ok;
 }
 
@@ -355,19 +354,14 @@ lp__file_error lp__file_write(const lp__file_job *job) {
     return w.error;
 }
 
-/* ---- Threads and processes ---- */
-
-/* The kernel aims both at the thread that wrote. They stay pending there, and end with it. */
+/* The kernel aims both signals at the thread that wrote. They stay pending there, and end with it.
+ */
 void lp__file_prepare_thread(void) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGPIPE);
     sigaddset(&signals, SIGXFSZ);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
-}
-
-void lp__file_close_inherited(int descriptor) {
-    close(descriptor);
 }
 
 /* ---- Paths ---- */

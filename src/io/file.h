@@ -1,25 +1,25 @@
-/* All that src/io/ needs from the operating system's files. A port provides it in src/pool/os/. */
+/* All that src/io/ needs from the operating system's files. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
 /* A file's contents are a list of these. */
-typedef struct lp__file_piece {
-    struct lp__file_piece *next;
+typedef struct lp__file_segment {
+    struct lp__file_segment *next;
     const char *bytes;
     size_t size;
-} lp__file_piece;
+} lp__file_segment;
 
 typedef struct lp__file_job {
     const char *path; /* absolute, of any length */
-    const lp__file_piece *pieces;
+    const lp__file_segment *segments;
     bool durable;
     bool make_folders;
 
     /* Called after each step forward, and every few milliseconds while `blocked` on the other end
      * of a FIFO or a device. False gives the job up. */
-    bool (*go_on)(void *context, bool blocked);
+    bool (*progress)(void *context, bool blocked);
     /* Gets the descriptor of a FIFO or a device once it is open, and -1 before it is closed. */
     void (*note_stream)(void *context, int descriptor);
     void *context;
@@ -36,9 +36,6 @@ lp__file_error lp__file_write(const lp__file_job *job);
 
 /* Keeps the calling thread's failed writes from raising signals. */
 void lp__file_prepare_thread(void);
-
-/* Closes a descriptor from `note_stream` in a forked child. */
-void lp__file_close_inherited(int descriptor);
 
 /* Whether the last part of the path could be a file's name. */
 bool lp__path_names_file(const char *path);

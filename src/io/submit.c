@@ -1,13 +1,16 @@
 /* The lp_write calls: checking a request, and turning it into a write with its tasks. */
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "io/write.h"
+#include "io/budget.h"
+#include "io/flush.h"
+#include "io/order.h"
+#include "io/prepare.h"
+#include "io/process.h"
+#include "io/writer.h"
 #include "pool/layer.h"
 
 #include <errno.h>
 #include <string.h>
-
-static const char write_tag;
 
 typedef enum source { COPY, BUFFER, ENCODER } source;
 
@@ -35,51 +38,6 @@ static int check(const request *r) {
     return lp__path_names_file(r->path) ? 0 : LP_ERR_INVALID;
 }
 
-/* ---- The record ---- */
-
-void lp__release_all(lp_task **tasks, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        lp_release(tasks[i]);
-    lp__free(tasks);
-}
-
-void lp__write_free(lp__write *write) {
-    lp__release_all(write->parents, write->parent_count);
-    lp__output_free(&write->copy, false);
-    lp__free(write->arg_copy);
-    lp__free(write->path);
-    if (write->task)
-        lp_release(write->task); /* the last handle frees the record itself */
-    else
-        lp__free(write);
-}
-
-const lp__write *lp__write_of(lp_task *task) {
-    return lp__owner_data(task, &write_tag);
-}
-
-static int create(const request *r, lp__write **out) {
-    char *path = lp__path_absolute(r->path);
-    if (!path)
-        return errno == ENOMEM ? LP_ERR_MEMORY : LP_ERR_IO;
-    lp__write *write = lp__alloc(sizeof *write);
-    if (!write) {
-        lp__free(path);
-        return LP_ERR_MEMORY;
-    }
-    *write = (lp__write){.path = path,
-                         .encode = r->encode,
-                         .cleanup = r->options.cleanup,
-                         .arg = r->arg,
-                         .cleanup_arg = r->options.cleanup_arg,
-                         .durable = r->options.durable != 0,
-                         .make_folders = r->options.make_folders != 0,
-                         .buffer = {.bytes = r->bytes, .size = r->size},
-                         .stream = -1};
-    *out = write;
-    return 0;
-}
-
 static int copy_arg(lp__write *write, size_t size) {
     if (!size)
         return 0;
@@ -88,16 +46,6 @@ static int copy_arg(lp__write *write, size_t size) {
         return LP_ERR_MEMORY;
     write->arg = memcpy(write->arg_copy, write->arg, size);
     return 0;
-}
-
-bool lp__all_succeeded(lp_task *const *tasks, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        int status = 0;
-        if (lp_task_state(tasks[i]) != LP_STATE_FINISHED || lp__wait_quietly(tasks[i], &status) ||
-            status)
-            return false;
-    }
-    return true;
 }
 
 /* Keeps the parents of given bytes, unless there is nothing left to wait for. */
@@ -120,13 +68,11 @@ static int take_bytes(lp__write *write, const request *r) {
     int error = lp__budget_admit(write, r->options.no_block != 0);
     lp__io_unlock();
     if (!error && r->source == COPY) {
-        write->buffer = (lp__file_piece){0};
+        write->buffer = (lp__file_segment){0};
         error = lp_output_append(&write->copy, r->bytes, r->size);
     }
     return error ? error : keep_parents(write, r->options.after, r->options.after_count);
 }
-
-/* ---- The tasks ---- */
 
 /* The end of the path, from the start of a UTF-8 character. */
 static const char *name_from_path(const char *path) {
@@ -138,14 +84,14 @@ static const char *name_from_path(const char *path) {
 }
 
 /* It has high priority because its only work, the cleanup, gives memory back. */
-static int submit_task(lp__write *write, const request *r, lp_task *gate) {
-    lp_task_options options = {.after = &gate,
-                               .after_count = gate ? 1 : 0,
+static int submit_task(lp__write *write, const request *r, lp_task *prepare) {
+    lp_task_options options = {.after = &prepare,
+                               .after_count = prepare ? 1 : 0,
                                .cleanup = lp__write_finish,
                                .group = r->options.group,
                                .name = r->options.name,
                                .priority = LP_PRIORITY_HIGH};
-    lp__ownership ownership = {.tag = &write_tag,
+    lp__ownership ownership = {.tag = &lp__write_tag,
                                .data = write,
                                .drop = lp__free,
                                .ordered_after = write->earlier ? write->earlier->task : NULL,
@@ -155,21 +101,20 @@ static int submit_task(lp__write *write, const request *r, lp_task *gate) {
 }
 
 /* Under the lock, so that the tasks and the chain agree on the order. */
-static int enter(lp__write *write, const request *r, lp_task **gate, lp_task **out) {
-    int error = lp__threads_require();
-    if (!error)
-        error = lp__order_prepare(write);
+static int enter(lp__write *write, const request *r, lp_task **prepare, lp_task **out) {
+    write->earlier = lp__order_last(write->path);
+    int error = lp__writer_require_thread();
     if (!error && (write->encode || write->parents))
-        error = lp__gate_submit(r->pool, write, &r->options, gate);
+        error = lp__prepare_submit(r->pool, write, &r->options, prepare);
     if (!error)
-        error = submit_task(write, r, *gate);
+        error = submit_task(write, r, *prepare);
     if (error)
         return error;
     write->detached = !out;
     if (out)
         lp_retain(*out = write->task);
     lp__write_enter(write);
-    if (!*gate)
+    if (!*prepare)
         lp__write_ready(write);
     return 0;
 }
@@ -185,33 +130,46 @@ static int submit_write(lp__write *write, request *r, lp_task **out) {
         error = take_bytes(write, r);
 
     LP_PAUSE("io.admitted");
-    lp_task *gate = NULL;
+    lp_task *prepare = NULL;
     lp__io_lock();
     if (!error)
-        error = enter(write, r, &gate, out);
+        error = enter(write, r, &prepare, out);
     if (error)
         lp__budget_lift(write);
-    lp__budget_share();
+    lp__budget_resume();
     lp__io_unlock();
 
-    /* If only the gate was accepted, it frees the write and runs nothing else. */
-    if (error && gate)
-        lp_cancel(gate);
+    /* If only the prepare task was accepted, it frees the write and runs nothing else. */
+    if (error && prepare)
+        lp_cancel(prepare);
     else if (error)
         lp__write_free(write);
-    lp_release(gate);
+    lp_release(prepare);
     if (in_pool)
         lp__finished_outside(r->pool);
     return error;
 }
 
 static int try_request(request r, lp_task **out) {
-    lp__write *write;
-    int error = create(&r, &write);
-    if (error)
-        return error;
+    char *path = lp__path_absolute(r.path);
+    if (!path)
+        return errno == ENOMEM ? LP_ERR_MEMORY : LP_ERR_IO;
+    lp__write *write = lp__alloc(sizeof *write);
+    if (!write) {
+        lp__free(path);
+        return LP_ERR_MEMORY;
+    }
+    *write = (lp__write){.path = path,
+                         .encode = r.encode,
+                         .cleanup = r.options.cleanup,
+                         .arg = r.arg,
+                         .cleanup_arg = r.options.cleanup_arg,
+                         .durable = r.options.durable != 0,
+                         .make_folders = r.options.make_folders != 0,
+                         .buffer = {.bytes = r.bytes, .size = r.size},
+                         .stream = -1};
     if (!r.options.name)
-        r.options.name = name_from_path(write->path);
+        r.options.name = name_from_path(path);
     return submit_write(write, &r, out);
 }
 
@@ -221,7 +179,7 @@ static int submit(request r, const lp_write_options *options, size_t options_siz
     if (!error)
         error = check(&r);
     if (!error)
-        error = lp__io_prepare();
+        error = lp__io_init();
     if (!error)
         error = try_request(r, out);
     while (error == LP_ERR_CLOSED && !r.pool) /* the default pool comes back after a destroy */

@@ -1,13 +1,13 @@
-/* The gate: the task that follows a write's parents, and makes its bytes ready.
- *
- * Its callbacks take the lock first, so they find the write either entered or refused. */
-#include "io/write.h"
+#include "io/prepare.h"
+
+#include "io/budget.h"
+#include "io/writer.h"
 #include "pool/layer.h"
 
-static const char gate_tag;
+static const char prepare_tag;
 
-/* Exit may have made the write ready, or ended it, before the gate came to that. */
-static void close_gate(void *arg, int status) {
+/* Exit may have made the write ready, or ended it, before this cleanup runs. */
+static void finish_preparing(void *arg, int status) {
     lp__write *write = arg;
     lp__io_lock();
     bool refused = write->stage == LP_WRITE_NEW;
@@ -15,8 +15,7 @@ static void close_gate(void *arg, int status) {
     size_t parent_count = write->parent_count;
     write->parents = NULL;
     write->parent_count = 0;
-    if (lp__io.granted == write)
-        lp__io.granted = NULL;
+    lp__encoder_revoke(write);
     if (write->stage == LP_WRITE_WAITING && status) {
         lp__write_end(write, 0); /* its task inherits the failure, and so learns the origin */
         write->status = status;
@@ -25,7 +24,7 @@ static void close_gate(void *arg, int status) {
     }
     lp__io_unlock();
 
-    LP_PAUSE("io.gate");
+    LP_PAUSE("io.prepared");
     lp__release_all(parents, parent_count);
     if (refused)
         lp__write_free(write);
@@ -36,11 +35,11 @@ static int run_encoder(lp__write *write) {
     int status = write->encode(write->arg, &output);
     if (!status)
         status = output.status;
-    /* This covers an encoder that called lp_fail and returned 0, whose own status then stands. */
+    /* lp_cancelled is also true if the encoder called lp_fail and returned 0. Its status stands. */
     if (!status && lp_cancelled())
         status = LP_ERR_CANCELLED;
 
-    /* The bytes become ready here and not in the gate's cleanup, which other encoders could
+    /* The bytes become ready here and not in the task's cleanup, which other encoders could
      * overtake while nothing was draining to hold them back. */
     lp__io_lock();
     lp__encoder_done(write, output.size);
@@ -49,36 +48,38 @@ static int run_encoder(lp__write *write) {
         output = (lp_output){0};
         lp__write_ready(write);
     }
-    lp__budget_share();
+    lp__budget_resume();
     lp__io_unlock();
     lp__output_free(&output, false);
     return status;
 }
 
-static int start_encoder(void *arg, lp_task *gate) {
+static int start_encoder(void *arg, lp_task *prepare) {
     lp__write *write = arg;
     lp__io_lock();
     bool wanted = write->stage == LP_WRITE_WAITING && !lp__cancel_requested(write->task);
-    bool now = wanted && lp__encoder_begin(write, gate);
+    if (wanted && !lp__encoder_count())
+        lp__writer_alert(); /* the first encoder starts the sweeps */
+    bool now = wanted && lp__encoder_begin(write, prepare);
     lp__io_unlock();
     LP_PAUSE("io.encoder");
     if (!now)
         return wanted ? 0 : LP_ERR_CANCELLED;
     int status = run_encoder(write);
     if (!status)
-        lp__complete_owned(gate, 0, 0, NULL);
+        lp__complete_owned(prepare, 0, 0, NULL);
     return status;
 }
 
-int lp__gate_submit(lp_pool *pool, lp__write *write, const lp_write_options *options,
-                    lp_task **out) {
-    lp_task_options gate = {.after = options->after,
+int lp__prepare_submit(lp_pool *pool, lp__write *write, const lp_write_options *options,
+                       lp_task **out) {
+    lp_task_options task = {.after = options->after,
                             .after_count = options->after_count,
-                            .cleanup = close_gate,
+                            .cleanup = finish_preparing,
                             .name = options->name,
                             .priority = write->encode ? options->priority : LP_PRIORITY_HIGH};
     if (!write->encode)
-        return lp_submit(pool, NULL, write, &gate, out);
-    lp__ownership ownership = {.tag = &gate_tag, .what = "encode", .subject = write->path};
-    return lp__submit_owned(pool, start_encoder, write, &gate, &ownership, out);
+        return lp_submit(pool, NULL, write, &task, out);
+    lp__ownership ownership = {.tag = &prepare_tag, .what = "encode", .subject = write->path};
+    return lp__submit_owned(pool, start_encoder, write, &task, &ownership, out);
 }

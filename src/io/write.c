@@ -1,0 +1,82 @@
+#include "io/write.h"
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "pool/layer.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct lp__writes lp__writes;
+
+void lp__release_all(lp_task **tasks, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        lp_release(tasks[i]);
+    lp__free(tasks);
+}
+
+void lp__write_free(lp__write *write) {
+    lp__release_all(write->parents, write->parent_count);
+    lp__output_free(&write->copy, false);
+    lp__free(write->arg_copy);
+    lp__free(write->path);
+    if (write->task)
+        lp_release(write->task); /* the last handle frees the record itself */
+    else
+        lp__free(write);
+}
+
+void lp__write_release(lp__write *write) {
+    if (--write->references)
+        return;
+    lp__list_remove(&lp__writes.all, &write->in_all);
+    lp__io_unlock();
+    lp__write_free(write);
+    lp__io_lock();
+}
+
+static lp__write *retain(lp__list_link *link, uint64_t last) {
+    lp__write *write = LP_WRITE_AT(link, in_all);
+    if (!write || write->number > last)
+        return NULL;
+    write->references++;
+    return write;
+}
+
+void lp__writes_visit(uint64_t last, void (*visit)(lp__write *, void *), void *arg) {
+    for (lp__write *write = retain(lp__writes.all.first, last), *next; write; write = next) {
+        visit(write, arg);
+        next = retain(write->in_all.next, last);
+        lp__write_release(write);
+    }
+}
+
+void lp__write_describe(const lp__write *write, int status, char *message) {
+    if (write->error.code)
+        (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "cannot %s %.8000s: %s", write->error.step,
+                       write->path, strerror(write->error.code));
+    else
+        (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "did not write %.8000s: status %d (%s)",
+                       write->path, status, lp_strerror(status));
+}
+
+void lp__write_log_failure(lp__write *write, int status) {
+    if (!status || status == LP_ERR_CANCELLED || write->failure_logged)
+        return;
+    char message[LP_WRITE_MESSAGE_SIZE];
+    lp__write_describe(write, status, message);
+    lp__io_unlock();
+    lp__log("%s", message);
+    lp__io_lock();
+    write->failure_logged = true;
+}
+
+bool lp__all_succeeded(lp_task *const *tasks, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        int status = 0;
+        if (lp_task_state(tasks[i]) != LP_STATE_FINISHED || lp__wait_quietly(tasks[i], &status) ||
+            status)
+            return false;
+    }
+    return true;
+}
