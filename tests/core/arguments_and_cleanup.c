@@ -122,7 +122,7 @@ WORKER_TEST(cleanup_ends_before_any_dependant_or_wait) {
     await_count(&in_cleanup.entered, 1);
     lp_task *late = SUBMIT(pool, expect_cleaned, NULL, AFTER(task));
     pthread_t waiter = start_thread(wait_then_expect_cleaned, task);
-    EXPECT_EQ(lp_wait_timeout(task, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(task);
     EXPECT_EQ(lp_task_state(task), LP_STATE_RUNNING);
     in_cleanup.open = 1;
     EXPECT_OK(lp_group_wait(group));

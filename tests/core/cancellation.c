@@ -35,7 +35,7 @@ POOL_TEST(a_cancelled_task_does_not_finish_before_its_parents) {
         MANUAL(pool, never_start, NULL, AFTER(latch)), MANUAL(pool, NULL, NULL, AFTER(latch))};
     for (size_t i = 0; i < LENGTH(tasks); i++) {
         lp_cancel(tasks[i]);
-        EXPECT_EQ(lp_wait_timeout(tasks[i], 2 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+        EXPECT_BLOCKED(tasks[i]);
     }
     EXPECT_OK(lp_complete(latch, 0));
     for (size_t i = 0; i < LENGTH(tasks); i++)
@@ -46,7 +46,7 @@ WORKER_TEST(calls_in_progress_run_on_and_no_more_start) {
     lp_task *loop = SUBMIT_FOR(pool, LP_MAX_BLOCKS, pass_gate_range, &gate, .grain = 1);
     await_count(&gate.entered, shape_workers(variant));
     lp_cancel(loop);
-    EXPECT_EQ(lp_wait_timeout(loop, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(loop);
     gate.open = 1;
     EXPECT_EQ(lp_wait(loop), LP_ERR_CANCELLED);
     EXPECT_EQ(gate.entered, shape_workers(variant));

@@ -167,7 +167,7 @@ SHAPE_TEST(a_waiter_takes_the_place_of_a_member_that_leaves, ONE_THREAD) {
     lp_task *loop = SUBMIT_FOR(pool, 50, pass_first_block, &units, .grain = 1, .concurrency = 1);
     await_count(&first_block.entered, 1);
     pthread_t waiter = start_thread(wait_in_a_join, loop);
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(units, 0);
     DETACH(pool, pass_gate, &urgent, .priority = LP_PRIORITY_HIGH);
     first_block.open = 1;

@@ -26,7 +26,7 @@ POOL_TEST(a_task_waits_for_the_last_of_its_parents) {
     EXPECT_OK(lp_wait(done));
     lp_task *child = SUBMIT(pool, step, AS_ARG(1), AFTER(NULL, first, done, first, NULL, second));
     EXPECT_OK(lp_complete(first, 0));
-    EXPECT_EQ(lp_wait_timeout(child, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(child);
     position = 1;
     EXPECT_OK(lp_complete(second, 0));
     EXPECT_OK(lp_wait(child));

@@ -46,7 +46,7 @@ static int load_use_and_unload(void *arg) {
 VARIANT_TEST(dlclose_and_what_follows_neither_hang_nor_crash, 3) {
     static char *const calls[] = {"use_default_pool", "use_own_pool", "use_only_a_group"};
     EXPECT_OK(join_thread(start_thread(load_use_and_unload, calls[variant])));
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(run_in_child(fail_plainly, NULL), FAILURE);
 }
 

@@ -61,7 +61,7 @@ static int fail_one_and_outlast_it(void *arg, size_t begin, size_t end) {
         return FAILURE;
     for (int rounds = 0; !lp_cancelled();)
         back_off(&rounds);
-    allow_for_mistakes();
+    await_others_asleep();
     calls++;
     return OTHER_FAILURE;
 }
@@ -95,7 +95,7 @@ POOL_TEST(a_skipped_task_does_not_finish_before_its_other_parents) {
     lp_task *latch = LATCH(pool), *failed = SUBMIT(pool, fail_plainly, NULL);
     lp_task *child = SUBMIT(pool, never_run, NULL, AFTER(failed, latch));
     EXPECT_EQ(lp_wait(failed), FAILURE);
-    EXPECT_EQ(lp_wait_timeout(child, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(child);
     EXPECT_OK(lp_complete(latch, OTHER_FAILURE));
     EXPECT_EQ(lp_wait(child), FAILURE);
 }
@@ -108,7 +108,7 @@ POOL_TEST(a_failure_reaches_every_waiter) {
         outside[i] = start_thread(wait_for_task, task);
         inside[i] = SUBMIT(pool, wait_for_task, task);
     }
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_OK(lp_complete(latch, 0));
     for (size_t i = 0; i < LENGTH(outside); i++) {
         EXPECT_EQ(join_thread(outside[i]), FAILURE);

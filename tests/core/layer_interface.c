@@ -1,6 +1,7 @@
 /* What src/pool/layer.h offers the layers above the scheduler. */
 #include "base/process.h"
 #include "pool/layer.h"
+#include "support/asleep.h"
 #include "support/fixture.h"
 #include "support/process.h"
 
@@ -75,7 +76,7 @@ POOL_TEST(ordered_after_orders_without_passing_a_failure_on) {
     lp_task *latch = LATCH(pool), *earlier = SUBMIT(pool, fail_plainly, NULL, AFTER(latch));
     lp_task *task = keep(submit_owned(complete_owned, earlier, NULL));
     lp_task *skipped = keep(submit_owned(never_start, task, OPTIONS(AFTER(earlier))));
-    EXPECT_EQ(lp_wait_timeout(task, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(task);
     EXPECT_EQ(calls, 0);
     occupy_workers(pool, variant);
     EXPECT_OK(lp_complete(latch, 0));
@@ -87,7 +88,7 @@ POOL_TEST(ordered_after_orders_without_passing_a_failure_on) {
 
 static int complete_once_started(void *arg) {
     await_count(&calls, 1);
-    allow_for_mistakes();
+    await_others_asleep();
     calls++;
     return lp__complete_owned(arg, 0, 0, NULL);
 }
@@ -122,8 +123,8 @@ POOL_TEST(without_start_neither_a_cancel_nor_a_failed_parent_ends_an_owned_task)
     lp_task *orphan =
         keep(submit_owned(NULL, NULL, OPTIONS(AFTER(SUBMIT(pool, fail_plainly, NULL)))));
     lp_cancel(cancelled);
-    EXPECT_EQ(lp_wait_timeout(cancelled, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
-    EXPECT_EQ(lp_wait_timeout(orphan, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(cancelled);
+    EXPECT_BLOCKED(orphan);
     EXPECT_OK(lp__complete_owned(cancelled, 0, 0, NULL) || lp__complete_owned(orphan, 0, 0, NULL));
     EXPECT_EQ(lp_wait(cancelled), LP_ERR_CANCELLED);
     EXPECT_EQ(lp_wait(orphan), FAILURE);
@@ -216,7 +217,7 @@ POOL_TEST(the_worker_count_is_exact_and_workers_are_numbered_from_one) {
         numbers_seen = 0;
         lp_task *loop = SUBMIT_FOR(pool, all.parties, note_worker_number, &all, .grain = 1);
         await_count(&all.arrived, counts[i]);
-        allow_for_mistakes();
+        await_others_asleep();
         EXPECT_EQ(all.arrived, counts[i]);
         EXPECT_OK(lp_wait(loop));
         EXPECT_EQ(numbers_seen, (1L << all.parties) - 1);
@@ -247,7 +248,7 @@ WORKER_TEST(removing_workers_waits_for_them_except_inside_the_pool) {
     lp_task *busy = SUBMIT(pool, pass_gate, &gate);
     await_count(&gate.entered, 1);
     pthread_t remover = start_thread(remove_all_workers, &calls);
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(calls, 0);
     EXPECT_GE(lp__pool_workers(pool), 1);
     gate.open = 1;
@@ -267,8 +268,10 @@ static int help_with_unrelated_work(void *arg) {
     return lp__help_until(pool, is_set, arg);
 }
 
-static int set_later(void *arg) {
-    allow_for_mistakes();
+/* The helper wakes too often to be seen asleep together with all the workers. */
+static int set_once_asleep(void *arg) {
+    for (int rounds = 0; !thread_is_asleep(getpid());)
+        back_off(&rounds);
     return count_call(arg);
 }
 
@@ -276,7 +279,7 @@ POOL_TEST(help_until_runs_any_work_and_needs_no_signal) {
     occupy_workers(pool, variant);
     EXPECT_OK(run_as_task(pool, help_with_unrelated_work, &calls));
     EXPECT_EQ(calls, 1);
-    pthread_t setter = start_thread(set_later, &drops);
+    pthread_t setter = start_thread(set_once_asleep, &drops);
     EXPECT_OK(lp__help_until(pool, is_set, &drops));
     EXPECT_EQ(drops, 1);
     EXPECT_OK(join_thread(setter));

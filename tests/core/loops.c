@@ -147,7 +147,7 @@ static int insist_on_caller(void *arg) {
 static int insist_on_caller_range(void *arg, size_t begin, size_t end) {
     EXPECT(is_caller);
     if (begin == 0)
-        allow_for_mistakes();
+        await_others_asleep();
     return count_units(arg, begin, end);
 }
 

@@ -27,13 +27,13 @@ POOL_TEST(start_runs_after_the_parents_and_only_lp_complete_ends_the_task) {
     lp_task *latch = LATCH(pool);
     lp_task *task = MANUAL(pool, publish_task, &outcome, AFTER(latch), .cleanup = note_cleanup);
     lp_task *child = SUBMIT(pool, note_run, &outcome, AFTER(task));
-    EXPECT_EQ(lp_wait_timeout(child, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(child);
     EXPECT(!started);
     EXPECT_EQ(lp_complete(task, 0), LP_ERR_STATE);
     EXPECT_OK(lp_complete(latch, 0));
     await_start(task);
     EXPECT(started == task);
-    EXPECT_EQ(lp_wait_timeout(child, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(child);
     EXPECT_EQ(lp_task_state(task), LP_STATE_RUNNING);
     EXPECT_OK(join_thread(start_thread(complete_task, task)));
     EXPECT_OK(lp_wait(child));
@@ -45,7 +45,7 @@ POOL_TEST(start_runs_after_the_parents_and_only_lp_complete_ends_the_task) {
 static int write_and_complete(void *arg) {
     for (int rounds = 0; !started;)
         back_off(&rounds);
-    allow_for_mistakes();
+    await_others_asleep();
     ((struct outcome *)arg)->status = 1;
     EXPECT_EQ(lp_task_state(started), LP_STATE_RUNNING);
     return lp_complete(started, 0);
@@ -75,7 +75,7 @@ POOL_TEST(a_start_that_fails_ends_the_task) {
 
 static int complete_then_go_on(void *arg, lp_task *task) {
     EXPECT_OK(lp_complete(task, OTHER_FAILURE));
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(((struct outcome *)arg)->cleanups, 0);
     return note_run(arg);
 }
@@ -91,7 +91,7 @@ POOL_TEST(without_start_lp_complete_may_come_before_the_parents) {
     lp_task *latch = LATCH(pool), *task = MANUAL(pool, NULL, NULL, AFTER(latch));
     EXPECT_OK(lp_complete(task, FAILURE));
     EXPECT_EQ(lp_complete(task, 0), LP_ERR_STATE);
-    EXPECT_EQ(lp_wait_timeout(task, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(task);
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_EQ(lp_wait(task), FAILURE);
 }
@@ -116,7 +116,7 @@ POOL_TEST(a_started_task_outlasts_a_cancel) {
     await_start(task);
     lp_cancel(task);
     EXPECT_OK(lp_group_cancel(group));
-    EXPECT_EQ(lp_wait_timeout(task, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(task);
     EXPECT_OK(lp_complete(task, 0));
     EXPECT_EQ(lp_wait(task), LP_ERR_CANCELLED);
     EXPECT_OUTCOME(outcome, 1, LP_ERR_CANCELLED);

@@ -228,8 +228,8 @@ TEST(work_that_races_a_destroy_of_the_default_pool_is_run_or_refused) {
 
 /* ---- From a task of another pool ---- */
 
-static int destroy_in_vain(void *doomed) {
-    EXPECT_EQ(lp_pool_destroy(doomed), LP_ERR_DEADLOCK);
+static int destroy_in_vain(void *target) {
+    EXPECT_EQ(lp_pool_destroy(target), LP_ERR_DEADLOCK);
     return 0;
 }
 

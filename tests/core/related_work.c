@@ -128,7 +128,7 @@ static int queue_unrelated_then_run_awaited(void *arg) {
 }
 
 static int open_later(void *arg) {
-    allow_for_mistakes();
+    await_others_asleep();
     ((struct gate *)arg)->open = 1;
     return 0;
 }
@@ -186,7 +186,7 @@ static int submit_and_meet(void *arg) {
 
 static int need_the_waiter(void *arg) {
     pass_gate(arg);
-    allow_for_mistakes(); /* the waiter has found nothing, and sleeps */
+    await_others_asleep(); /* the waiter has then found nothing */
     if (variant == 0)
         return submit_and_meet(&pair);
     if (variant == 1)

@@ -44,7 +44,7 @@ POOL_TEST(submit_complete_and_cancel_run_no_callback_and_never_block) {
 SHAPE_TEST(without_workers_tasks_run_only_inside_waits, NO_WORKERS) {
     lp_task *task = SUBMIT(pool, count_call, &calls);
     MANUAL(pool, count_start, &calls, AFTER(LATCH(pool)));
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(lp_task_state(task), LP_STATE_READY);
     EXPECT_EQ(calls, 0);
     EXPECT_OK(lp_wait(task));
@@ -164,16 +164,16 @@ WORKER_TEST(an_endless_chain_starves_no_outside_task) {
     await_finished(SUBMIT(pool, count_call, &stop));
 }
 
-WORKER_TEST(endless_work_starves_no_outside_backlog) {
-    static counter backlog;
+WORKER_TEST(endless_work_starves_no_outside_submission) {
+    static counter outside_units;
     start_endless_work(false);
     lp_task *latch = LATCH(pool);
     for (int i = 0; i < 200; i++) {
-        DETACH(pool, count_call, &backlog, AFTER(i % 2 ? latch : NULL));
-        SUBMIT_FOR(pool, 3, count_units, &backlog, .grain = 1);
+        DETACH(pool, count_call, &outside_units, AFTER(i % 2 ? latch : NULL));
+        SUBMIT_FOR(pool, 3, count_units, &outside_units, .grain = 1);
     }
     EXPECT_OK(lp_complete(latch, 0));
-    await_count(&backlog, 200 * 4);
+    await_count(&outside_units, 200 * 4);
     stop = 1;
 }
 

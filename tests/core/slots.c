@@ -125,7 +125,7 @@ TEST(an_excess_caller_waits_for_a_slot) {
     for (size_t i = 0; i < LENGTH(callers); i++)
         callers[i] = start_thread(enter_and_hold, &holding);
     await_count(&holding.entered, 2);
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(holding.entered, 2);
     holding.open = 1;
     for (size_t i = 0; i < LENGTH(callers); i++)

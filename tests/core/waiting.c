@@ -42,8 +42,11 @@ POOL_TEST(tasks_may_wait_for_later_tasks) {
     EXPECT_EQ(lp_task_state(waiters[WAITERS - 1]), LP_STATE_FINISHED);
 }
 
+static counter about_to_wait;
+
 static int meet_then_wait(void *arg) {
     meet(arg);
+    about_to_wait++;
     return lp_wait(waiters[0]);
 }
 
@@ -55,7 +58,8 @@ WORKER_TEST(every_worker_may_wait_for_one_task_that_is_not_ready_yet) {
     for (int i = 1; i < all.parties; i++)
         last = SUBMIT(pool, meet_then_wait, &all);
     meet(&all);
-    allow_for_mistakes();
+    await_count(&about_to_wait, all.parties - 1);
+    await_others_asleep();
     EXPECT_OK(lp_complete(latch, 0));
     await_finished(last);
     EXPECT_EQ(calls, 101);
@@ -101,7 +105,7 @@ POOL_TEST(lp_pool_wait_covers_late_parents_and_what_tasks_submit) {
     DETACH(pool, submit_counted, &calls, AFTER(SUBMIT(other, succeed, NULL, AFTER(latch))));
     DETACH(pool, fail_plainly, NULL);
     pthread_t first = start_thread(wait_for_pool, pool), second = start_thread(wait_for_pool, pool);
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_OK(join_thread(first));
     EXPECT_EQ(calls, 2);
@@ -138,7 +142,7 @@ static int try_to_wait_for_self(void *arg) {
 
 static int try_in_join(void *arg, size_t begin, size_t end) {
     EXPECT(begin < end);
-    allow_for_mistakes(); /* so that other threads take part */
+    await_others_asleep(); /* so that other threads take part */
     return lp_join(pool, try_to_wait_for_self, arg, try_to_wait_for_self, arg);
 }
 
@@ -190,8 +194,8 @@ POOL_TEST(a_timed_wait_gives_the_status_apart_from_its_own_result) {
     EXPECT_OK(lp_wait_timeout(task, 0, NULL));
 }
 
-static int complete_after_a_pause(void *arg) {
-    allow_for_mistakes();
+static int complete_once_awaited(void *arg) {
+    await_others_asleep();
     return lp_complete(arg, 0);
 }
 
@@ -199,7 +203,7 @@ POOL_TEST(a_huge_timeout_does_not_wrap_around) {
     static const uint64_t timeouts[] = {UINT64_MAX, UINT64_MAX - 1, INT64_MAX};
     for (size_t i = 0; i < LENGTH(timeouts); i++) {
         lp_task *latch = LATCH(pool);
-        pthread_t device = start_thread(complete_after_a_pause, latch);
+        pthread_t device = start_thread(complete_once_awaited, latch);
         EXPECT_OK(lp_wait_timeout(SUBMIT(pool, succeed, NULL, AFTER(latch)), timeouts[i], NULL));
         EXPECT_OK(join_thread(device));
     }

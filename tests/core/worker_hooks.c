@@ -129,7 +129,7 @@ VARIANT_TEST(destroy_waits_for_the_stop_hooks_also_of_surplus_workers, 2) {
     EXPECT_OK(lp_pool_resize(pool, variant ? 2 : 4));
     pthread_t destroyer = start_thread(destroy_hooked_on_thread, &returned);
     await_count(&leaving.entered, 3);
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(returned, 0);
     leaving.open = 1;
     EXPECT_OK(join_thread(destroyer));

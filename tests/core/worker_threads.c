@@ -1,4 +1,4 @@
-/* Workers as guests in a process: their sleep, signals, stacks and floating-point mode. */
+/* Workers in the host's process: their sleep, signals, stacks and floating-point mode. */
 #include "support/fixture.h"
 #include "support/process.h"
 
@@ -105,7 +105,7 @@ SHAPE_TEST(a_signal_waits_for_the_thread_that_wants_it, EIGHT_THREADS) {
     sigaddset(&mask, SIGTERM);
     EXPECT_OK(pthread_sigmask(SIG_BLOCK, &mask, NULL));
     EXPECT_OK(kill(getpid(), SIGTERM));
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(sigwaitinfo(&mask, NULL), SIGTERM);
     EXPECT_OK(lp_complete(latch, 0));
 }

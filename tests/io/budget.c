@@ -76,7 +76,7 @@ POOL_TEST(a_producer_is_held_back_until_the_disk_catches_up) {
     stall_disk();
     pthread_t producer = start_thread(produce, "slow");
     await_count(&produced, 4);
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(produced, 4);
     resume_disk();
     EXPECT_OK(join_thread(producer));
@@ -94,7 +94,7 @@ WORKER_TEST(every_worker_may_be_a_blocked_producer) {
     for (int i = 0; i < 8; i++)
         DETACH(pool, produce_on_own_path, AS_ARG(i));
     await_count(&produced, 4);
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(produced, 4);
     resume_disk();
     await_count(&produced, 8 * FRAMES);
@@ -158,15 +158,15 @@ SHAPE_TEST(a_small_stalled_write_does_not_hold_up_a_large_one, TWO_THREADS) {
 SHAPE_TEST(a_larger_budget_frees_a_blocked_producer, TWO_THREADS) {
     exhaust_budget();
     pthread_t producer = start_thread(produce, "file");
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT_EQ(produced, 0);
     EXPECT_OK(lp_io_configure(NULL));
     EXPECT_OK(join_thread(producer));
     resume_disk();
 }
 
-static int destroy(void *doomed) {
-    return lp_pool_destroy(doomed);
+static int destroy(void *other) {
+    return lp_pool_destroy(other);
 }
 
 static int write_late(void *on) {
@@ -174,13 +174,13 @@ static int write_late(void *on) {
 }
 
 SHAPE_TEST(destroying_a_pool_waits_for_a_write_that_is_held_back, TWO_THREADS) {
-    lp_pool *doomed;
-    EXPECT_OK(lp_pool_create(&(lp_pool_options){.no_workers = 1}, &doomed));
+    lp_pool *other;
+    EXPECT_OK(lp_pool_create(&(lp_pool_options){.no_workers = 1}, &other));
     exhaust_budget();
-    pthread_t producer = start_thread(write_late, doomed);
+    pthread_t producer = start_thread(write_late, other);
     await_others_asleep();
-    pthread_t destroyer = start_thread(destroy, doomed);
-    allow_for_mistakes();
+    pthread_t destroyer = start_thread(destroy, other);
+    await_others_asleep();
     resume_disk();
     EXPECT_OK(join_thread(destroyer));
     EXPECT_OK(join_thread(producer));
@@ -232,7 +232,12 @@ WORKER_TEST(encoders_are_held_back_by_not_starting_and_workers_stay_free) {
     await_count(&encoded, 4);
     struct meeting all_workers = {.parties = shape_workers(variant)};
     await_finished(SUBMIT_FOR(pool, all_workers.parties, meet_range, &all_workers, .grain = 1));
-    sleep_ms(30); /* for a sweep to go wrong in */
+    await_others_asleep();
+    lp_task *extra = ENCODE("extra", encode_frame, NULL);
+    EXPECT_BLOCKED(extra);
+    lp_cancel(extra);
+    await_finished(extra); /* only a sweep of the held encoders notices the cancel */
+    await_others_asleep();
     EXPECT_LE(encoded, 4 + shape_workers(variant));
     resume_disk();
     await_count(&encoded, ENCODERS);
@@ -243,7 +248,7 @@ WORKER_TEST(encoders_are_held_back_by_not_starting_and_workers_stay_free) {
 static counter renamed;
 static long most_ahead;
 
-static int watch_backlog(struct call *call) {
+static int note_encoders_ahead(struct call *call) {
     if (is_call(call, "renameat")) {
         sleep_ms(1);
         long ahead = encoded - renamed++;
@@ -254,7 +259,7 @@ static int watch_backlog(struct call *call) {
 
 POOL_TEST(encoders_never_get_far_ahead_of_a_slow_disk) {
     set_budget(4);
-    set_call_hook(watch_backlog);
+    set_call_hook(note_encoders_ahead);
     for (int i = 0; i < 60; i++)
         ENCODE("file", encode_frame, NULL);
     EXPECT_OK(lp_io_flush(NULL, NULL));
@@ -262,12 +267,25 @@ POOL_TEST(encoders_never_get_far_ahead_of_a_slow_disk) {
     EXPECT_LE(most_ahead, 4 + shape_workers(variant) + 2);
 }
 
+/* Only a sweep of the encoders passes a cancel on to one that is running. */
+static int encode_until_a_sweep(void *group, lp_output *output) {
+    (void)output;
+    EXPECT_OK(lp_group_cancel(group));
+    for (int rounds = 0; !lp_cancelled();)
+        back_off(&rounds);
+    return 0;
+}
+
 POOL_TEST(encoders_do_not_pile_up_behind_an_unfinished_write) {
     set_budget(4);
     lp_task *latch = LATCH(pool), *last = WRITE_AS(ENCODER, "file", "first", AFTER(latch));
     for (int i = 0; i < 30; i++)
         last = ENCODE("file", encode_frame, NULL);
-    EXPECT_EQ(lp_wait_timeout(last, 30 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    settle(pool);
+    lp_group *group = new_group();
+    lp_task *probe = ENCODE("probe", encode_until_a_sweep, group, .group = group);
+    EXPECT_EQ(lp_wait(probe), LP_ERR_CANCELLED);
+    EXPECT_BLOCKED(last);
     EXPECT_LE(encoded, 4 + shape_workers(variant));
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_OK(run_as_task(pool, wait_for_task, last));
@@ -313,7 +331,7 @@ POOL_TEST(an_encoder_may_produce_and_wait_for_other_writes) {
 POOL_TEST(a_held_encoder_can_be_cancelled_while_the_disk_stalls) {
     exhaust_budget();
     lp_task *write = ENCODE("file", never_encode, NULL);
-    EXPECT_EQ(lp_wait_timeout(write, 5 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(write);
     lp_cancel(write);
     EXPECT_EQ(lp_wait(write), LP_ERR_CANCELLED);
     resume_disk();

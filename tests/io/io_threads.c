@@ -68,16 +68,27 @@ SHAPE_TEST(stalled_fifos_hold_up_only_their_own_paths, TWO_THREADS) {
     EXPECT_OK(lp_io_flush(NULL, NULL));
 }
 
+static counter polling_threads;
+
+/* A thread that finds no reader asks for another thread before it first polls. */
+static int count_polling_threads(struct call *call) {
+    static _Thread_local bool counted;
+    if (is_call(call, "poll") && !counted) {
+        counted = true;
+        polling_threads++;
+    }
+    return 0;
+}
+
 SHAPE_TEST(threads_stop_at_their_limit_and_the_rest_waits, NO_WORKERS) {
     enum { FIFOS = LP_MAX_IO_THREADS + 8 };
     int threads = baseline_threads();
+    set_call_hook(count_polling_threads);
     for (int i = 0; i < FIFOS; i++) {
         EXPECT_OK(mkfifo(numbered("fifo", i), 0600));
         DETACH_WRITE(COPY, numbered("fifo", i), "new");
     }
-    for (int rounds = 0; process_threads() < threads + LP_MAX_IO_THREADS;)
-        back_off(&rounds);
-    allow_for_mistakes();
+    await_count(&polling_threads, LP_MAX_IO_THREADS);
     EXPECT_EQ(process_threads(), threads + LP_MAX_IO_THREADS);
     for (int i = 0; i < FIFOS; i++)
         EXPECT_GE(open(numbered("fifo", i), O_RDWR), 0);

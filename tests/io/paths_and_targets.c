@@ -96,7 +96,7 @@ FILE_TEST(a_fifo_is_written_in_place_once_it_has_a_reader) {
     const char *text = letters(2 * MIB, 0);
     EXPECT(mkfifo("fifo", 0600) == 0 && symlink("fifo", "link") == 0);
     lp_task *write = WRITE("link", text, .durable = 1);
-    EXPECT_EQ(lp_wait_timeout(write, 30 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(write);
     EXPECT(holds("fifo", text));
     EXPECT_OK(lp_wait(write));
     EXPECT(S_ISFIFO(status_of("fifo").st_mode) && count_entries(".") == 2);

@@ -248,7 +248,7 @@ static void list_failure(void *list, const char *path, const lp_failure *failure
 
 static int resume_later(void *arg) {
     (void)arg;
-    allow_for_mistakes();
+    await_others_asleep();
     resume_disk();
     return 0;
 }

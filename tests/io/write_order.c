@@ -16,7 +16,7 @@ POOL_TEST(order_holds_when_parents_finish_backwards) {
     }
     for (size_t i = LENGTH(words) - 1; i > 0; i--)
         EXPECT_OK(lp_complete(latches[i], 0));
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT(!exists("file"));
     EXPECT_OK(lp_complete(latches[0], 0));
     EXPECT_OK(lp_io_flush(NULL, NULL));
@@ -130,7 +130,7 @@ POOL_TEST(a_skipped_or_cancelled_write_neither_stops_nor_reorders_the_others) {
         if (cancel)
             lp_cancel(writes[lost]);
         EXPECT_OK(lp_complete(latches[lost], cancel ? 0 : FAILURE));
-        lp_wait_timeout(writes[lost], 2 * MILLISECOND, NULL);
+        settle(pool);
         lp_task *last = WRITE("fifo", "d");
         for (int j = 2; j >= 0; j--)
             EXPECT_OK(j == lost ? 0 : lp_complete(latches[j], 0));

@@ -61,7 +61,7 @@ POOL_TEST(a_buffer_is_read_after_the_parents_and_before_the_cleanup) {
     EXPECT_OK(lp_write_buffer(
         pool, "file", frame, 5,
         WRITE_OPTIONS(AFTER(NULL, fill), .cleanup = wipe_frame, .cleanup_arg = &outcome), &write));
-    allow_for_mistakes();
+    await_others_asleep();
     EXPECT(!exists("file"));
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_OK(wait_and_release(write));
@@ -277,7 +277,7 @@ POOL_TEST(a_buffer_outlasts_the_cancelled_write_that_reads_it) {
                               &write));
     await_stalled(1);
     lp_cancel(write);
-    EXPECT_EQ(lp_wait_timeout(write, 10 * MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_BLOCKED(write);
     resume_disk();
     EXPECT_EQ(wait_and_release(write), LP_ERR_CANCELLED);
     EXPECT_OUTCOME(outcome, 0, LP_ERR_CANCELLED);

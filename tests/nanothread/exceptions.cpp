@@ -42,7 +42,7 @@ START_TEST(every_wait_on_every_thread_rethrows_the_same_object) {
 }
 END_TEST
 
-// The other thread splits the loop, which leaves a ticket in its own queue, and finishes last.
+// The other thread splits the loop, which leaves an entry in its own queue, and finishes last.
 START_TEST(destroying_the_shared_pool_empties_the_queues_of_other_waiters) {
     static int arrived;
     static thread_local bool is_main;

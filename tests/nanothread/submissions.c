@@ -146,7 +146,7 @@ static int deleting, may_finish;
 static void delete_slowly(void *count) {
     add(&deleting, peek(count));
     await(&may_finish, 1);
-    usleep(20000); /* gives a wait that wrongly returns early the time to do so */
+    await_others_asleep(); /* a wait that wrongly returns early has then done so */
     add(count, 100);
 }
 

@@ -225,7 +225,7 @@ START_TEST(a_waiting_task_is_not_buried_under_one_that_waits_for_it) {
     lp_task *inner = start(NULL, wait_for, root.task);
     await(&entered, 1);
     lp_task *outer = start(NULL, wait_for, inner);
-    usleep(50000); /* gives the wait in `inner` the time to go wrong */
+    await_others_asleep();
     ck_assert_int_eq(peek(&entered), 1);
     add(&root.freed, 1);
     await(&returned, 2);

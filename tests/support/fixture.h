@@ -5,6 +5,7 @@
 
 #include "support/expect.h"
 #include "support/sanitizers.h"
+#include "support/settle.h"
 #include "support/suite.h"
 #include "support/tasks.h"
 #include "support/threads.h"

@@ -1,5 +1,7 @@
 #include "nanothread/support/client.h"
 
+#include "support/asleep.h"
+
 #include <float.h>
 #include <signal.h>
 #include <stdio.h>
@@ -35,6 +37,11 @@ int peek(int *counter) {
 void await(int *counter, int value) {
     while (peek(counter) < value)
         usleep(50);
+}
+
+void await_others_asleep(void) {
+    while (!others_are_asleep())
+        usleep(100);
 }
 
 void count_unit(uint32_t index, void *counter) {

@@ -26,6 +26,9 @@ int peek(int *counter);
 /* Blocks, without helping any pool, until the counter has reached the value. */
 void await(int *counter, int value);
 
+/* Blocks until every other thread of the process sleeps in the kernel. */
+void await_others_asleep(void);
+
 /* A unit and a deleter that add 1 to the counter that is their payload. */
 void count_unit(uint32_t index, void *counter);
 void count_deletion(void *counter);
