@@ -57,7 +57,8 @@ $(call objects,tests/install/consumer/extension.c): FILE_FLAGS += -isystem $(PYT
 DOCS ?= README.md $(wildcard docs/*.md)
 DOCS_KERNELS := $(addprefix $(BUILD)/gpu/tests/cudasim/kernels.,ptx cubin fatbin)
 
-test-docs: $(LIB) $(if $(HAVE_CUDA),$(CUDASIM_PLUGIN) $(DOCS_KERNELS),cuda-skipped) ## Compile and run every program in the docs (DOCS=FILE picks a page)
+test-docs: $(LIB) $(if $(HAVE_CUDA),$(CUDASIM_PLUGIN) $(DOCS_KERNELS),cuda-skipped) ## Check the docs' links and index, and run their programs (DOCS=FILE picks a page)
+	@python3 -B tests/install/check_references.py $(DOCS)
 	@$(call passing,CC CXX) LIBS='$(abspath $(LIB)) $(STATIC_LIBS)' $(if $(HAVE_CUDA), \
 		$(call on_cudasim,$(CUDASIM_PLUGIN)) KERNELS='$(abspath $(DOCS_KERNELS))' \
 		DRIVER='$(CUDA_FLAGS) $(CUDASIM_LIBS)') tests/install/check-docs $(DOCS)
