@@ -22,16 +22,16 @@ extern "C" {
 /* ---- Writing ---- */
 
 typedef struct lp_write_options {
-    /* As in lp_task_options. If a parent fails, the file is left alone. */
+    /* The parents, as in lp_task_options. If one fails, the file is left alone. */
     lp_task *const *after;
     size_t after_count;
-    size_t arg_size; /* only for lp_write_encoded */
-    /* As in lp_task_options. When it runs, the library is done with your bytes. */
+    size_t arg_size; /* bytes to copy from `arg`; only for lp_write_encoded */
+    /* Runs once, as in lp_task_options. By then the library is done with your bytes. */
     lp_cleanup_fn *cleanup;
     void *cleanup_arg; /* what `cleanup` gets. Default: the `arg` of lp_write_encoded, or NULL */
     lp_group *group;
     const char *name;     /* default: the absolute path, or as much of its end as fits */
-    lp_priority priority; /* of the encoder */
+    lp_priority priority; /* applies to the encoder, not to the I/O threads */
     int durable;          /* sync the file and its folder before the task finishes */
     int make_folders;     /* create the folders that are missing */
     int no_block;         /* past the budget, return LP_ERR_WOULD_BLOCK instead of waiting */
@@ -46,7 +46,7 @@ typedef struct lp_write_options {
  *
  * LP_ERR_INVALID if the path is empty or ends in "/", "." or "..". LP_ERR_THREAD if there is no I/O
  * thread and none starts. LP_ERR_IO, with errno set, if the working directory is unknown.
- * If a system call fails, the task does so with LP_ERR_IO; lp_task_failure gives the errno, and a
+ * A failed system call fails the task with LP_ERR_IO; lp_task_failure gives the errno, and a
  * message with the path. lp_cancel stops a write that has not replaced its file yet. */
 
 /* Writes a copy of the bytes, taken before the call returns. */
@@ -77,14 +77,14 @@ LP_API int lp_output_append(lp_output *output, const void *bytes, size_t size);
 
 /* ---- All the writes of the process ---- */
 
-/* Its arguments last until it returns. */
+/* Gets one detached write that did not succeed. `path` and `failure` last until it returns. */
 typedef void lp_flush_fn(void *arg, const char *path, const lp_failure *failure);
 
 /* Waits, as lp_wait does, for every write of any pool that was submitted before, whether or not
  * some fail. Each detached write that failed, or was skipped or cancelled, is reported by one
  * flush: it calls `report` (or NULL) on the caller, in the order of submission.
- * Returns the status of the first of those. Otherwise 0, or LP_ERR_DEADLOCK if it had to leave out
- * a write that cannot finish before the caller does. */
+ * Returns the status of the first write that it reports. Otherwise 0, or LP_ERR_DEADLOCK if it had
+ * to leave out a write that cannot finish before the caller does. */
 LP_API int lp_io_flush(lp_flush_fn *report, void *arg);
 
 typedef struct lp_io_options {

@@ -14,7 +14,7 @@
 namespace lp {
 inline namespace LP_CXX_NAMESPACE {
 
-// As in lp_write_options. Combine them with |.
+// The lp_write_options fields of the same names. Combine them with |.
 enum class write_flags : unsigned { none = 0, durable = 1, make_folders = 2, no_block = 4 };
 
 constexpr write_flags operator|(write_flags a, write_flags b) noexcept {
@@ -72,7 +72,8 @@ template <class F> int run_encoder(void *arg, lp_output *handle) noexcept {
 
 } // namespace detail
 
-// `how` is an lp::options. Its `timed`, `grain` and `concurrency` are refused.
+// In the calls below, `how` is an lp::options. Setting its `timed`, `grain` or `concurrency` throws
+// an lp::error with LP_ERR_INVALID.
 
 // Writes a copy of the bytes.
 inline task write_copy(lp_pool *on, const char *path, const void *bytes, size_t size,

@@ -58,7 +58,7 @@ LP_API const char *lp_strerror(int status);
 #define LP_MAX_THREADS 4096         /* in one pool */
 #define LP_MAX_SLOTS 8192           /* in one pool */
 #define LP_MAX_PARENTS 0x10000000   /* of one task */
-#define LP_MAX_BLOCKS 0xffffffffu   /* count / grain of one loop; with grain 0, any count works */
+#define LP_MAX_BLOCKS 0xffffffffu   /* blocks of `grain` units in one loop; no limit for grain 0 */
 #define LP_MAX_ARG_SIZE 0xffffffffu /* bytes copied for one task */
 #define LP_MAX_NAME 1024            /* bytes in a task's name, without the NUL */
 
@@ -81,8 +81,8 @@ typedef void lp_worker_fn(void *arg, unsigned worker); /* workers count from 0 *
 typedef struct lp_pool_options {
     /* Threads that work at once, counting one caller: n starts n - 1 workers. With 1, lp_for and
      * lp_join stay on the caller, and one worker runs submitted tasks. Default: LP_THREADS from the
-     * environment, else the CPUs that the affinity mask and the cgroup quota allow, which
-     * the ranks of an MPI or Slurm job on one node divide. */
+     * environment, else the CPUs that the affinity mask and the cgroup quota allow. The ranks of
+     * an MPI or Slurm job on one node divide those between them. */
     unsigned threads;
     /* Start no thread: tasks run only inside waits, until the pool is resized. For debugging.
      * `threads` must be 0 or 1. */
@@ -91,8 +91,8 @@ typedef struct lp_pool_options {
     int pin;
     /* Treat denormal numbers as zero in this pool's work, on whichever thread it runs. */
     int flush_to_zero;
-    /* The bound of lp_slot(), and of `threads` for good. At least 2. Default: 256 more than twice
-     * the threads or the CPUs, whichever is more. */
+    /* lp_slot() stays below this, and no resize can take `threads` past it. At least 2.
+     * Default: 2 * max(threads, CPUs) + 256. */
     size_t slots;
     /* Bytes of stack for each worker, from 64 KiB to 4 GiB. Default: 8 MiB. */
     size_t stack_size;
@@ -129,7 +129,7 @@ LP_API int lp_pool_wait(lp_pool *pool);
 
 /* Inside a pool's work: an index below lp_pool_slots() that no other thread now running that pool's
  * work has, for scratch memory. Neither the index nor the scratch survives a wait, lp_for or
- * lp_join. If other callers hold every slot, this waits for one. Elsewhere: LP_ERR_STATE. */
+ * lp_join. If other threads hold every slot, this waits for one. Outside any task: LP_ERR_STATE. */
 LP_API int lp_slot(void);
 
 /* ---- Submitting ---- */
@@ -152,8 +152,7 @@ typedef struct lp_task_options {
      * returns. It also runs if the task was skipped, but not if the submission was refused. */
     lp_cleanup_fn *cleanup;
     /* For loops. With n, each call gets one aligned block of n units (the last may be shorter), and
-     * every unstarted block stays available to idle threads. With 0, the library sizes the ranges.
-     */
+     * idle threads can take any unstarted block. With 0, the library sizes the ranges. */
     size_t grain;
     lp_group *group;
     const char *name; /* copied; shown in failures and in the log */
@@ -180,7 +179,8 @@ static inline int lp_submit_for(lp_pool *pool, size_t count, lp_range_fn *run, v
  * parents. Once it has returned 0, only lp_complete ends the task; its `task` is valid until then.
  * If it returns anything else, it must have started nothing, and the task fails with that status.
  * Without `start`, `out` is required, and lp_complete may come before the parents have finished.
- * Whoever completes the task must not need a free worker to get there. */
+ * Call lp_complete from `start` or from outside the pool: a queued task may never get a thread
+ * while the workers wait for this one. */
 static inline int lp_submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,
                                    const lp_task_options *options, lp_task **out);
 
@@ -190,23 +190,26 @@ static inline int lp_submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,
  * a cancel, a failed parent or lp_pool_destroy. LP_ERR_FORKED in a forked child. */
 LP_API int lp_complete(lp_task *task, int status);
 
-/* Count one more handle, or one less. Releasing does not stop a task. Up to 2^31 handles a task. */
+/* lp_retain adds a handle, and lp_release gives one up, which neither stops the task nor waits for
+ * it. A task can have up to 2^31 handles. */
 LP_API void lp_retain(lp_task *task);
 LP_API void lp_release(lp_task *task);
 
 /* ---- Waiting ----
  *
- * A waiting thread works. lp_for, lp_join and any wait inside a task run only related work: what is
- * awaited, its unfinished prerequisites, and what those submit or wait for in turn. A wait outside
- * any task may run anything, so do not hold a lock there that some task takes. */
+ * A waiting thread runs tasks meanwhile. lp_for, lp_join and any wait inside a task run only
+ * related work: what is awaited, its unfinished prerequisites (parents, their parents and so on),
+ * and what those submit or wait for in turn. A wait outside any task may run anything, so do not
+ * hold a lock there that some task takes. */
 
 /* Returns the task's status once it has finished, or LP_ERR_DEADLOCK if the caller is
  * inside that task or one of its prerequisites. The handle stays yours. */
 LP_API int lp_wait(lp_task *task);
 
 /* Waits at most `timeout_ns`. On 0, the task has finished and `*status` (which may be NULL) is its
- * status. Otherwise LP_ERR_TIMEOUT, or LP_ERR_DEADLOCK inside the task itself. Only if the task's
- * pool has no workers does it help as lp_wait does, and it may then overrun by one callback. */
+ * status. Otherwise LP_ERR_TIMEOUT, or LP_ERR_DEADLOCK inside the task itself. It runs no task,
+ * unless the task's pool has no workers: then it helps as lp_wait does, and may overrun by one
+ * callback. */
 LP_API int lp_wait_timeout(lp_task *task, uint64_t timeout_ns, int *status);
 
 /* Runs a loop as lp_submit_for would, with the caller taking part, and returns its status.
@@ -236,7 +239,7 @@ typedef struct lp_tile {
 
 typedef int lp_tile_fn(void *arg, const lp_tile *tile);
 
-/* As lp_for and lp_submit_for. `tiling` is not kept after the call. */
+/* lp_for and lp_submit_for with one call for each tile. `tiling` is not kept after the call. */
 static inline int lp_for_tiles(lp_pool *pool, const lp_tiling *tiling, lp_tile_fn *run, void *arg,
                                const lp_task_options *options);
 static inline int lp_submit_tiles(lp_pool *pool, const lp_tiling *tiling, lp_tile_fn *run,
@@ -278,10 +281,11 @@ LP_API void lp_cancel(lp_task *task);
 LP_API bool lp_cancelled(void);
 
 /* Inside a task: fails it with the nonzero `status`, keeping `code` (such as an errno) and a copy
- * of `message` (or NULL; cut after 8 KiB) for lp_task_failure. The first failure wins. Returns
- * `status` wherever it is called, so write `return lp_fail(...)`. In a half of lp_join it fails the
- * task that called the join. In lp_for and its like it fails that loop, whose caller gets only the
- * status unless the loop has a group. In a cleanup it does nothing. */
+ * of `message` (or NULL; cut after 8 KiB) for lp_task_failure. The first failure wins. It always
+ * returns `status`, so write `return lp_fail(...)`.
+ * In a half of lp_join it fails the task that called the join. In lp_for, lp_for_tiles or lp_reduce
+ * it fails that loop, which has no handle: to read the code and message, give the loop a group.
+ * In a cleanup, or outside any task, it does nothing. */
 LP_API int lp_fail(int status, int code, const char *message);
 
 /* lp_fail, keeping an object such as an exception with the failure. `kind` is a static string that
@@ -290,8 +294,9 @@ LP_API int lp_fail(int status, int code, const char *message);
 LP_API int lp_fail_carrying(int status, int code, const char *message, const char *kind, void *data,
                             lp_drop_fn *drop);
 
-/* The `data` of the failure that ended this task, if it has finished and the kinds are equal as
- * strings; else NULL. It lasts as long as the handle. For a group, ask lp_failure.task. */
+/* The `data` that lp_fail_carrying gave the failure of this finished task, if `kind` is the same
+ * string; else NULL. It lasts as long as the handle. For a group's failure, pass the `task` from
+ * lp_group_failure. */
 LP_API void *lp_task_failure_data(lp_task *task, const char *kind);
 
 /* lp_complete, with a code and a message as for lp_fail. */
@@ -312,8 +317,8 @@ static inline int lp_task_failure(lp_task *task, lp_failure *out);
 /* ---- Looking at a task ---- */
 
 typedef enum lp_state {
-    LP_STATE_WAITING = 0, /* for its parents */
-    LP_STATE_READY = 1,   /* for a thread */
+    LP_STATE_WAITING = 0, /* some parent is unfinished */
+    LP_STATE_READY = 1,   /* it only needs a thread */
     LP_STATE_RUNNING = 2, /* also: in its cleanup, or a manual task before lp_complete */
     LP_STATE_FINISHED = 3 /* its writes are visible to the caller, and lp_wait returns at once */
 } lp_state;
@@ -347,13 +352,13 @@ LP_API int lp_group_cancel(lp_group *group);
  * LP_ERR_FORKED. */
 LP_API int lp_group_wait(lp_group *group);
 
-/* Tells why that first member failed. LP_ERR_STATE if none has. */
+/* Describes the group's first failure, as lp_task_failure does. LP_ERR_STATE if it has none. */
 static inline int lp_group_failure(lp_group *group, lp_failure *out);
 
 /* ---- The log ---- */
 
-/* Gets one line, without a newline or other control characters. Any thread may call it, several at
- * once, inside any call of the library, so it must not wait for a task. */
+/* Gets one line, without a newline or other control characters. The library may call it on any
+ * thread, on several at once, and inside any of its calls, so it must not wait for a task. */
 typedef void lp_log_fn(void *arg, const char *message);
 
 /* Sends warnings, and failures that nobody can observe, to `log` (NULL: standard error). A line

@@ -37,9 +37,9 @@ namespace lp {
 
 // ---- Errors ----
 
-// When a callback throws, C code sees LP_ERR_EXCEPTION, with what() as the message.
-
-// Thrown from a callback, it fails the task with its status, code and message, as lp_fail does.
+// A libpool status as an exception. Thrown from a callback, it fails the task with its status, code
+// and message, as lp_fail does. C code sees any other exception as LP_ERR_EXCEPTION, with what() as
+// the message.
 class LP_API error final : public std::runtime_error {
   public:
     explicit error(int status, int code = 0, const char *message = nullptr)
@@ -58,8 +58,8 @@ class LP_API error final : public std::runtime_error {
 };
 
 // Plugins that were built with another version of this header, or another standard library, must
-// not share its inline functions. The number rises whenever an options struct grows. Neither
-// it nor this macro is public.
+// not share its inline functions. The number rises whenever an options struct grows. Neither the
+// namespace's name nor this macro is public.
 #ifdef _LIBCPP_VERSION
 #define LP_CXX_NAMESPACE v1_libcxx
 #else
@@ -82,7 +82,7 @@ inline void check(int status) {
         throw error(status);
 }
 
-// Inside a handler. An exception of another language cannot be kept.
+// The exception being handled. One of another language cannot be kept, and becomes bad_exception.
 inline std::exception_ptr caught() noexcept {
     const std::exception_ptr thrown = std::current_exception();
     return thrown ? thrown : std::make_exception_ptr(std::bad_exception());
@@ -167,7 +167,7 @@ class task {
             detail::throw_status(status, &handle_, 1);
     }
 
-    // False if the time ran out first.
+    // Waits at most `timeout`. False if the time ran out first; a failed task throws as in wait().
     template <class Rep, class Period>
     [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> timeout) const {
         const double ns = std::chrono::duration<double, std::nano>(timeout).count();
@@ -226,8 +226,9 @@ class group {
     std::unique_ptr<lp_group, detail::releaser<lp_group_release>> handle_;
 };
 
-// Destroying a pool finishes what was submitted, so declare it after the data of its tasks. Inside
-// its own work that is refused, and the pool stays. A moved-from one stands for the default pool.
+// Destroying a pool finishes what was submitted, so declare it after the data of its tasks. If the
+// destructor runs inside the pool's own work, the pool is not destroyed. A moved-from lp::pool
+// stands for the default pool.
 class pool {
   public:
     explicit pool(const lp_pool_options &settings) {
@@ -243,7 +244,7 @@ class pool {
     operator lp_pool *() const && = delete;
     friend void lp_pool_destroy(const pool &) = delete; // the destructor does that
 
-    // Rethrows no task's exception; a group does.
+    // Waits until no task is unfinished. It rethrows no task's exception; use a group for that.
     void wait() const {
         detail::check(lp_pool_wait(*this));
     }
@@ -266,7 +267,7 @@ class pool {
 
 // The fields of lp_task_options, set in a chain: lp::options().after(a, b).name("tonemap").
 // It holds handles to the parents, and borrows the group and the name. Setters return a reference,
-// so keep a chain in an lp::options, not in a reference.
+// so `auto &how = lp::options().name("x")` dangles: store a chain by value.
 class options {
   public:
     // Adds parents, which are lp::task, lp_task * or ranges of them. More than four in all take an
@@ -294,8 +295,8 @@ class options {
         return set(&lp_task_options::timed, on ? 1 : 0);
     }
 
-    // For the C API. The result borrows from this object, so with a temporary it lasts only for the
-    // statement.
+    // Gives the options for a C call. The result borrows from this object, so with a temporary it
+    // lasts only for the statement.
     lp_task_options get() const noexcept {
         static_assert(std::is_standard_layout_v<task> && sizeof(task) == sizeof(lp_task *));
         lp_task_options result = fields_;
@@ -371,7 +372,7 @@ template <class F> struct submitted {
     }
 };
 
-// The first exception of a blocking call, which waits on the caller's stack.
+// Keeps the first exception of a blocking call on the caller's stack, to rethrow it afterwards.
 class catcher {
   public:
     explicit catcher(bool has_group = false) noexcept : has_group_(has_group) {}
@@ -390,7 +391,7 @@ class catcher {
             std::rethrow_exception(first_);
     }
 
-    // After a loop. With no exception of its own, it may have taken a parent's.
+    // Throws a loop's failure: its own exception, or else what it inherited from a parent.
     void finish(int status, const lp_task_options &used) const {
         rethrow();
         if (status)

@@ -27,7 +27,7 @@ LP_API int lp_trace_start(const char *path, size_t max_bytes);
 /* Ends the trace and writes it as Chrome-format JSON. It waits for no task: calls in progress are
  * marked as unfinished. LP_ERR_STATE if none is recording. After LP_ERR_IO (with the reason in the
  * log) or LP_ERR_MEMORY (the file lacks its arrows), the trace has ended all the same. While it
- * writes, fork() and calls that create, resize, destroy or count a pool wait for it. */
+ * writes, fork(), lp_pool_counters and calls that create, resize or destroy a pool wait for it. */
 LP_API int lp_trace_stop(void);
 
 /* ---- The dump ---- */
@@ -44,14 +44,14 @@ LP_API int lp_dump(FILE *out, lp_dump_format format);
 
 /* ---- Counters ---- */
 
-/* Since the pool was created, or in a forked child since the fork. They need no tracking. */
+/* Counted since the pool was created, or in a forked child since the fork, tracked or not. */
 typedef struct lp_counters {
     uint64_t tasks;  /* submitted; a loop is one, and lp_join is none */
     uint64_t steals; /* times that a thread took work from another thread's queue */
     uint64_t sleeps; /* times that a worker went to sleep */
 } lp_counters;
 
-/* Exact while the pool is at rest. */
+/* Reads a pool's counters. They are exact only while the pool is idle. */
 static inline int lp_pool_counters(lp_pool *pool, lp_counters *out);
 
 /* ---- Exports behind the inline calls ---- */
