@@ -4,7 +4,7 @@
 #include "base/sized.h"
 #include "pool/sched/state.h"
 
-/* The counts publish nothing. */
+/* Relaxed: the counts publish no other data. */
 static lp_counters sum(lp_pool *pool) {
     lp_counters total = {0};
     for (lp__thread_state *thread = NULL; (thread = lp__thread_next(pool, thread));) {

@@ -3,5 +3,5 @@
 
 #include <pool/pool.h>
 
-/* Under the control lock, or in a forked child. */
+/* Makes the counters read 0. Call it under the control lock, or in a forked child. */
 void lp__counters_restart(lp_pool *pool);

@@ -16,7 +16,7 @@
 
 /* ---- Finding the tasks ---- */
 
-/* References, newest first. */
+/* Holds a reference to each unfinished tracked task, newest first. */
 typedef struct snapshot {
     lp_task **tasks;
     size_t count, room;
@@ -25,20 +25,18 @@ typedef struct snapshot {
 
 static void collect(lp_task *task, void *arg) {
     snapshot *found = arg;
-    if (found->count == found->room && !found->out_of_memory) {
+    if (found->count == found->room) {
         size_t room = 2 * found->room + 64;
-        lp_task **grown = lp__alloc(room * sizeof(lp_task *));
+        lp_task **grown = found->out_of_memory ? NULL : lp__alloc(room * sizeof(lp_task *));
         found->out_of_memory = !grown;
-        if (grown) {
-            if (found->count)
-                memcpy((void *)grown, (void *)found->tasks, found->count * sizeof(lp_task *));
-            lp__free((void *)found->tasks);
-            found->tasks = grown;
-            found->room = room;
-        }
+        if (!grown)
+            return;
+        if (found->count)
+            memcpy((void *)grown, (void *)found->tasks, found->count * sizeof(lp_task *));
+        lp__free((void *)found->tasks);
+        found->tasks = grown;
+        found->room = room;
     }
-    if (found->out_of_memory)
-        return;
     lp_retain(task);
     found->tasks[found->count++] = task;
 }
@@ -49,7 +47,7 @@ static void release(const snapshot *found) {
     lp__free((void *)found->tasks);
 }
 
-/* ---- Looking at one ---- */
+/* ---- Finding what one task waits for ---- */
 
 typedef struct finding {
     char state[128];
@@ -90,7 +88,7 @@ static void describe_running(lp_task *task, finding *out) {
         out->awaited[out->count++] = awaited;
 }
 
-/* NULL if one of its callbacks is running. */
+/* Words the task's state, or returns NULL if one of its callbacks is running. */
 static const char *plain_state(lp_task *task, finding *out) {
     if (find_parents(task, out))
         return "waits for";
@@ -98,7 +96,7 @@ static const char *plain_state(lp_task *task, finding *out) {
     if (state == LP_STATE_FINISHED)
         return "has just finished";
     if (state != LP_STATE_RUNNING)
-        return lp__load(&task->pool->workers, LP_RELAXED)
+        return lp__has_workers(task->pool)
                    ? "is ready, and waits for a free thread"
                    : "is ready, and waits for a caller, since its pool has no workers";
     if (task->kind != LP_TASK_MANUAL || lp__runner_read(&task->runner))

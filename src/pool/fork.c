@@ -7,7 +7,7 @@
 #include "pool/task/scavenger.h"
 #include "pool/task/track.h"
 
-/* The inherited tasks are dropped unseen: other threads may have been in the middle of them. */
+/* Inherited tasks are forgotten, not freed: other threads may have been changing them. */
 static void empty_after_fork(lp_pool *pool) {
     for (lp__thread_state *thread = NULL; (thread = lp__thread_next(pool, thread));)
         lp__thread_reset(thread);

@@ -11,15 +11,15 @@
 
 #define LOOK_EVERY_NS (LP_SECOND_NS / 4)
 
-/* seq_cst, like the task list's counts: a submitter adds and then reads this, while the thread
- * clears this and then reads the counts. */
+/* seq_cst, like the task list's counts: a submitter adds a task and then reads this flag, while the
+ * stall thread clears the flag and then reads the counts. */
 static LP_ATOMIC(bool) has_thread;
 
 void lp__stall_forked(void) {
     lp__store(&has_thread, false, LP_RELAXED);
 }
 
-/* It changes whenever something moves. */
+/* Two equal readings mean that no tracked task has moved in between. */
 typedef struct progress {
     uint64_t added, finished;
     uint64_t steps; /* tasks that have started, and units of loops that are done */

@@ -12,13 +12,12 @@
 #endif
 
 typedef struct lp__deque {
-    alignas(LP_CACHE_LINE) LP_ATOMIC(int64_t) top;                    /* whoever takes that item */
+    alignas(LP_CACHE_LINE) LP_ATOMIC(int64_t) top;                    /* whoever takes the oldest */
     alignas(LP_CACHE_LINE) LP_ATOMIC(int64_t) bottom;                 /* the owner */
     alignas(LP_CACHE_LINE) LP_ATOMIC(uintptr_t) cells[LP_DEQUE_SIZE]; /* the owner */
 } lp__deque;
 
-/* What a thief saw at the top. Until it has won the item, that may be gone and its memory
- * reused. */
+/* What a thief saw at the top. Until the thief has won it, the item may point to freed memory. */
 typedef struct lp__offer {
     int64_t position;
     uintptr_t item;
@@ -82,7 +81,7 @@ static inline uintptr_t lp__deque_pop(lp__deque *deque) {
 }
 
 /* The item at a position below the bottom, or 0 if it is known to be gone. A thief may still win
- * it, so it must not be followed. */
+ * it, so the caller may compare it but not dereference it. */
 static inline uintptr_t lp__deque_look(lp__deque *deque, int64_t position) {
     if (position < lp__deque_top(deque))
         return 0;

@@ -1,8 +1,8 @@
 /* How a thread sleeps until any of several objects changes.
  *
- * The event counts are static, and each thread uses one; threads that share one wake each other for
- * nothing, which is harmless. An object holds only a mask of its waiters' event counts. So a waiter
- * never has to deregister, and a notifier touches nothing that the waiter could free.
+ * The event counts are static, and each thread uses one; threads that share one get spurious
+ * wake-ups, which are harmless. An object holds only a mask of its waiters' event counts. So a
+ * waiter never has to deregister, and a notifier touches nothing that the waiter could free.
  *
  *     waiter                                notifier
  *     key = lp__event_key(event)            change the object (seq_cst)

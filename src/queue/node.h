@@ -20,7 +20,7 @@ typedef struct lp__edge {
 
 typedef struct lp__node {
     LP_ATOMIC(uint32_t) references;   /* anyone who holds one */
-    LP_ATOMIC(uint32_t) pending;      /* the submitter, parents, holders, and then the claimer */
+    LP_ATOMIC(uint32_t) pending;      /* the submitter, parents, lp__node_hold, the claimer */
     LP_ATOMIC(lp__edge *) successors; /* submitters of children, and then the finisher */
     lp__waiters waiters;              /* notified when the node gets ready, and when it finishes */
 } lp__node;
@@ -44,7 +44,7 @@ static inline void lp__node_retain(lp__node *node) {
 /* True if that was the last reference, so that the caller must free the node. */
 static inline bool lp__node_release(lp__node *node) {
     LP_PAUSE("node.release");
-    /* acquire: from the decrement below. A sole holder has nobody to tell. */
+    /* acquire: from the decrement below. The sole holder need not write the count. */
     if (lp__load(&node->references, LP_ACQUIRE) == 1)
         return true;
     /* acq_rel: every holder's accesses come before the last holder's free. */
@@ -78,7 +78,7 @@ static inline bool lp__node_hold(lp__node *node) {
     do {
         if (pending == 0 || pending == LP_CLAIMED)
             return false;
-        LP_PAUSE("node.pin");
+        LP_PAUSE("node.hold");
         /* The edges came with the caller's reference, so there is nothing to acquire. */
     } while (!lp__cas(&node->pending, &pending, pending + 1, LP_RELAXED, LP_RELAXED));
     return true;

@@ -1,8 +1,8 @@
 /* Recycles the small records that tasks live in.
  *
- * Each thread has a size class for each size, which carves records out of aligned blocks. A free
- * record always goes home to its size class, so a size class never holds more than its own peak
- * use. Free records travel in batches, each stored in one of its own records. Batches pass between
+ * Each thread has its own size classes, which carve records out of aligned blocks. A free record
+ * always returns to the class that made it, its home, so no class holds more than its own peak use.
+ * Free records travel in batches, each stored in one of its own records. Batches pass between
  * threads on stacks that are only taken whole, so there is no ABA.
  *
  * A thread keeps only a few batches to itself. The rest stay on the stacks, where a trimmer can
@@ -18,8 +18,7 @@
 #define LP_BATCH_SIZE 14 /* fills a 128-byte record */
 #endif
 
-/* Lets AddressSanitizer see the use of a free record, and its leak check see what live ones
- * hold. */
+/* Lets AddressSanitizer catch the use of a free record, and follow the pointers in live ones. */
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
 #define LP_POISONS
@@ -47,8 +46,8 @@ typedef struct lp__batch {
 
 typedef struct lp__size_class {
     /* The owner only. */
-    lp__batch *current, *full; /* this size class's records */
-    lp__batch *outgoing;       /* records of one other size class, on their way home */
+    lp__batch *current, *full; /* batches of this class's own free records */
+    lp__batch *outgoing;       /* a batch that will be returned to one other class */
     char *fresh;               /* the part of the newest block that was never used */
     size_t fresh_count;
 
@@ -73,11 +72,10 @@ typedef struct lp__block {
 /* `size` is a multiple of the cache line. */
 void lp__class_init(lp__size_class *size_class, size_t size);
 
-/* For the owner: gives the size class a new block, when lp__record_get has returned NULL. False if
- * out. */
+/* For the owner, after lp__record_get has returned NULL: maps a block. False if out of memory. */
 bool lp__class_grow(lp__size_class *size_class);
 
-/* For the owner: puts every batch that it holds on its stack. */
+/* For the owner: pushes every batch that it holds on that batch's home `returned` stack. */
 void lp__class_flush(lp__size_class *size_class);
 
 /* For one trimmer at a time: unmaps the blocks that are wholly free, and returns their number. */
@@ -100,8 +98,7 @@ static inline void *lp__record_get(lp__size_class *size_class) {
     return record;
 }
 
-/* Frees any thread's record. `size_class` is the caller's own size class of that size, or NULL if
- * it has none. */
+/* Frees any thread's record. `size_class` is the caller's own for that size, or NULL. */
 static inline void lp__record_put(lp__size_class *size_class, void *record) {
     lp__batch *batch =
         size_class && lp__block_of(record)->size_class == size_class ? size_class->current : NULL;

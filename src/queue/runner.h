@@ -9,7 +9,7 @@
 #include "queue/deque.h"
 
 typedef struct lp__runner {
-    LP_ATOMIC(uint64_t) note; /* its number + 1, then the position's low half; the running thread */
+    LP_ATOMIC(uint64_t) note; /* (thread + 1) << 32 | deque position; the running thread writes */
 } lp__runner;
 
 static inline void lp__runner_set(lp__runner *runner, uint32_t thread, lp__deque *deque) {

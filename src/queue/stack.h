@@ -29,7 +29,7 @@ static inline bool lp__stack_is_empty(lp__stack *stack) {
     return lp__stack_top(stack) == NULL;
 }
 
-/* The newest node or NULL, which is not the caller's: it is only good for prefetching. */
+/* The newest node, or NULL. The caller does not own it, and may only prefetch it. */
 static inline const void *lp__stack_hint(lp__stack *stack) {
     return lp__load(&stack->head, LP_RELAXED);
 }

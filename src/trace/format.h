@@ -7,7 +7,7 @@ typedef enum lp__record_type { LP_RECORD_SPAN, LP_RECORD_EDGE, LP_RECORD_TRACK }
 
 /* Records lie one behind the other, each written by the thread that reserved it. */
 typedef struct lp__record_head {
-    uint16_t size; /* 0 past the last */
+    uint16_t size; /* in bytes; 0 marks the end of the records */
     uint8_t type;  /* lp__record_type */
     uint8_t kind;  /* a span's lp__span_kind */
     uint32_t track;
@@ -15,7 +15,7 @@ typedef struct lp__record_head {
 
 typedef struct lp__span_record {
     lp__record_head head;
-    uint64_t task, start_ns, end_ns; /* the end is 0 while it lasts */
+    uint64_t task, start_ns, end_ns; /* end_ns is 0 until the span ends */
     uint64_t units;
     int status;
     char text[]; /* the task's label and its name, each with a NUL */

@@ -18,7 +18,7 @@
 /* A viewer ties an arrow to the span that encloses its time, so each span needs an inside. */
 #define SHORTEST_SPAN_NS 2
 
-/* No stdio, whose buffer a forked child would flush again. */
+/* It buffers by itself, because a forked child would flush a stdio buffer again. */
 typedef struct writer {
     const lp__recording *recording;
     int file, error;
@@ -48,7 +48,7 @@ static void put_text(writer *self, const char *before, const char *text) {
     put(self, "%s\"%s\"", before, lp__escape(self->escaped, text, LP_SYNTAX_JSON));
 }
 
-/* In microseconds. Integers keep the host's locale out of it. */
+/* Writes microseconds. It prints integers, since %f would follow the host's locale. */
 static void put_time(writer *self, const char *key, uint64_t ns) {
     put(self, ",\"%s\":%" PRIu64 ".%03u", key, ns / 1000, (unsigned)(ns % 1000));
 }
@@ -62,7 +62,7 @@ static void begin_event(writer *self, char phase, uint32_t track, uint64_t ns) {
 
 /* ---- Spans and tracks ---- */
 
-/* The record after `record`, or after NULL the first. NULL at the end. */
+/* The record after `record`, or the first if that is NULL. Returns NULL at the end. */
 static const lp__record_head *next_record(const lp__recording *recording,
                                           const lp__record_head *record) {
     size_t at = record ? (size_t)((const char *)record - recording->bytes) + record->size : 0;

@@ -15,7 +15,7 @@
 
 static struct {
     alignas(LP_CACHE_LINE) lp__rundown users;
-    LP_ATOMIC(uint64_t) reserved, dropped; /* threads inside */
+    LP_ATOMIC(uint64_t) reserved, dropped; /* written by threads that have entered `users` */
 
     /* Written under the control lock, while `users` is closed and nobody is inside. */
     alignas(LP_CACHE_LINE) lp__recording recording;
@@ -65,7 +65,7 @@ void lp__recording_forked(void) {
 
 /* ---- Records ---- */
 
-/* Zeroed but for its head. Once one record has not fitted, no later one does. */
+/* Returns a record that is zeroed but for its head. Once one does not fit, no later one does. */
 static void *reserve(lp__record_type type, uint32_t track, size_t size) {
     size = (size + 7) & ~(size_t)7;
     uint64_t at = lp__fetch_add(&shared.reserved, size, LP_RELAXED);

@@ -10,19 +10,19 @@ typedef struct lp__recording lp__recording;
 
 typedef enum lp__span_kind {
     LP_SPAN_TASK,
-    LP_SPAN_LOOP,    /* one thread's part */
-    LP_SPAN_JOIN,    /* a stolen half; it has no task */
-    LP_SPAN_START,   /* of a manual task */
+    LP_SPAN_LOOP,    /* one thread's part of a loop */
+    LP_SPAN_JOIN,    /* a stolen half of a join; it has no task */
+    LP_SPAN_START,   /* a manual task's start callback */
     LP_SPAN_CLEANUP, /* a task's cleanup callback */
     LP_SPAN_END,     /* the moment at which a task with no work to show finished */
     LP_SPAN_IO,
     LP_SPAN_GPU
 } lp__span_kind;
 
-/* A track that is no thread's. It starts zeroed, then its owner names it. One user at a time. */
+/* A GPU stream's track. Its owner zeroes it and sets `name`; one thread at a time may use it. */
 typedef struct lp__trace_track {
     uint32_t id;
-    unsigned named_in;
+    unsigned named_in; /* the generation of the last recording that was given its name */
     char name[56];
 } lp__trace_track;
 
@@ -46,7 +46,7 @@ lp__open_span lp__record_span(const lp__span_facts *facts);
 void lp__record_span_end(lp__open_span span, uint64_t units, int status);
 void lp__record_edge(uint64_t parent, uint64_t child);
 
-/* Under the control lock. The caller of the second unmaps the bytes. */
+/* Under the control lock. Whoever closes a recording unmaps its bytes. */
 bool lp__recording_open(size_t size);
 lp__recording lp__recording_close(void);
 void lp__recording_forked(void);

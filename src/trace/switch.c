@@ -22,7 +22,7 @@
 LP_ATOMIC(unsigned) lp__tracking = LP_TRACK_UNDECIDED;
 LP_ATOMIC(uint64_t) lp__stall_seconds;
 
-/* Under the control lock, while a trace is recording. */
+/* The file of the trace that is recording. The control lock guards it. */
 typedef struct target {
     int file;
     char path[1024]; /* for the log */
@@ -53,7 +53,7 @@ static void handle_fork(void) {
     handles_fork = pthread_atfork(NULL, NULL, in_forked_child) == 0;
 }
 
-/* Before taking the control lock to start a trace, since fork() holds the handlers' lock first. */
+/* Call it before taking the control lock: fork() takes the lock of its handlers, and then ours. */
 static void prepare(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, handle_fork);
@@ -74,7 +74,7 @@ static int start(const char *path, size_t bytes) {
     return 0;
 }
 
-/* Logs an errno, if it is one, and turns it into a status. */
+/* Turns an errno into a status, and logs it unless it is 0. */
 static int report(const char *path, int error) {
     if (!error)
         return 0;
@@ -125,7 +125,7 @@ int lp_trace_stop(void) {
     return report(ended.path, error ? error : close_error);
 }
 
-/* After the exit handlers and static destructors, so that the trace has their tasks too. */
+/* Runs after the exit handlers and static destructors, so that the trace has their tasks too. */
 __attribute__((destructor(102))) static void stop_at_exit(void) {
     if (is_set(LP_TRACK_FOR_TRACE))
         lp_trace_stop();

@@ -14,7 +14,7 @@ typedef enum lp__entry_kind {
 /* Each entry but a join holds a reference to its task. */
 typedef struct lp__entry {
     lp__link link;
-    LP_ATOMIC(uint32_t) hint; /* its position in a deque, or a prefetch hint; whoever queues it */
+    LP_ATOMIC(uint32_t) hint; /* deque position or prefetch hint; set by whoever queues it */
     uint8_t kind, priority;   /* fixed */
 } lp__entry;
 

@@ -35,7 +35,7 @@ void lp__task_fail(lp_task *task, int status, int code, const char *message) {
     lp__task_fail_with(task, status, &(lp__detail){.code = code}, message);
 }
 
-/* Of a task that is over. One that a fork cut short may have a half-written cause. */
+/* The task must be over. If a fork cut it short, its cause may be half written and is not read. */
 static lp_task *origin_of(lp_task *task) {
     return lp__node_is_finished(&task->node) && task->inherited ? task->cause.origin : task;
 }

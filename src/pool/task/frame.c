@@ -40,7 +40,7 @@ void lp__callback_context_set(lp__callback_context *context) {
     own_context = context;
 }
 
-/* Pool work that the callback helps with is no part of it. */
+/* NULL while the layer's callback is running pool work, whose calls concern that work's task. */
 static lp__callback_context *running_context(void) {
     return lp__own_frame ? NULL : own_context;
 }

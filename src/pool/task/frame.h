@@ -1,5 +1,4 @@
-/* What the calling thread is inside. A frame is one callback of a pool's work on a thread's
- * stack. */
+/* Frames say which callbacks of a pool's work are on the calling thread's stack. */
 #pragma once
 
 #include "base/atomic.h"
@@ -7,7 +6,7 @@
 
 typedef struct lp__frame {
     struct lp__frame *outer;  /* below it on this thread's stack */
-    struct lp__frame *caller; /* that called this lp_for or lp_join, perhaps on another thread */
+    struct lp__frame *caller; /* the frame that called this lp_for or lp_join, on any thread */
     lp__thread_state *thread;
     lp_task *task; /* NULL in lp_join */
     bool is_cleanup;

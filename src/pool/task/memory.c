@@ -11,7 +11,7 @@
 
 LP_THREAD_LOCAL lp__heap *lp__own_heap;
 static LP_ATOMIC(lp__heap *) heaps;  /* a list that only grows */
-static LP_ATOMIC(bool) trimming;     /* the trimmer */
+static LP_ATOMIC(bool) trimming;     /* held by the thread that is in lp__heaps_trim */
 static pthread_key_t thread_end_key; /* fixed by create_key */
 static bool has_thread_end_key;      /* fixed by create_key */
 

@@ -7,12 +7,12 @@
 #include "pool/task/testing.h"
 #include "queue/on_demand.h"
 
-#define BLOCK_ALLOWANCE 64 /* that may stay mapped: 4 MiB */
+#define BLOCK_ALLOWANCE 64 /* this many blocks, 4 MiB, may stay mapped without a trim */
 #define TRIM_PERIOD_NS 700000000u
 #define STACK_SIZE ((size_t)1 << 20)
 
-static lp__on_demand scavenger; /* the demand is the number of blocks that were noted */
-static pthread_t handle;        /* its starter */
+static lp__on_demand scavenger; /* the demand is the noted blocks that are still mapped */
+static pthread_t handle;        /* written by whoever starts the thread */
 
 static void trim(void) {
     lp__demand_add(&scavenger, -(ptrdiff_t)lp__heaps_trim());

@@ -3,10 +3,11 @@
  * are busy. The first burst starts it. */
 #pragma once
 
-/* After a size class has mapped a block that is not its first. */
+/* Call it after a size class has mapped a block that is not its first. */
 void lp__scavenger_note_block(void);
 
-/* Under the control lock. It may run from the first worker's start until no pool is left. */
+/* Under the control lock. The thread may run from the first worker's start until no pool is left.
+ */
 void lp__scavenger_allow(void);
 void lp__scavenger_stop(void);
 void lp__scavenger_forked(void);

@@ -1,5 +1,5 @@
 /* What a test build (make TESTING=1) adds for the stress harness and the fuzzers, beside
- * lp__pause_hook in queue/atomic.h. A release build has none of it. */
+ * lp__pause_hook in base/atomic.h. A release build has none of it. */
 #pragma once
 
 #ifdef LP_TESTING
@@ -7,7 +7,6 @@
  * handle and group released. Call it only while no other thread uses the library. */
 size_t lp__test_live_records(void);
 
-/* Returns unused record blocks to the system now, as the scavenger would. Any thread, at any
- * time. */
+/* Unmaps the free blocks of records now, as the scavenger would. Any thread may call it. */
 void lp__test_trim(void);
 #endif

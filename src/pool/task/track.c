@@ -18,7 +18,6 @@ static int status_of(lp_task *task) {
     return task ? lp__load(&task->status, LP_RELAXED) : 0;
 }
 
-/* Adds what the task has to tell, and records the span. */
 static lp__open_span record_span(lp_task *task, lp__span_facts facts) {
     facts.label = task ? lp__notes_of(task)->label : "lp_join";
     facts.name = task && lp__extras_of(task)->name ? lp__extras_of(task)->name : "";
@@ -73,7 +72,7 @@ void lp__track_submitted(lp_task *task, const lp_task_options *options,
     lp__task_list_add(&lp__tracked, &notes->node, task);
 }
 
-/* Arrows need something to point at. */
+/* A task that has had no span gets an empty one, for the trace's arrows to point at. */
 void lp__track_finishing(lp_task *task) {
     if (lp__load(&lp__notes_of(task)->has_span, LP_RELAXED))
         return;
@@ -86,15 +85,15 @@ void lp__track_let_go(void) {
         lp__task_list_for_each(&lp__tracked, 0, NULL, NULL);
 }
 
-/* After the trace's destructor, which in turn follows the exit handlers and static destructors. */
+/* Runs last: after the exit handlers, the static destructors and the trace's destructor. */
 __attribute__((destructor(101))) static void let_go_at_exit(void) {
     lp__track_let_go();
 }
 
 /* ---- Waits ---- */
 
-/* Notes it in the task that the frame works for. The first of a task's waits wins, and gets the
- * notes to clear. They publish nothing. */
+/* Notes `awaited` in the task that the frame works for, unless an outer wait of that task has.
+ * Returns the notes to clear afterwards, or NULL. Relaxed: only dumps read the number. */
 static lp__notes *note_wait(const lp__frame *frame, uint64_t awaited) {
     frame = lp__task_frame(frame);
     if (!frame || !lp__task_number(frame->task))
@@ -128,7 +127,7 @@ void lp__span_begin(lp__span *span, lp_task *task, lp__span_kind kind) {
     *span = (lp__span){.task = task};
     if (task)
         note_span(task, kind);
-    /* A wait that runs its task in place passes no other hook. */
+    /* A wait that runs its task in place never reaches lp__track_wait_begin, so note it here. */
     if (task && lp__own_frame)
         span->waiter = note_wait(lp__own_frame->outer, lp__task_number(task));
     span->open = record_span(task, (lp__span_facts){.kind = kind});

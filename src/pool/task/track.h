@@ -17,11 +17,10 @@ extern lp__task_list lp__tracked;
 /* 0 if the task is NULL or not tracked. */
 uint64_t lp__task_number(lp_task *task);
 
-/* While the submitter keeps the task from running. `ownership` may be NULL. */
+/* Call it while the submitter still keeps the task from running. `ownership` may be NULL. */
 void lp__track_submitted(lp_task *task, const lp_task_options *options,
                          const lp__ownership *ownership);
 
-/* Just before the task finishes. */
 void lp__track_finishing(lp_task *task);
 
 /* Releases the tracked tasks that have finished, which may log their failures. Hold no lock. */
@@ -30,12 +29,11 @@ void lp__track_let_go(void);
 /* Calls a plain task's function in a span. */
 int lp__track_call(lp_task *task);
 
-/* Right after entering a frame, and before leaving it. A half of a join has no task. */
+/* Call these just inside a frame. `task` is NULL for a half of a join. */
 void lp__span_begin(lp__span *span, lp_task *task, lp__span_kind kind);
 void lp__span_end(const lp__span *span, uint64_t units);
 
-/* Around a wait, which may be for anything. Either argument may be NULL. The result is for the
- * second call. */
+/* Around any wait, for dumps. Either argument may be NULL. Pass the result to the second call. */
 lp__notes *lp__track_wait_begin(lp_task *awaited, const lp__task_list *list);
 void lp__track_wait_end(lp__notes *waiter);
 
