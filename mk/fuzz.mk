@@ -1,4 +1,4 @@
-# The libFuzzer target (docs/stress.md). It finds new inputs in $(BUILD), never in fuzz/corpus.
+# The libFuzzer target (docs/verification.md). New inputs go to $(BUILD), never to fuzz/corpus.
 
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60

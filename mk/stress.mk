@@ -1,4 +1,4 @@
-# The stress harness (docs/stress.md). Each variant is a test build of its own under $(BUILD).
+# The stress harness (docs/verification.md). Each variant is a test build of its own under $(BUILD).
 
 STRESS_ARGS ?=
 

@@ -65,12 +65,16 @@ static inline void lp__completion_request(lp__completion *completion, uint8_t du
 
 /* After a request: true if the caller must queue the entry. */
 static inline bool lp__completion_needs_entry(lp__completion *completion) {
-    /* seq_cst: against lp__completion_entry_taken, from which it also acquires the entry's link. */
+    /* seq_cst: against lp__completion_entry_taken, from which it also acquires the entry's link.
+     * Kept over acq_rel: C11 would then let the requester and the taker both miss. In the model, an
+     * exchange sees each write that has run. */
     return !lp__exchange(&completion->is_queued, true, LP_SEQ_CST);
 }
 
 static inline void lp__completion_entry_taken(lp__completion *completion) {
-    /* seq_cst: against lp__completion_needs_entry. */
+    /* seq_cst: against lp__completion_needs_entry.
+     * Kept over release: C11 would then let the taker's exchange of `due` overtake this store. In
+     * the model, only loads overtake a store. */
     lp__store(&completion->is_queued, false, LP_SEQ_CST);
 }
 
@@ -81,6 +85,8 @@ static inline bool lp__completion_is_due(lp__completion *completion) {
 
 /* Returns what the caller must now do, which may be nothing. */
 static inline unsigned lp__completion_take_due(lp__completion *completion) {
-    /* seq_cst: against lp__completion_request, from which it also acquires the task's state. */
+    /* seq_cst: against lp__completion_request, from which it also acquires the task's state.
+     * Kept over acq_rel: C11 would then let the requester and the taker both miss. In the model, an
+     * exchange sees each write that has run. */
     return lp__exchange(&completion->due, LP_NOTHING_DUE, LP_SEQ_CST);
 }

@@ -43,8 +43,8 @@ static inline bool lp__on_demand_summon(lp__on_demand *thread, ptrdiff_t allowan
     return lp__on_demand_move(thread, LP_ALLOWED, LP_STARTING);
 }
 
-/* One caller at a time, as for allowing. Returns the state that it replaced: after LP_RUNNING the
- * caller joins the thread, and after LP_STARTING nothing has changed, so it must try again. */
+/* One caller at a time, as for allowing. After LP_RUNNING the caller joins the thread, and after
+ * LP_ALLOWED there is none. After LP_STARTING nothing has changed, so it must try again. */
 static inline int lp__on_demand_bar(lp__on_demand *thread) {
     if (lp__on_demand_move(thread, LP_BARRED, LP_BARRED) ||
         lp__on_demand_move(thread, LP_ALLOWED, LP_BARRED))

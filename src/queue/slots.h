@@ -32,7 +32,9 @@ static inline bool lp__slots_try(lp__slots *slots, int slot) {
     uint64_t bit = (uint64_t)1 << slot % 64;
     LP_ATOMIC(uint64_t) *word = &slots->taken[slot / 64];
     /* seq_cst, both: against lp__slots_release, from which the second also acquires the scratch
-     * memory that the slot stands for. */
+     * memory that the slot stands for.
+     * Kept over acq_rel: the second writes the word even when it loses, so the holder's release
+     * would acquire the seeker's registration from it. The handshake is the simpler argument. */
     return !(lp__load(word, LP_SEQ_CST) & bit) && !(lp__fetch_or(word, bit, LP_SEQ_CST) & bit);
 }
 

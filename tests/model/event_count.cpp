@@ -9,8 +9,8 @@ struct object {
     lp__waiters waiters;
 };
 
-struct watched_objects : scenario_with_events {
-    watched_objects() {
+struct awaited_objects : scenario_with_events {
+    awaited_objects() {
         for (object &each : objects) {
             lp__store(&each.stage, 0, LP_RELAXED);
             lp__waiters_init(&each.waiters);
@@ -22,15 +22,15 @@ struct watched_objects : scenario_with_events {
         lp__notify(&changed->waiters);
     }
 
-    static void await(object *watched, unsigned event, uint32_t stage) {
-        wait_until(&watched->waiters, event,
-                   [&] { return lp__load(&watched->stage, LP_SEQ_CST) >= stage; });
+    static void await(object *awaited, unsigned event, uint32_t stage) {
+        wait_until(&awaited->waiters, event,
+                   [&] { return lp__load(&awaited->stage, LP_SEQ_CST) >= stage; });
     }
 
     object objects[2];
 };
 
-struct one_change : watched_objects {
+struct one_change : awaited_objects {
     void thread(unsigned index) override {
         if (index == 0)
             advance(&objects[0]);
@@ -41,7 +41,7 @@ struct one_change : watched_objects {
 MODEL(one_change, 2, model::exhaustive, model::exhaustive);
 
 /* The first notification clears the waiter's bit, and comes too early. */
-struct two_changes : watched_objects {
+struct two_changes : awaited_objects {
     void thread(unsigned index) override {
         if (index == 1)
             return await(&objects[0], 0, 2);
@@ -51,7 +51,7 @@ struct two_changes : watched_objects {
 };
 MODEL(two_changes, 2, model::exhaustive, model::exhaustive);
 
-struct two_ringers : watched_objects {
+struct two_notifiers : awaited_objects {
     void thread(unsigned index) override {
         if (index < 2)
             advance(&objects[0]);
@@ -59,9 +59,9 @@ struct two_ringers : watched_objects {
             await(&objects[0], 0, 2);
     }
 };
-MODEL(two_ringers, 3, 3, model::exhaustive);
+MODEL(two_notifiers, 3, 3, model::exhaustive);
 
-struct two_events : watched_objects {
+struct two_events : awaited_objects {
     void thread(unsigned index) override {
         if (index < 2)
             await(&objects[0], index, 1);
@@ -71,7 +71,7 @@ struct two_events : watched_objects {
 };
 MODEL(two_events, 3, 3, model::exhaustive);
 
-struct shared_event : watched_objects {
+struct shared_event : awaited_objects {
     void thread(unsigned index) override {
         if (index < 2)
             return await(&objects[index], 0, 1);
@@ -81,7 +81,7 @@ struct shared_event : watched_objects {
 };
 MODEL(shared_event, 3, 2, 4);
 
-/* As the stolen half in src/pool/join.c. */
+/* As the stolen half in src/pool/loop/join.c. */
 struct freed_latch : scenario_with_events {
     freed_latch() {
         lp__waiters_init(&half.done.waiters);

@@ -1,4 +1,5 @@
-/* No job is left waiting while a worker sleeps. The steps follow src/pool/worker.c and ready.c.
+/* No job is left waiting while a worker sleeps. The steps follow search.c, worker.c and
+ * ready.c in src/pool/sched/.
  *
  * A job keeps its worker for good, as if it waited for the others. So no worker can come back and
  * make up for a lost wake-up. */
@@ -47,7 +48,7 @@ struct pool : model::scenario {
             notify();
     }
 
-    /* The part of await_work for a worker that counts as searching. */
+    /* The part of lp__await_work for a worker that counts as searching. */
     void search(unsigned worker) {
         while (!is_surplus(worker) && !take_job(worker)) {
             lp__idle_prepare_park(&idle, worker);

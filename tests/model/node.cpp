@@ -19,7 +19,8 @@ task *task_of(lp__node *node) {
     return reinterpret_cast<task *>(node);
 }
 
-/* These steps follow src/pool/submit.c and task.c. The model holds a reference for each child. */
+/* These steps follow src/pool/submit.c and src/pool/sched/finish.c. The model holds a reference for
+ * each child. */
 struct graph : scenario_with_events {
     void create(task *added, uint32_t references, uint32_t parents) {
         live++;
@@ -135,8 +136,9 @@ struct awaited_child : graph {
     task *child = &children[0];
 };
 
-/* As descend in src/pool/walk.c. Without the pin, the parent could be freed under the waiter. */
-struct pinned_child : awaited_child {
+/* As descend in src/pool/wait/walk.c. Without the hold, the parent could be freed under the waiter.
+ */
+struct held_child : awaited_child {
     void thread(unsigned index) override {
         if (index == 0)
             return run_entry(&parents[0]);
@@ -150,7 +152,7 @@ struct pinned_child : awaited_child {
         release(child);
     }
 };
-MODEL(pinned_child, 2, 4, model::exhaustive);
+MODEL(held_child, 2, 4, model::exhaustive);
 
 /* As lp__wait_related: the waiter tries to claim the child, and otherwise sleeps until its end. */
 struct claim_or_wait : awaited_child {

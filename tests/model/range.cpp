@@ -1,5 +1,5 @@
 /* Each block of a loop runs once, one thread finishes the loop, and no range is left with blocks
- * that idle threads cannot find. The steps follow src/pool/loop.c. */
+ * that idle threads cannot find. The steps follow src/pool/loop/loop.c. */
 #include "queue/range.h"
 #include "model/checker/job.h"
 

@@ -102,7 +102,7 @@ struct reused_node : stack_scenario {
 };
 MODEL(reused_node, 3, model::exhaustive, model::exhaustive);
 
-/* As adopt_list in src/pool/ready.c. */
+/* As adopt_list in src/pool/sched/find.c. */
 struct stolen_overflow : stack_scenario {
     void thread(unsigned index) override {
         if (index == 1)

@@ -106,6 +106,71 @@ FAULTS = [
     Fault("guard.free_count_not_reset", "src/queue/records.c", "sort_record",
           "block->free_count = 0;", ""),
 
+    # Manual completion.
+    Fault("completion.two_winners", "src/queue/completion.h", "lp__completion_step",
+          "return lp__fetch_or(...);",
+          """uint8_t before = lp__load(&completion->steps, LP_SEQ_CST);
+             lp__store(&completion->steps, (uint8_t)(before | bits), LP_SEQ_CST);
+             return before;"""),
+    Fault("completion.two_finishers", "src/queue/completion.h", "lp__completion_end_parts",
+          "return lp__fetch_sub(...;",
+          """lp__fetch_sub(&completion->parts, parts, LP_SEQ_CST);
+             return lp__load(&completion->parts, LP_SEQ_CST) == 0;"""),
+    Fault("completion.entry_stays_queued", "src/queue/completion.h", "lp__completion_entry_taken",
+          "lp__store(...);", "(void)completion;"),
+    Fault("completion.due_taken_twice", "src/queue/completion.h", "lp__completion_take_due",
+          "return lp__exchange(...);",
+          """unsigned due = lp__load(&completion->due, LP_SEQ_CST);
+             lp__store(&completion->due, LP_NOTHING_DUE, LP_SEQ_CST);
+             return due;"""),
+
+    # Slots.
+    Fault("slots.bit_not_contested", "src/queue/slots.h", "lp__slots_try",
+          "!(lp__fetch_or(...) & bit)", "(lp__fetch_or(word, bit, LP_SEQ_CST), true)"),
+    Fault("slots.seeker_not_woken", "src/queue/slots.h", "lp__slots_release",
+          "lp__notify(...);", ""),
+    Fault("slots.holder_not_woken", "src/queue/slots.h", "lp__slots_seek_begin",
+          "lp__notify(...);", ""),
+    Fault("slots.holder_registers_late", "src/queue/slots.h", "lp__slots_are_sought",
+          "lp__waiters_add(... != 0;",
+          """bool sought = lp__load(&slots->seekers, LP_SEQ_CST) != 0;
+             lp__waiters_add(&slots->holders_asleep, event);
+             return sought;"""),
+
+    # The count of tasks.
+    Fault("count.submissions_summed_first", "src/queue/task_count.h", "lp__count_is_idle",
+          "uint64_t finished = ... return finished == submitted;",
+          """uint64_t open = lp__load(&count->submitted, LP_SEQ_CST);
+             for (lp__link *own = lp__stack_top(&count->threads); own; own = own->next)
+                 open += lp__load(&((lp__own_count *)own)->submitted, LP_SEQ_CST);
+             for (lp__link *own = lp__stack_top(&count->threads); own; own = own->next)
+                 open -= lp__load(&((lp__own_count *)own)->finished, LP_SEQ_CST);
+             return open == lp__load(&count->finished, LP_SEQ_CST);"""),
+    Fault("count.finish_not_notified", "src/queue/task_count.h", "lp__count_finish",
+          "lp__notify(...);", "(void)count;"),
+    Fault("count.refusal_not_notified", "src/queue/task_count.h", "lp__count_finish_outside",
+          "lp__notify(...);", ""),
+
+    # The thread that starts on demand.
+    Fault("demand.started_twice", "src/queue/on_demand.h", "lp__on_demand_move",
+          "return lp__cas(...);",
+          """if (lp__load(&thread->state, LP_SEQ_CST) != from)
+                 return false;
+             lp__store(&thread->state, to, LP_SEQ_CST);
+             return true;"""),
+    Fault("demand.not_woken_for_work", "src/queue/on_demand.h", "lp__on_demand_summon",
+          "lp__notify(...);", ""),
+    Fault("demand.not_woken_by_bar", "src/queue/on_demand.h", "lp__on_demand_bar",
+          "lp__notify(...);", ""),
+    Fault("demand.starter_not_awaited", "src/queue/on_demand.h", "lp__on_demand_bar",
+          "return LP_STARTING;", "return LP_ALLOWED;"),
+
+    # Rundown protection.
+    Fault("rundown.entered_after_close", "src/queue/rundown.h", "lp__rundown_enter",
+          "!lp__cas(...LP_RELAXED)", "(lp__fetch_add(&rundown->word, 1, LP_SEQ_CST), false)"),
+    Fault("rundown.users_not_awaited", "src/queue/rundown.h", "lp__rundown_close",
+          "& ~LP_RUNDOWN_OPEN) == 0", "& ~LP_RUNDOWN_OPEN) <= 1"),
+
     # An atomic that no processor has, so that every compiler calls libatomic.
     Fault("build.libatomic_import", "src/queue/records.c", "lp__class_init",
           "size_class->size = size;",

@@ -1,6 +1,6 @@
 /* The table of event counts, and the waiter's side of their protocol. */
-#ifndef MODEL_BELLS_H
-#define MODEL_BELLS_H
+#ifndef MODEL_EVENT_COUNTS_H
+#define MODEL_EVENT_COUNTS_H
 
 #define LP_EVENT_COUNTS 2
 

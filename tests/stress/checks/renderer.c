@@ -82,8 +82,8 @@ static int render(void) {
 static int collide(void *unused) {
     (void)unused;
     static atomic_int steps;
-    int ticket = atomic_fetch_add_explicit(&steps, 1, memory_order_relaxed);
-    while (atomic_load_explicit(&steps, memory_order_relaxed) < 2 + ticket)
+    int earlier = atomic_fetch_add_explicit(&steps, 1, memory_order_relaxed);
+    while (atomic_load_explicit(&steps, memory_order_relaxed) < 2 + earlier)
         sched_yield();
     total++;
     atomic_fetch_add_explicit(&steps, 1, memory_order_relaxed);

@@ -16,43 +16,43 @@ static void attend(probe *self, size_t begin, size_t end) {
         back_off(&polls);
 }
 
-/* Leaves the other guests in this worker's own queue, and then blocks. */
+/* Leaves the other attendees in this worker's own queue, and then blocks. */
 static void invite_and_attend(probe *self, size_t begin, size_t end) {
-    task_plan guest = {.pool = self->plan.pool, .body = attend, .data = self->plan.data};
-    guest.detached = true;
-    for (unsigned i = 1; i < ((meeting *)guest.data)->expected; i++)
-        probe_submit(&guest);
+    task_plan attendee = {.pool = self->plan.pool, .body = attend, .data = self->plan.data};
+    attendee.detached = true;
+    for (unsigned i = 1; i < ((meeting *)attendee.data)->expected; i++)
+        probe_submit(&attendee);
     attend(self, begin, end);
 }
 
 void meet_every_worker(test_pool *pool, unsigned threads, rng *random) {
     meeting *all = round_alloc(sizeof *all);
     all->expected = threads > 1 ? threads - 1 : 1;
-    task_plan guest = {.pool = pool, .body = attend, .data = all};
-    plan_vary(&guest, random);
-    probe *guests[MAX_THREADS], *parent = NULL;
+    task_plan attendee = {.pool = pool, .body = attend, .data = all};
+    plan_vary(&attendee, random);
+    probe *attendees[MAX_THREADS], *parent = NULL;
     unsigned count = 1, style = rng_range(random, 0, 3);
     if (style == 0) {
-        guest.kind = PROBE_LOOP;
-        guest.units = all->expected;
-        guest.grain = 1;
+        attendee.kind = PROBE_LOOP;
+        attendee.units = all->expected;
+        attendee.grain = 1;
     } else if (style == 1) {
-        guest.body = invite_and_attend;
+        attendee.body = invite_and_attend;
     } else {
         count = all->expected;
     }
     if (rng_one_in(random, 2)) {
         probe_kind kind = rng_one_in(random, 2) ? PROBE_CALL : PROBE_MANUAL;
         parent = probe_submit(&(task_plan){.kind = kind, .pool = pool});
-        guest.after = &parent;
-        guest.after_count = 1;
+        attendee.after = &parent;
+        attendee.after_count = 1;
     }
     for (unsigned i = 0; i < count; i++)
-        guests[i] = probe_submit(&guest);
+        attendees[i] = probe_submit(&attendee);
     probe_release(parent);
     for (unsigned i = 0; i < count; i++) {
-        probe_watch(guests[i]);
-        probe_release(guests[i]);
+        probe_watch(attendees[i]);
+        probe_release(attendees[i]);
     }
 }
 
