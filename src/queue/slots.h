@@ -31,11 +31,13 @@ static inline void lp__slots_init(lp__slots *slots) {
 static inline bool lp__slots_try(lp__slots *slots, int slot) {
     uint64_t bit = (uint64_t)1 << slot % 64;
     LP_ATOMIC(uint64_t) *word = &slots->taken[slot / 64];
-    /* seq_cst, both: against lp__slots_release, from which the second also acquires the scratch
-     * memory that the slot stands for.
-     * Kept over acq_rel: the second writes the word even when it loses, so the holder's release
-     * would acquire the seeker's registration from it. The handshake is the simpler argument. */
-    return !(lp__load(word, LP_SEQ_CST) & bit) && !(lp__fetch_or(word, bit, LP_SEQ_CST) & bit);
+    /* seq_cst: against lp__slots_release. */
+    if (lp__load(word, LP_SEQ_CST) & bit)
+        return false;
+    /* seq_cst: against lp__slots_release, from which it also acquires the slot's scratch memory.
+     * Kept over acq_rel: this writes the word even when it loses, so the holder's release would
+     * acquire the seeker's registration from it. The handshake is the simpler argument. */
+    return !(lp__fetch_or(word, bit, LP_SEQ_CST) & bit);
 }
 
 /* Takes a slot below `count`, and `preferred` if it can. Returns -1 if all are taken. */
