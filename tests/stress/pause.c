@@ -1,6 +1,6 @@
 #include "stress/pause.h"
 
-#include "pool/task/testing.h"
+#include "base/atomic.h"
 
 #include <errno.h>
 #include <inttypes.h>
