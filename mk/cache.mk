@@ -1,4 +1,4 @@
-# The module cache (docs/module-cache.md), and the fuzzer for its entries.
+# The module cache (docs/gpus.md), and the fuzzer for its entries.
 
 $(BUILD)/tests/cuda/module_cache: LINK_FLAGS += -Wl,--wrap=write,--wrap=renameat
 
@@ -6,8 +6,8 @@ $(BUILD)/tests/cuda/module_cache: LINK_FLAGS += -Wl,--wrap=write,--wrap=renameat
 
 fuzz: fuzz-cache
 
-$(BUILD)/fuzz-cache/fuzzer: fuzz/cache/entry.c $(addprefix src/cuda/,image.c image.h \
-		cache/entry.c cache/entry.h cache/sha256.c cache/sha256.h)
+$(BUILD)/fuzz-cache/fuzzer: fuzz/cache/entry.c $(addprefix src/cuda/module/,image.c image.h \
+		entry.c entry.h sha256.c sha256.h)
 	@mkdir -p $(@D)/corpus
 	$(FUZZ_CC) -std=c11 $(ALL_CPPFLAGS) $(WARNINGS) -O1 -g -fsanitize=fuzzer,address,undefined \
 		-fno-sanitize-recover=all $(filter %.c,$^) -o $@

@@ -1,7 +1,7 @@
 /* Gives any bytes to the module cache's reader: as a file, and, since no search finds a checksum,
  * as the cubin of a sealed entry that is then damaged. They also go to the reader of fatbins. */
-#include "cuda/cache/entry.h"
-#include "cuda/image.h"
+#include "cuda/module/entry.h"
+#include "cuda/module/image.h"
 
 #include <assert.h>
 #include <stdint.h>

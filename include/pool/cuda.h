@@ -27,10 +27,10 @@ extern "C" {
 #define LP_CUDA_MAX_USES 1024       /* buffers that one task lists */
 
 /* As the `device` of lp_cuda_launch or lp_cuda_submit: the manager chooses, once the task could be
- * enqueued and some device has room. See docs/many-gpus.md. */
+ * enqueued and some device has room. See docs/gpus.md. */
 #define LP_CUDA_ANY (-2)
 
-typedef struct lp_cuda lp_cuda; /* a manager: it feeds the streams of all visible GPUs */
+typedef struct lp_cuda lp_cuda; /* a manager: it enqueues work on all visible GPUs */
 typedef struct lp_cuda_module lp_cuda_module;
 typedef struct lp_cuda_kernel lp_cuda_kernel;
 typedef struct lp_cuda_buffer lp_cuda_buffer;

@@ -1,6 +1,8 @@
 /* A doubly linked list whose links lie inside its items. A zeroed list is empty. */
 #pragma once
 
+#include <stddef.h>
+
 typedef struct lp__list_link {
     struct lp__list_link *previous, *next;
 } lp__list_link;

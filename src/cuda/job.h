@@ -3,27 +3,18 @@
  * The task is a manual one whose parents are the caller's, so the scheduler keeps its promises
  * about order, failure and helping. The job decides only when the work is enqueued:
  *
- *   job.c      An unfinished parent of this manager goes into `parents`. If there are others, a
- *              barrier waits for them, and its cleanup hands the job on. Then: the device's inbox.
- *   order.c    The job waits on each of `parents` until that one is enqueued, then in the device's
- *              ready queue until there is room. There it gets a lane, an event and its stream
- * waits. feeder.c   It is enqueued, and its event is recorded. Now its children may follow.
- *   poller.c   Its event has passed: it is retired, and its task is completed.
+ *   task.c           Unfinished parents of this manager go into `parents`; a barrier awaits others.
+ *   ready.c          The job waits until `parents` are enqueued, and then in its device's queue.
+ *   placement/       If it has needs, it gets a device, and its buffers are brought there.
+ *   dispatch.c       Once there is room, it gets a stream, an event and its stream waits.
+ *   submit_thread.c  It is enqueued, and its event is recorded. Now its children may follow.
+ *   poller.c         Its event has passed, so it is retired, and task.c completes its task.
  *
  * The job is freed with its task's last handle. The manager holds one until it has completed the
  * task, and so does each job that has it in `parents`. */
 #pragma once
 
-#include "base/atomic.h"
-#include "cuda/circle.h"
-#include "cuda/driver.h"
-#include "cuda/error.h"
-
-typedef struct lp__job lp__job;
-
-typedef struct lp__jobs {
-    lp__job *first, *last;
-} lp__jobs;
+#include "cuda/state.h"
 
 typedef enum lp__job_kind {
     LP_JOB_CALLBACK, /* with no function, a barrier */
@@ -38,15 +29,16 @@ typedef enum lp__job_stage { LP_JOB_WAITING, LP_JOB_ENQUEUED, LP_JOB_RETIRED } l
 /* How a copy reaches host memory. */
 typedef enum lp__route {
     LP_ROUTE_DIRECT,   /* the memory is pinned, or the job has none */
-    LP_ROUTE_UNPINNED, /* the feeder has yet to choose one of the next two */
+    LP_ROUTE_UNPINNED, /* the submit thread has yet to choose one of the next two */
     LP_ROUTE_STAGED,
     LP_ROUTE_PAGEABLE
 } lp__route;
 
 typedef struct lp__launch {
     lp_cuda_kernel *kernel;
-    void **values;   /* `count` pointers into the job */
-    uint16_t *sizes; /* of those values */
+    const char *name; /* the kernel's */
+    void **values;    /* `count` pointers into the job */
+    uint16_t *sizes;  /* of those values */
     unsigned grid[3], block[3], shared, count;
 } lp__launch;
 
@@ -54,40 +46,68 @@ typedef struct lp__transfer {
     char *host;
     lp_cuda_ptr device;
     size_t size;
-    size_t enqueued; /* bytes; the feeder writes it */
+    size_t enqueued; /* bytes; the submit thread writes it */
     size_t staged;   /* bytes; the driver's callback thread writes it, in stream order */
     char *staging;
-    size_t piece; /* the size of `staging` */
+    size_t chunk; /* the size of `staging` */
     /* Written under copy.c's lock, once host functions may ask for it. */
-    lp__circle link;
-    unsigned ticket;
+    lp__list_link link;
+    unsigned id;
     bool moving;
 } lp__transfer;
 
 typedef struct lp__device_copy {
     lp_cuda_ptr to, from;
     size_t size;
-    struct lp__gpu *source;
+    lp__gpu *source;
 } lp__device_copy;
 
-typedef struct lp__callback {
-    lp_cuda_fn *enqueue;
-    void *arg;
-} lp__callback;
+/* One job's use of one buffer. */
+typedef struct lp__claim {
+    lp__job *job;
+    lp_cuda_buffer *buffer;
+    lp_cuda_ptr address;        /* what a kernel gets as its argument */
+    struct lp__replica *source; /* during its fetch */
+    uint64_t version;           /* that the fetch brings */
+    bool reads, writes;
+} lp__claim;
 
-typedef struct lp__host_call {
-    lp_fn *run;
-    void *arg;
-} lp__host_call;
+/* Whether one device could run one job. */
+typedef struct lp__candidate {
+    lp__list_link link; /* in the device's `offers`, while the job has none */
+    lp__job *job;
+    bool eligible;
+} lp__candidate;
+
+/* What a job has if it may run on any device, or uses buffers. Locked from the submission on. */
+typedef struct lp__needs {
+    lp__claim *claims;
+    lp__candidate *offers; /* one for each device; NULL if the job names its place */
+    unsigned claim_count;
+    unsigned fetches;     /* under way */
+    unsigned passed_over; /* times that a later offer went first */
+    size_t size;          /* for lp__scratch_free */
+    bool on_host;
+    bool held;             /* host.c keeps it from its device */
+    bool deferred;         /* it was admitted while held, and must be admitted again */
+    bool pending_readback; /* it counts in the `pending_readback` of the buffers that it reads */
+    bool placed;           /* it counts in its device's `placed` */
+    bool pending;          /* it counts in its device's `pending` */
+    bool resident;         /* its replicas have addresses, and keep them */
+    bool provided;         /* they also have the contents, and it counts among the `writers` */
+} lp__needs;
 
 struct lp__job {
-    lp__job *next; /* in the inbox, or under the manager's lock in one lp__jobs */
+    union {
+        lp__link injector_link;
+        lp__job *next; /* in one lp__jobs, under the manager's lock */
+    };
 
     /* Fixed by the submitter. */
-    lp_cuda *cuda;            /* may dangle once the task has finished */
-    struct lp__gpu *gpu;      /* placing changes it, under the lock */
-    struct lp__plan *plan;    /* or NULL; see plan.h */
-    struct lp__claim *serves; /* NULL unless it is a fetch */
+    lp_cuda *cuda;     /* may dangle once the task has finished */
+    lp__gpu *gpu;      /* placing changes it, under the lock */
+    lp__needs *needs;  /* or NULL */
+    lp__claim *serves; /* NULL unless it is a fetch */
     lp_task *task;
     const char *name; /* or NULL */
     lp_cleanup_fn *cleanup;
@@ -95,26 +115,31 @@ struct lp__job {
     unsigned parent_count;
     uint8_t kind; /* lp__job_kind */
     bool urgent;
-    size_t size;             /* for lp__scratch_free */
-    bool gated;              /* a barrier waits for its other parents */
-    bool gate_failed;        /* written by that barrier's cleanup */
-    LP_ATOMIC(uint8_t) keys; /* of a gated job: whoever turns the last one hands it on */
+    size_t size;                     /* for lp__scratch_free */
+    bool has_barrier;                /* for the parents that are not in `parents` */
+    bool barrier_failed;             /* written by that barrier's cleanup */
+    LP_ATOMIC(uint8_t) barrier_refs; /* see drop_barrier_ref in task.c */
     union {
         lp__launch launch;
         lp__transfer transfer;
         lp__device_copy copy;
-        lp__callback callback;
-        lp__host_call host;
+        struct {
+            union {
+                lp_cuda_fn *enqueue;
+                lp_fn *run; /* on the host */
+            };
+            void *arg;
+        } callback;
     };
 
-    /* From the inbox on, under the manager's lock. */
-    lp__jobs waiters;  /* children that wait for its next stage */
-    lp__jobs early;    /* children that were seen done before it was handed over */
-    lp__circle flight; /* while it has an event */
-    lp__circle watch;  /* if it is gated or has a cleanup */
-    struct lp__lane *lane;
-    struct lp__event *event;
-    uint64_t serial;       /* its place in its lane */
+    /* From the injector on, under the manager's lock. */
+    lp__jobs waiters;     /* children that wait for its next stage */
+    lp__jobs early;       /* retired children that must be finished after it */
+    lp__list_link flight; /* while it has an event */
+    lp__list_link watch;  /* if it has a barrier or a cleanup */
+    lp__stream *stream;
+    lp__event *event;
+    uint64_t serial;       /* its place in its stream */
     uint64_t traced_ns;    /* in a trace: when it was enqueued, and then when it was seen done */
     lp__cuda_error *error; /* why it failed, if that is known and is not the fault */
     int status;            /* its own; a parent's failure reaches the task through the scheduler */
@@ -122,11 +147,11 @@ struct lp__job {
     uint8_t weight;        /* what it counts against max_in_flight */
     uint8_t stage;         /* lp__job_stage */
     uint8_t route;         /* lp__route */
-    bool doomed;           /* its task is sure to fail, so its children are skipped */
+    bool will_fail;        /* its task is sure to fail, so its children are skipped */
     bool by_fault;
-    bool handed_over; /* to lp__jobs_finish */
-    bool hollow;      /* it has nothing to enqueue, and is only left to retire */
-    bool followed;    /* a child was placed behind it */
+    bool finishing; /* it is queued for lp__jobs_finish */
+    bool no_op;     /* it has nothing to enqueue, and is only left to retire */
+    bool followed;  /* a child was placed behind it */
 
     lp__job *parents[]; /* fixed by the submitter */
 };
@@ -151,8 +176,6 @@ static inline lp__job *lp__jobs_take(lp__jobs *jobs) {
     return job;
 }
 
-/* ---- job.c ---- */
-
 /* The bytes to add to a job for its own use, and where they are. They are aligned for any type of
  * that size, up to 64 bytes. */
 typedef struct lp__payload {
@@ -160,19 +183,24 @@ typedef struct lp__payload {
     void *bytes;
 } lp__payload;
 
-/* Makes a zeroed job for the caller to fill in. `options` are the ones it will be submitted
- * with. */
-int lp__job_create(struct lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *options,
+/* Makes a zeroed job for the caller to fill in. It must be submitted with the same `options`. */
+int lp__job_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *options,
                    lp__payload *payload, lp__job **out);
 
-/* Frees one that has no task of its own, with its plan. */
+/* Frees a job that has no task of its own. */
 void lp__job_free(void *job);
 
-/* Makes its task and hands it to its device. If that is refused, the job is gone. */
-int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out);
+/* Locked. Takes over `error`, which may be NULL. The first failure wins. */
+void lp__job_fail(lp__job *job, int status, lp__cuda_error *error);
+void lp__job_fail_by_fault(lp__job *job);
 
-/* Completes the tasks of retired jobs. It needs the manager's lock, and unlocks meanwhile. */
-void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired);
+/* Locked. The queue in which the job waits for its device's submit thread. */
+lp__jobs *lp__job_queue(const lp__job *job);
+/* Locked. Appends the job to that queue, and wakes the thread. */
+void lp__job_make_ready(lp__job *job);
+
+/* NULL is ignored. */
+void lp__needs_free(lp__needs *needs);
 
 /* Writes what a log line calls it, such as `kernel shade of task "frame 7"`. */
 void lp__job_describe(const lp__job *job, char *text, size_t size);

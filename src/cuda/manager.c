@@ -1,32 +1,37 @@
-/* Creating and destroying a manager. */
 #include "cuda/manager.h"
 
 #include "base/alloc.h"
 #include "base/container.h"
 #include "base/process.h"
 #include "base/sized.h"
-#include "cuda/cache/cache.h"
+#include "cuda/driver/device.h"
 #include "cuda/driver/system.h"
-#include "cuda/memory.h"
-#include "cuda/module.h"
-#include "cuda/plan.h"
-#include "cuda/portion.h"
+#include "cuda/memory/blocks.h"
+#include "cuda/memory/buffer.h"
+#include "cuda/module/module.h"
+#include "cuda/stream/poller.h"
+#include "cuda/stream/stream.h"
+#include "cuda/stream/submit_thread.h"
 #include "pool/layer.h"
-
-/* ---- Checks ---- */
-
-int lp__cuda_check(const lp_cuda *cuda) {
-    if (!cuda)
-        return lp__cuda_fail(LP_ERR_INVALID, 0, "the manager is NULL");
-    return cuda->fork_epoch == lp__fork_epoch ? 0 : lp__cu_forked();
-}
 
 static int check_device(const lp_cuda *cuda, int device) {
     int status = lp__cuda_check(cuda);
     if (status == 0 && (device < 0 || device >= cuda->gpu_count))
-        return lp__cuda_fail(LP_ERR_INVALID, 0, "there is no GPU %d; they count from 0 to %d",
-                             device, cuda->gpu_count - 1);
+        return LP_INVALID("there is no GPU %d; they count from 0 to %d", device,
+                          cuda->gpu_count - 1);
     return status;
+}
+
+static int start_threads(lp__gpu *gpu) {
+    void *(*const mains[])(void *) = {lp__submit_thread_main, lp__poller_main};
+    pthread_mutex_lock(&gpu->cuda->lock);
+    while (gpu->threads < 2 && lp__thread_start(&gpu->thread[gpu->threads], LP_DEFAULT_STACK_SIZE,
+                                                mains[gpu->threads], gpu))
+        gpu->threads++;
+    bool started = gpu->threads == 2;
+    lp__store(&gpu->started, started, LP_RELAXED);
+    pthread_mutex_unlock(&gpu->cuda->lock);
+    return started ? 0 : lp__cuda_pass(LP_ERR_THREAD);
 }
 
 int lp__cuda_use(lp_cuda *cuda, int device, lp__gpu **out) {
@@ -39,8 +44,8 @@ int lp__cuda_use(lp_cuda *cuda, int device, lp__gpu **out) {
                              device);
     if (lp__load(&cuda->stopping, LP_RELAXED))
         return lp__cuda_fail(LP_ERR_CLOSED, 0, "the manager is being destroyed");
-    /* Nothing is published: the threads and their callers meet through the inbox and the locks. */
-    return lp__load(&gpu->started, LP_RELAXED) ? 0 : lp__gpu_start_threads(gpu);
+    /* Nothing is published: the threads meet their callers through the injector and locks. */
+    return lp__load(&gpu->started, LP_RELAXED) ? 0 : start_threads(gpu);
 }
 
 int lp_cuda_devices(lp_cuda *cuda) {
@@ -53,25 +58,61 @@ int lp_cuda_device_info_sized(lp_cuda *cuda, int device, lp_cuda_info *out, size
     if (status)
         return status;
     if (!out)
-        return lp__cuda_fail(LP_ERR_INVALID, 0, "`out` is NULL");
+        return LP_INVALID("`out` is NULL");
     lp__write_sized(out, size, &cuda->gpus[device].info, sizeof *out);
     return 0;
 }
 
-/* ---- Creating ---- */
+static int allocate_for_caller(lp_cuda *cuda, int device, lp__block_kind kind, size_t size,
+                               uint64_t *out) {
+    if (!out || size == 0)
+        return LP_INVALID("`size` is 0 or `out` is NULL");
+    lp__gpu *gpu;
+    int status = lp__cuda_use(cuda, device, &gpu);
+    return status ? status : lp__blocks_alloc(gpu, kind, size, out);
+}
+
+int lp_cuda_alloc(lp_cuda *cuda, int device, size_t size, lp_cuda_ptr *out) {
+    uint64_t base = 0;
+    int status = allocate_for_caller(cuda, device, LP_BLOCK_DEVICE, size, out ? &base : NULL);
+    if (out)
+        *out = base;
+    return status;
+}
+
+int lp_cuda_alloc_host(lp_cuda *cuda, int device, size_t size, void **out) {
+    uint64_t base = 0;
+    int status = allocate_for_caller(cuda, device, LP_BLOCK_HOST, size, out ? &base : NULL);
+    if (out)
+        *out = (void *)(uintptr_t)base;
+    return status;
+}
+
+int lp_cuda_pin(lp_cuda *cuda, int device, void *memory, size_t size) {
+    lp__gpu *gpu;
+    int status = lp__blocks_check_span("host", (uintptr_t)memory, size);
+    if (status == 0)
+        status = lp__cuda_use(cuda, device, &gpu);
+    return status ? status : lp__blocks_pin(gpu, memory, size);
+}
+
+int lp_cuda_module_load(lp_cuda_module *module, int device) {
+    if (!module)
+        return LP_INVALID("the module is NULL");
+    lp__gpu *gpu;
+    int status = lp__cuda_use(lp__module_manager(module), device, &gpu);
+    return status ? status : lp__module_load(module, gpu);
+}
 
 static void free_manager(lp_cuda *cuda) {
     for (int i = 0; i < cuda->gpu_count; i++) {
-        lp__gpu *gpu = &cuda->gpus[i];
-        lp__free((void *)gpu->info.cpus);
-        lp__free(gpu->events);
-        lp__free(gpu->waits);
-        lp__free(gpu->peers);
+        lp__free((void *)cuda->gpus[i].info.cpus);
+        lp__free(cuda->gpus[i].events);
     }
     pthread_mutex_destroy(&cuda->lock);
     pthread_mutex_destroy(&cuda->resource_lock);
     pthread_cond_destroy(&cuda->changed);
-    pthread_cond_destroy(&cuda->tidied);
+    pthread_cond_destroy(&cuda->trimmed);
     lp__cache_destroy(cuda->cache);
     lp__free(cuda->gpus);
     lp__free(cuda);
@@ -88,44 +129,14 @@ static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
     pthread_mutex_init(&cuda->lock, NULL);
     pthread_mutex_init(&cuda->resource_lock, NULL);
     pthread_cond_init(&cuda->changed, NULL);
-    pthread_cond_init(&cuda->tidied, NULL);
-    lp__circle_init(&cuda->flight);
-    lp__circle_init(&cuda->watched);
-    lp__circle_init(&cuda->modules);
-    lp__circle_init(&cuda->buffers);
+    pthread_cond_init(&cuda->trimmed, NULL);
     return cuda;
-}
-
-static int list_devices(lp_cuda *cuda, const lp_cuda_options *options) {
-    int count = 0;
-    lp__cu_result result = cuda->driver.cuDeviceGetCount(&count);
-    if (result != 0 || count <= 0)
-        return lp__cuda_fail(LP_ERR_NO_GPU, result, "no GPU: the driver lists no device");
-    if (!options->all_devices)
-        count = lp__gpus_of_rank(&cuda->driver, count, &cuda->first_ordinal);
-    cuda->gpus = lp__alloc_zeroed((size_t)count * sizeof *cuda->gpus);
-    if (!cuda->gpus)
-        return lp__cuda_pass(LP_ERR_MEMORY);
-    cuda->gpu_count = count;
-    bool usable = false;
-    for (int i = 0; i < count; i++) {
-        lp__gpu *gpu = &cuda->gpus[i];
-        gpu->cuda = cuda;
-        gpu->index = i;
-        int status = lp__gpu_describe(gpu, options);
-        if (status)
-            return status;
-        usable |= !gpu->info.prohibited;
-    }
-    if (!usable)
-        return lp__cuda_fail(LP_ERR_NO_GPU, 0, "no GPU: the compute mode prohibits every device");
-    return 0;
 }
 
 int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t options_size,
                          lp_cuda **out) {
     if (!out)
-        return lp__cuda_fail(LP_ERR_INVALID, 0, "`out` is NULL");
+        return LP_INVALID("`out` is NULL");
     *out = NULL;
     lp_cuda_options options;
     int status = lp__read_sized(&options, sizeof options, theirs, options_size);
@@ -134,14 +145,14 @@ int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t op
     if (status)
         return lp__cuda_pass(status);
     if (options.max_in_flight > LP_CUDA_MAX_IN_FLIGHT)
-        return lp__cuda_fail(LP_ERR_LIMIT, 0, "max_in_flight is %zu, and may be %d at most",
-                             options.max_in_flight, LP_CUDA_MAX_IN_FLIGHT);
+        return LP_PAST_LIMIT("max_in_flight is %zu, and may be %d at most", options.max_in_flight,
+                             LP_CUDA_MAX_IN_FLIGHT);
     lp_cuda *cuda = new_manager(pool, &options);
     if (!cuda)
         return lp__cuda_pass(LP_ERR_MEMORY);
     status = lp__cu_load(&cuda->driver);
     if (status == 0)
-        status = list_devices(cuda, &options);
+        status = lp__gpus_list(cuda, &options);
     if (status == 0 && !(cuda->cache = lp__cache_create(&cuda->driver)))
         status = lp__cuda_pass(LP_ERR_MEMORY);
     if (status)
@@ -150,8 +161,6 @@ int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t op
         *out = cuda;
     return status;
 }
-
-/* ---- Destroying ---- */
 
 static bool on_own_thread(const lp_cuda *cuda) {
     for (int i = 0; i < cuda->gpu_count; i++)
@@ -162,16 +171,16 @@ static bool on_own_thread(const lp_cuda *cuda) {
 }
 
 static bool any_job_left(lp_cuda *cuda) {
-    /* A feeder empties its inbox and counts the jobs without unlocking in between. */
+    /* A submit thread empties its injector and counts the jobs without unlocking in between. */
     for (int i = 0; i < cuda->gpu_count; i++)
-        if (lp__load(&cuda->gpus[i].inbox, LP_RELAXED))
+        if (!lp__stack_is_empty(&cuda->gpus[i].injector))
             return true;
     return cuda->unretired > 0;
 }
 
 /* Waiting through the scheduler runs the pool work that the job needs, even with no workers. */
 static int await_watched(lp_cuda *cuda) {
-    lp_task *task = LP_CONTAINER(cuda->watched.next, lp__job, watch)->task;
+    lp_task *task = LP_CONTAINER(cuda->watched.first, lp__job, watch)->task;
     lp_retain(task);
     pthread_mutex_unlock(&cuda->lock);
     int ignored;
@@ -185,7 +194,7 @@ static int drain(lp_cuda *cuda) {
     pthread_mutex_lock(&cuda->lock);
     int status = on_own_thread(cuda) ? LP_ERR_DEADLOCK : 0;
     while (status == 0) {
-        if (!lp__circle_empty(&cuda->watched))
+        if (cuda->watched.first)
             status = await_watched(cuda);
         else if (any_job_left(cuda))
             pthread_cond_wait(&cuda->changed, &cuda->lock);
@@ -198,7 +207,7 @@ static int drain(lp_cuda *cuda) {
 }
 
 static void join_threads(lp__gpu *gpu) {
-    lp__cuda_wake(&gpu->feeder_asleep);
+    lp__cuda_wake(&gpu->submit_asleep);
     lp__cuda_wake(&gpu->poller_asleep);
     for (unsigned t = 0; t < gpu->threads; t++)
         pthread_join(gpu->thread[t], NULL);
@@ -218,11 +227,11 @@ int lp_cuda_destroy(lp_cuda *cuda) {
     lp__blocks_free_all(cuda);
     for (int i = 0; i < cuda->gpu_count; i++)
         lp__gpu_close(&cuda->gpus[i]);
-    /* Only now, since peer access names other devices' contexts. And not under abandoned work, for
+    /* The contexts go last, since peer access names them. They stay if work was abandoned, for
      * which the last release might wait. */
     for (int i = 0; i < cuda->gpu_count && !lp__load(&cuda->abandoned, LP_RELAXED); i++)
         if (lp__load(&cuda->gpus[i].context, LP_RELAXED))
-            LP_CU_INSIST(cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpus[i].handle));
+            LP_CU_RETRY(cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpus[i].handle));
     free_manager(cuda);
     return 0;
 }

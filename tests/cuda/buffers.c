@@ -143,19 +143,19 @@ SIM_TEST(a_buffer_that_does_not_fit_fails_its_task_and_the_only_copies_stay) {
 }
 
 /* `arg` is a counter, which this makes 1 and the test 2. */
-static int stall_feeder(void *arg, int device, lp_cuda_stream stream) {
+static int stall_submit_thread(void *arg, int device, lp_cuda_stream stream) {
     EXPECT_OK(count_enqueue(arg, device, stream));
     await_count(arg, 2);
     return 0;
 }
 
-/* The last device's feeder looks after host tasks, so stalling it makes their copies late. */
+/* The last device's submit thread looks after host tasks, so stalling it makes their copies late. */
 SIM_TEST(a_task_waits_for_the_room_that_a_submitted_host_reader_will_make) {
     static counter stall;
     sim.device[0].memory_mib = 1;
     start(2);
     warm_up();
-    CALLBACK(1, stall_feeder, &stall);
+    CALLBACK(1, stall_submit_thread, &stall);
     await_count(&stall, 1);
     word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
     lp_task *last = MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0)));
@@ -174,7 +174,7 @@ SIM_TEST(a_task_waits_for_the_room_that_a_task_behind_it_will_make) {
     start(1);
     word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
     EXPECT_DONE(MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0))));
-    CALLBACK(0, stall_feeder, &stall);
+    CALLBACK(0, stall_submit_thread, &stall);
     await_count(&stall, 1);
     lp_task *last = MAP(0, c, c, 5, 0);
     read_on(0, a, NULL);

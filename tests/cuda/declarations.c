@@ -3,7 +3,7 @@
 #include <cudaTypedefs.h>
 
 #define LP_CU_ENUM(name) name
-#include "cuda/driver.h"
+#include "cuda/driver/driver.h"
 
 #include "cuda/support/sim.h"
 

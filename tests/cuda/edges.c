@@ -167,16 +167,16 @@ SIM_VARIANTS(a_wait_inside_a_task_runs_the_cpu_prerequisites_itself, SHAPES) {
     EXPECT_OK(run_as_task(pool, run_pipeline_on_two, NULL));
 }
 
-static counter feeder_steps;
+static counter hold_steps;
 
-static int hold_the_feeder(void *arg, int device, lp_cuda_stream stream) {
+static int hold_the_submit_thread(void *arg, int device, lp_cuda_stream stream) {
     (void)arg, (void)device, (void)stream;
-    feeder_steps++;
-    await_count(&feeder_steps, 2);
+    hold_steps++;
+    await_count(&hold_steps, 2);
     return 0;
 }
 
-/* A poll meets the streams in another order than the chain's. The feeder is kept from polling too,
+/* A poll meets the streams in another order than the chain's. The submit thread is kept from polling too,
  * since two threads that race to complete a parent and its child may leave the child to the pool.
  */
 SIM_TEST(a_chain_across_streams_finishes_with_no_worker) {
@@ -192,12 +192,12 @@ SIM_TEST(a_chain_across_streams_finishes_with_no_worker) {
         last = AFFINE(0, words, words, 4, 1, 1, AFTER(UPLOAD(0, words, host, 4, AFTER(last))));
         last = DOWNLOAD(0, host, words, 4, AFTER(last));
     }
-    CALLBACK(0, hold_the_feeder, NULL, AFTER(last));
-    await_count(&feeder_steps, 1);
+    CALLBACK(0, hold_the_submit_thread, NULL, AFTER(last));
+    await_count(&hold_steps, 1);
     cudasim_release(0);
     await_finished(last);
     EXPECT(is_series(host, 4, 10, 1));
-    feeder_steps++;
+    hold_steps++;
 }
 
 SIM_TEST(parents_may_belong_to_other_pools) {
@@ -296,7 +296,7 @@ SIM_TEST(a_long_chain_does_not_starve_a_later_task) {
     lp_task *later = CALLBACK(0, note_turn, seen);
     cudasim_open_gate(0);
     EXPECT_DONE(later);
-    /* The feeder reads new tasks once for each 32 that it enqueues. */
+    /* The submit thread reads new tasks once for each 32 that it enqueues. */
     EXPECT_LE(seen[0], 3 + 32);
 }
 

@@ -126,7 +126,7 @@ SIM_VARIANTS(waits_return_whether_other_devices_run_fail_or_hang, 6) {
 
 static counter holding;
 
-static int hold_the_feeder(void *until, int device, lp_cuda_stream stream) {
+static int hold_the_submit_thread(void *until, int device, lp_cuda_stream stream) {
     (void)device, (void)stream;
     holding++;
     await_finished(until);
@@ -141,7 +141,7 @@ SIM_TEST(a_task_enqueued_behind_abandoned_work_is_given_up_too) {
     warm_up();
     cudasim_hold(0);
     lp_task *hung = NOTHING(1, AFTER(CRASH(0)));
-    lp_task *late = CALLBACK(1, hold_the_feeder, hung, AFTER(hung));
+    lp_task *late = CALLBACK(1, hold_the_submit_thread, hung, AFTER(hung));
     await_count(&holding, 1);
     cudasim_release(0);
     EXPECT_FAULT(late);

@@ -1,7 +1,7 @@
 /* Allocating, reusing and giving back memory, and the cap on pinned memory. */
 #include "cuda/support/sim.h"
 
-/* Until gate 0 opens. An idle device's feeder takes its spares away after a second. */
+/* Until gate 0 opens. An idle device's submit thread takes its spares away after a second. */
 static void keep_device_0_busy(void) {
     await_enqueued(0, GATE(0, 0));
 }

@@ -1,5 +1,5 @@
 /* The module cache. Each test works in a folder of its own, whose "cache" is LP_CACHE_DIR. */
-#include "cuda/cache/entry.h"
+#include "cuda/module/entry.h"
 #include "cuda/support/sim.h"
 #include "support/process.h"
 #include "support/scratch.h"

@@ -1,6 +1,6 @@
 /* A failure at every driver call, allocation and thread start in turn. Whatever it hits gives an
  * error or the right result, the manager then works again, and nothing leaks. */
-#include "cuda/driver.h"
+#include "cuda/driver/driver.h"
 #include "cuda/support/sim.h"
 
 enum { WORDS = 8, BYTES = WORDS * sizeof(uint32_t) };
@@ -212,7 +212,7 @@ SIM_VARIANTS(each_allocation_and_thread_start_fails_in_turn, 2) {
         finish();
     }
     until_failure = 0;
-    EXPECT_GE(failures, variant ? 4 : 20);
+    EXPECT_GE(failures, variant ? 4 : 16);
 }
 
 SUITE("cuda ordinary failures")

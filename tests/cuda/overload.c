@@ -52,7 +52,8 @@ SIM_TEST(an_overrunning_kernel_is_named_once_while_it_runs) {
     NOTHING(0, AFTER(slow), .name = "waiting elsewhere");
     AWAIT(log_lines_with("") > 0);
     EXPECT_GE(now_ns() - before, 20 * MILLISECOND);
-    sleep_ms(50);
+    /* By now each of the two pollers makes one query a millisecond, so these outlast overrun_ns. */
+    cudasim_await_calls("cuEventQuery", cudasim_calls("cuEventQuery") + 100);
     EXPECT_EQ(log_lines_with("GPU 1 (Simulated GPU 1"), 1);
     EXPECT_EQ(log_lines_with("kernel gate of task \"frame 12\" has been running for over 20 ms"),
               1);

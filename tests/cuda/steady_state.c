@@ -100,8 +100,8 @@ SIM_VARIANTS(frames_allocate_create_and_synchronise_nothing, 2) {
 
 /* ---- Waiting ---- */
 
-/* Naps grow from 10 us to 1 ms within 50 polls. They start over once if the feeder is late to fall
- * asleep, and the feeder polls some 10 times itself. Any other delay only lowers the rate. */
+/* Sleeps grow from 10 us to 1 ms within 50 polls. They start over once if the submit thread is late to fall
+ * asleep, and the submit thread polls some 10 times itself. Any other delay only lowers the rate. */
 SIM_TEST(polling_backs_off_to_once_a_millisecond) {
     enum { POLLS = 600, EARLY_POLLS = 2 * 50 + 10 };
     start(1);
@@ -139,7 +139,7 @@ static long switches_if_asleep(int *pollers) {
 }
 
 /* A thread that spun or woke on a timer would keep this from ever ending. A poller has its name
- * only once it has run, and the feeder may have finished the work before that. */
+ * only once it has run, and the submit thread may have finished the work before that. */
 SIM_TEST(an_idle_manager_never_wakes) {
     start(3);
     run_pipeline((int[]){0, 2}, 2);

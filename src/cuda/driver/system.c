@@ -1,6 +1,7 @@
 #include "cuda/driver/system.h"
 
 #include "base/alloc.h"
+#include "base/env.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
@@ -43,29 +44,20 @@ void lp__driver_build(lp__any_fn *function, char build[LP_DRIVER_BUILD_SIZE]) {
     free(path);
 }
 
-static bool read_cpu(const char **text, unsigned long *cpu) {
-    if (!isdigit((unsigned char)**text))
-        return false;
-    char *end;
-    *cpu = strtoul(*text, &end, 10);
-    *text = end;
-    return *cpu < LP_MAX_CPUS;
-}
-
 /* Such as "0-15,32-47\n". */
 static bool parse_cpu_list(const char *text, lp__cpu_set *out) {
     memset(out, 0, sizeof *out);
     for (;; text++) {
-        unsigned long first;
-        if (!read_cpu(&text, &first))
+        uint64_t first, last;
+        if (!lp__take_number(&text, LP_MAX_CPUS - 1, &first))
             return false;
-        unsigned long last = first;
+        last = first;
         if (*text == '-') {
             text++;
-            if (!read_cpu(&text, &last) || last < first)
+            if (!lp__take_number(&text, LP_MAX_CPUS - 1, &last) || last < first)
                 return false;
         }
-        for (unsigned long cpu = first; cpu <= last; cpu++)
+        for (uint64_t cpu = first; cpu <= last; cpu++)
             out->words[cpu / 64] |= UINT64_C(1) << cpu % 64;
         if (*text != ',')
             return *text == '\n' || *text == '\0';

@@ -1,4 +1,4 @@
-/* What src/cuda/ needs from the operating system, beside pool/os.h. */
+/* What src/cuda/ needs from the operating system. */
 #pragma once
 
 #include "base/os/thread.h"

@@ -20,8 +20,6 @@
 #define SUFFIX ".lpmodule"
 enum { FILE_NAME_SIZE = LP_CACHE_NAME_LENGTH + sizeof SUFFIX + 32, ABANDONED_AFTER_S = 3600 };
 
-/* ---- Finding the folder ---- */
-
 static const char *absolute_variable(const char *name) {
     const char *path = secure_getenv(name);
     return path && *path == '/' ? path : NULL;
@@ -91,8 +89,6 @@ void lp__cache_folder_close(int folder) {
         close(folder);
 }
 
-/* ---- Reading ---- */
-
 /* Moves all the bytes one way or the other. */
 static bool transfer(int file, char *bytes, size_t size, bool writing) {
     while (size > 0) {
@@ -136,19 +132,17 @@ char *lp__cache_file_read(int folder, const char *name, uint64_t cap, size_t *si
     return bytes;
 }
 
-/* ---- Keeping within the cap ---- */
-
-typedef struct listed {
+typedef struct file_info {
     char name[FILE_NAME_SIZE];
     struct timespec used;
     uint64_t size;
-} listed;
+} file_info;
 
-typedef struct listing {
-    listed *files;
+typedef struct file_list {
+    file_info *files;
     size_t count, capacity;
     uint64_t bytes;
-} listing;
+} file_list;
 
 /* The folder may be one with other files in it, which are never touched. */
 static bool is_ours(const char *name, bool *unfinished) {
@@ -158,24 +152,24 @@ static bool is_ours(const char *name, bool *unfinished) {
            strncmp(name + LP_CACHE_NAME_LENGTH, SUFFIX ".", strlen(SUFFIX) + *unfinished) == 0;
 }
 
-static void add_file(listing *list, const char *name, const struct stat *status) {
+static void add_file(file_list *list, const char *name, const struct stat *status) {
     if (list->count == list->capacity) {
         size_t capacity = 2 * list->capacity + 64;
-        listed *files = realloc(list->files, capacity * sizeof *files);
+        file_info *files = realloc(list->files, capacity * sizeof *files);
         if (!files)
             return;
         list->files = files;
         list->capacity = capacity;
     }
-    listed *file = &list->files[list->count++];
-    *file = (listed){.used = status->st_mtim, .size = (uint64_t)status->st_size};
+    file_info *file = &list->files[list->count++];
+    *file = (file_info){.used = status->st_mtim, .size = (uint64_t)status->st_size};
     memcpy(file->name, name, strlen(name));
     list->bytes += file->size;
 }
 
 /* Also removes what killed writers have left. */
-static listing list_files(int folder) {
-    listing list = {0};
+static file_list list_files(int folder) {
+    file_list list = {0};
     int again = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *names = again >= 0 ? fdopendir(again) : NULL;
     if (!names) {
@@ -199,7 +193,7 @@ static listing list_files(int folder) {
 }
 
 static int oldest_first(const void *left, const void *right) {
-    struct timespec a = ((const listed *)left)->used, b = ((const listed *)right)->used;
+    struct timespec a = ((const file_info *)left)->used, b = ((const file_info *)right)->used;
     if (a.tv_sec != b.tv_sec)
         return a.tv_sec < b.tv_sec ? -1 : 1;
     return (a.tv_nsec > b.tv_nsec) - (a.tv_nsec < b.tv_nsec);
@@ -207,7 +201,7 @@ static int oldest_first(const void *left, const void *right) {
 
 /* A file that another process has removed first is as good as one that we did. */
 static void trim(int folder, uint64_t cap) {
-    listing list = list_files(folder);
+    file_list list = list_files(folder);
     if (!list.files)
         return;
     if (list.bytes > cap)
@@ -218,8 +212,6 @@ static void trim(int folder, uint64_t cap) {
     }
     free(list.files);
 }
-
-/* ---- Writing ---- */
 
 /* Passing the limit would raise SIGXFSZ, perhaps on one of the application's threads. */
 static bool within_file_limit(size_t size) {

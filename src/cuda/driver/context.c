@@ -1,0 +1,65 @@
+#include "cuda/driver/context.h"
+
+#include "cuda/driver/fault.h"
+
+int lp__gpu_result(lp__gpu *gpu, lp__cu_result result, const char *call) {
+    if (result == 0)
+        return 0;
+    if (lp__cu_error_kind(result) == LP_CU_STICKY) {
+        lp__gpu_fault(gpu, result);
+        return lp__cuda_healthy(gpu->cuda);
+    }
+    return lp__cuda_fail(LP_ERR_GPU, result, "%s failed on GPU %d: %s (%u)", call, gpu->index,
+                         lp__cu_error_name(result), result);
+}
+
+/* Retaining takes long, so racing threads each do it rather than wait behind a lock. The context
+ * is the driver's to guard; acquire and release only pass on the order of our calls. */
+int lp__gpu_context(lp__gpu *gpu, lp__cu_context *out) {
+    *out = lp__load(&gpu->context, LP_ACQUIRE);
+    if (*out)
+        return 0;
+    int status = LP_GPU_CALL(gpu, cuDevicePrimaryCtxRetain, out, gpu->handle);
+    lp__cu_context none = NULL;
+    if (status == 0 && !lp__cas(&gpu->context, &none, *out, LP_ACQ_REL, LP_ACQUIRE))
+        LP_CU_RETRY(gpu->cuda->driver.cuDevicePrimaryCtxRelease(gpu->handle));
+    return status;
+}
+
+int lp__gpu_enter(lp__gpu *gpu, lp__gpu_guard *guard) {
+    *guard = (lp__gpu_guard){.mode = LP_CU_STREAM_CAPTURE_MODE_RELAXED};
+    int status = lp__cuda_healthy(gpu->cuda);
+    if (status == 0)
+        status = LP_GPU_CALL(gpu, cuThreadExchangeStreamCaptureMode, &guard->mode);
+    if (status)
+        return status;
+    guard->gpu = gpu;
+    lp__cu_context context;
+    status = lp__gpu_context(gpu, &context);
+    if (status == 0)
+        status = LP_GPU_CALL(gpu, cuCtxPushCurrent, context);
+    guard->pushed = status == 0;
+    if (status)
+        lp__gpu_leave(guard);
+    return status;
+}
+
+void lp__gpu_enter_quietly(lp__gpu *gpu, lp__gpu_guard *guard) {
+    const lp__cu_driver *driver = &gpu->cuda->driver;
+    *guard = (lp__gpu_guard){.gpu = gpu, .mode = LP_CU_STREAM_CAPTURE_MODE_RELAXED};
+    LP_CU_RETRY(driver->cuThreadExchangeStreamCaptureMode(&guard->mode));
+    lp__cu_result result;
+    LP_CU_RETRY(result = driver->cuCtxPushCurrent(lp__load(&gpu->context, LP_ACQUIRE)));
+    guard->pushed = result == 0;
+}
+
+void lp__gpu_leave(lp__gpu_guard *guard) {
+    if (!guard->gpu)
+        return;
+    const lp__cu_driver *driver = &guard->gpu->cuda->driver;
+    lp__cu_context popped;
+    if (guard->pushed)
+        LP_CU_RETRY(driver->cuCtxPopCurrent(&popped));
+    LP_CU_RETRY(driver->cuThreadExchangeStreamCaptureMode(&guard->mode));
+    guard->gpu = NULL;
+}

@@ -1,0 +1,49 @@
+/* Buffers: which replicas are valid, and the memory that they take. All locked. Once a buffer has
+ * contents, at least one replica is valid: lp__replica_written and evict are all that make one
+ * invalid. */
+#pragma once
+
+#include "cuda/state.h"
+
+/* A buffer in one place: on a device, or on the host. */
+typedef struct lp__replica {
+    lp_cuda_buffer *buffer;
+    lp__gpu *gpu;        /* NULL on the host */
+    lp_cuda_ptr address; /* on the device, or 0. Only its submit thread allocates and evicts */
+    lp__list_link link;  /* with an address: in the device's `replicas` */
+    size_t refs;         /* jobs that rely on the address */
+    bool valid;          /* it has the contents, or will once the enqueued writers are done */
+    bool arriving;       /* a fetch is filling it */
+} lp__replica;
+
+struct lp_cuda_buffer {
+    /* Fixed at creation. */
+    lp_cuda *cuda;
+    char *host; /* or NULL */
+    size_t size;
+    const char *name;
+
+    lp__list_link link;
+    size_t users;            /* the caller and the claims */
+    size_t writers;          /* jobs that may be writing it now */
+    size_t pending_readback; /* jobs that will bring it to the host, and wait for no parent */
+    uint64_t version;        /* counts the writes */
+    lp__jobs waiters;        /* for the end of a fetch or of the writers */
+    lp__replica on[];        /* each device, then the host */
+};
+
+/* `gpu` is NULL for the host. */
+static inline lp__replica *lp__replica_on(lp_cuda_buffer *buffer, const lp__gpu *gpu) {
+    return &buffer->on[gpu ? gpu->index : buffer->cuda->gpu_count];
+}
+
+/* Another valid replica, the host's if possible; or NULL. */
+lp__replica *lp__replica_source(const lp__replica *replica);
+/* On the device's submit thread, with the replica retained. It unlocks meanwhile. */
+int lp__replica_allocate(lp__replica *replica);
+void lp__replica_retain(lp__replica *replica);
+void lp__replica_release(lp__replica *replica);
+void lp__replica_written(lp__replica *replica, bool succeeded);
+void lp__buffer_drop(lp_cuda_buffer *buffer);
+/* For lp_cuda_destroy, once no other thread is left. */
+void lp__buffers_release_all(lp_cuda *cuda);

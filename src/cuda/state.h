@@ -1,0 +1,182 @@
+/* The records of a manager and its devices. job.h tells how a task passes through them.
+ *
+ * A device in use has two threads. Its submit thread makes the calls that enqueue work, any of
+ * which may block. Its poller queries events, so that tasks finish even then. One lock guards the
+ * jobs of all devices, because edges cross between them. It is never held across a driver call or
+ * user code, and a plain submission does not take it.
+ *
+ * Throughout src/cuda, a function that returns an int gives a status, and sets the thread's error
+ * if that is not 0. One marked "locked" needs the manager's lock; the others are called without. */
+#pragma once
+
+#include "base/list.h"
+#include "cuda/driver/error.h"
+#include "cuda/module/cache.h"
+#include "queue/stack.h"
+#include "trace/recording.h"
+
+#include <pthread.h>
+
+#define LP_NS_PER_MS UINT64_C(1000000)
+
+typedef struct lp__job lp__job;
+
+typedef struct lp__jobs {
+    lp__job *first, *last;
+} lp__jobs;
+
+/* A context has 8 hardware queues by default, and the application may want one. */
+enum {
+    LP_COMPUTE_STREAMS = 3,
+    LP_STREAM_URGENT = LP_COMPUTE_STREAMS,
+    LP_STREAM_UPLOAD,
+    LP_STREAM_DOWNLOAD,
+    LP_STREAM_COPY,
+    LP_STREAMS
+};
+
+/* A stream, and the jobs that are enqueued on it. */
+typedef struct lp__stream {
+    /* The submit thread's own. */
+    lp_cuda_stream handle;
+    char *staging; /* pinned; reused in stream order */
+    bool staging_refused;
+    /* Under the lock. Only the submit thread appends, and only the thread that is polling takes. */
+    lp__jobs jobs;
+    uint64_t appended, taken;
+    /* Of the thread that is polling, about the first job. */
+    uint64_t running_since; /* or 0 */
+    bool overran;
+    unsigned failed_queries;
+    /* For the trace; under the lock. */
+    uint64_t traced_until;
+    lp__trace_track track;
+} lp__stream;
+
+/* Under the lock. An event is not reused while a submit thread is about to wait for it. */
+typedef struct lp__event {
+    lp__cu_event handle;
+    struct lp__gpu *gpu;
+    struct lp__event *next_free;
+    unsigned users;
+} lp__event;
+
+/* What the next job's stream must wait for in another stream. */
+typedef struct lp__stream_wait {
+    const lp__stream *stream;
+    uint64_t serial;
+    lp__event *event;
+} lp__stream_wait;
+
+typedef enum lp__peer_state { LP_PEER_UNTRIED, LP_PEER_ENABLED, LP_PEER_NOT_OURS } lp__peer_state;
+
+/* What ends the poller's sleep early: nothing, new work, or the submit thread going to sleep. */
+typedef enum lp__sleep_kind { LP_SLEEP_BRIEF, LP_SLEEP_LONG, LP_SLEEP_STANDBY } lp__sleep_kind;
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by writer */
+typedef struct lp__gpu {
+    /* Fixed at creation. */
+    lp_cuda *cuda;
+    int index, handle;
+    lp_cuda_info info;
+    int max_grid[3], max_block[3], max_threads, max_shared; /* of a launch */
+    bool can_register;
+    unsigned max_in_flight;
+    uint64_t overrun_ns;
+    size_t max_pinned;
+    char name[256];
+    /* Set once, by whoever needs them first. */
+    LP_ATOMIC(lp__cu_context) context;
+    LP_ATOMIC(bool) started;
+    unsigned threads; /* that run: the submit thread, then the poller. Under the lock */
+    pthread_t thread[2];
+
+    /* Any thread writes these. */
+    alignas(LP_CACHE_LINE) lp__stack injector;
+    alignas(LP_CACHE_LINE) LP_ATOMIC(uint32_t) submit_asleep;
+    LP_ATOMIC(bool) needs_trim; /* it has spare memory or modules to unload */
+
+    /* The submit thread's own. */
+    alignas(LP_CACHE_LINE) bool open; /* it has all its streams and events */
+    lp__event *events;                /* max_in_flight of them */
+    lp__stream_wait *waits;           /* at most one for each stream of the manager */
+    unsigned wait_count;
+    uint8_t *peers; /* lp__peer_state of each device */
+
+    /* Under the lock. */
+    lp__jobs immediate; /* they enqueue nothing, so they go first and need no room */
+    lp__jobs urgent, ready;
+    lp__stream streams[LP_STREAMS];
+    lp__event *free_events;
+    unsigned in_flight; /* the sum of its jobs' weights */
+    bool polling;       /* one of its two threads is in lp__gpu_poll */
+    bool hung;          /* its jobs were given up, so later ones are behind hung work */
+    unsigned submit_polls;
+    uint64_t completed_at; /* when a poll last found a job done */
+    lp__sleep_kind poller_sleep;
+    LP_ATOMIC(uint32_t) poller_asleep;
+
+    /* Under the lock, for placement/. */
+    lp__list offers[2]; /* normal and urgent jobs that it could take */
+    size_t offer_count;
+    size_t placed, pending; /* offers that it took: unretired ones, and undispatched ones */
+    lp__list replicas;      /* that have memory, the longest unused first */
+    size_t refs;            /* the sum of the replicas' refs */
+    uint64_t replicas_freed;
+    lp__jobs awaiting_memory;
+
+    /* Under the resource lock. */
+    lp__list spares; /* freed blocks, oldest first */
+    size_t spare_bytes, pinned;
+    unsigned trimming; /* threads that are giving spares back */
+    struct lp__loaded *to_unload;
+} lp__gpu;
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by writer */
+struct lp_cuda {
+    /* Fixed at creation. */
+    lp__cu_driver driver;
+    lp_pool *pool;
+    lp__gpu *gpus;
+    int gpu_count;
+    int first_ordinal; /* the driver's number for device 0 */
+    struct lp__cache *cache;
+    unsigned fork_epoch;
+    size_t max_pinned;
+    bool peer_access;
+    /* Set once. */
+    LP_ATOMIC(bool) stopping;
+    LP_ATOMIC(bool) faulted;   /* the release store publishes fault_code and fault_text */
+    LP_ATOMIC(bool) abandoned; /* work may hang for good, so no call may wait for a device */
+    LP_ATOMIC(bool) warned_of_pinning;
+    lp__cu_result fault_code;
+    char fault_text[160];
+
+    alignas(LP_CACHE_LINE) pthread_mutex_t lock;
+    pthread_cond_t changed; /* no job is left, one is watched, or the fault has been reported */
+    lp__list flight;        /* the jobs that have an event; parents come before children */
+    lp__list watched;       /* the jobs that need pool work before lp_cuda_destroy may go on */
+    size_t unretired;       /* jobs that have left an injector */
+    lp__list buffers;
+    unsigned cancels_seen;
+    uint64_t fault_reported; /* when, or 0. From then on, no job is enqueued */
+
+    /* No other lock is taken under this one. */
+    alignas(LP_CACHE_LINE) pthread_mutex_t resource_lock;
+    pthread_cond_t trimmed;
+    void *blocks[2]; /* search trees of device and of host memory */
+    size_t pinned;
+    uint64_t frees; /* blocks that have become spare */
+    lp__list modules;
+};
+
+/* Refuses a NULL manager, and one from before a fork. */
+int lp__cuda_check(const lp_cuda *cuda);
+
+/* Locked, but it unlocks to sleep until `asleep`, which the caller has set, is cleared. */
+void lp__cuda_sleep(lp_cuda *cuda, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_ns);
+void lp__cuda_wake(LP_ATOMIC(uint32_t) *asleep);
+/* Locked. Wakes the poller if it is in this kind of sleep. */
+void lp__gpu_wake_poller(lp__gpu *gpu, lp__sleep_kind kind);
+/* Asks the submit thread to trim once the device is idle. With or without either lock. */
+void lp__gpu_request_trim(lp__gpu *gpu);

@@ -1,0 +1,22 @@
+/* Jobs that copy: a transfer to or from the host, or a copy between device addresses.
+ *
+ * Unpinned memory passes through the stream's pinned staging buffer, a chunk at a time. A host
+ * function in the stream moves each chunk, so the transfer keeps its place among the GPU's work and
+ * no thread of ours waits for it. Where nothing can be pinned, the driver gets pageable memory. */
+#pragma once
+
+#include "cuda/job.h"
+
+int lp__transfer_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *options,
+                        char *host, lp_cuda_ptr device, size_t size, lp__job **out);
+int lp__copy_create(lp__gpu *gpu, const lp_cuda_task_options *options, lp__device_copy copy,
+                    lp__job **out);
+
+/* On the submit thread. Chooses the route of an unpinned transfer. */
+lp__route lp__transfer_route(lp__job *job);
+/* What a staged transfer has left, in the chunks that count against max_in_flight. */
+size_t lp__transfer_chunks(const lp__job *job);
+int lp__transfer_enqueue(lp__job *job);
+int lp__copy_enqueue(lp__job *job);
+/* For any retired job, on either thread. Afterwards no host function touches it or its memory. */
+void lp__transfer_end(lp__job *job);

@@ -1,0 +1,258 @@
+#include "cuda/stream/dispatch.h"
+
+#include "base/container.h"
+#include "base/os/processor.h"
+#include "cuda/placement/place.h"
+#include "cuda/placement/provide.h"
+#include "cuda/stream/copy.h"
+#include "cuda/stream/ready.h"
+#include "pool/layer.h"
+
+#include <stdio.h>
+
+/* A staged transfer is enqueued in batches of at most this many chunks, so that a huge one neither
+ * fills the launch queue nor takes all the room. */
+enum { MAX_BATCH = 16 };
+/* How many skipped jobs a submit thread gathers before it unlocks to finish them. */
+enum { MAX_SKIPS = 64 };
+
+static void update_will_fail(lp__job *job) {
+    for (unsigned i = 0; i < job->parent_count && !job->will_fail; i++)
+        job->will_fail = job->parents[i]->will_fail;
+    if (!job->will_fail && lp__cancel_requested(job->task))
+        lp__job_fail(job, LP_ERR_CANCELLED, NULL);
+}
+
+/* The rest of a chain hangs on its last job in flight, so a cancel of the first must reach that. */
+void lp__cuda_notice_cancels(lp_cuda *cuda) {
+    unsigned cancels = lp__cancel_count();
+    if (cancels == cuda->cancels_seen)
+        return;
+    cuda->cancels_seen = cancels;
+    for (lp__list_link *link = cuda->flight.first; link; link = link->next)
+        update_will_fail(LP_CONTAINER(link, lp__job, flight));
+}
+
+static void advance(lp__job *job, lp__job_stage stage) {
+    job->stage = (uint8_t)stage;
+    lp__jobs_admit_all(&job->waiters);
+}
+
+static lp__job *parent_not_finishing(lp__job *job) {
+    for (; job->parents_met < job->parent_count; job->parents_met++)
+        if (!job->parents[job->parents_met]->finishing)
+            return job->parents[job->parents_met];
+    return NULL;
+}
+
+/* A poll may see a child done before its parent. Completed in that order, the child and all that
+ * follows it could finish only as pool work, behind whatever keeps the workers busy. */
+static void queue_to_finish(lp__job *job, lp__jobs *retired) {
+    for (lp__jobs next = {0}; job; job = lp__jobs_take(&next)) {
+        lp__job *parent = parent_not_finishing(job);
+        lp__jobs_append(parent ? &parent->early : retired, job);
+        job->finishing = !parent;
+        for (lp__job *child; !parent && (child = lp__jobs_take(&job->early));)
+            lp__jobs_append(&next, child);
+    }
+}
+
+/* A skipped job goes to `retired` at once, which shows the submit thread its progress. */
+static void retire(lp__job *job, bool skipped, lp__jobs *retired) {
+    lp_cuda *cuda = job->cuda;
+    if (job->needs)
+        lp__needs_end(job);
+    if (job->serves)
+        lp__fetch_end(job);
+    advance(job, LP_JOB_RETIRED);
+    if (job->has_barrier && !job->cleanup)
+        lp__list_remove(&cuda->watched, &job->watch);
+    job->parents_met = skipped ? job->parent_count : 0;
+    queue_to_finish(job, retired);
+    if (--cuda->unretired == 0)
+        pthread_cond_broadcast(&cuda->changed);
+}
+
+bool lp__job_unprepared(const lp__job *job) {
+    return job->needs ? !job->needs->provided : !job->gpu->open || job->route == LP_ROUTE_UNPINNED;
+}
+
+static bool has_room(const lp__gpu *gpu) {
+    return gpu->in_flight < gpu->max_in_flight && gpu->free_events;
+}
+
+lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
+    lp__cuda_notice_cancels(gpu->cuda);
+    for (int skips = 0; skips < MAX_SKIPS; skips++) {
+        lp__jobs *queue = gpu->immediate.first ? &gpu->immediate
+                          : gpu->urgent.first  ? &gpu->urgent
+                                               : &gpu->ready;
+        lp__job *job = queue->first;
+        if (!job)
+            break;
+        update_will_fail(job);
+        if (gpu->cuda->fault_reported)
+            lp__job_fail_by_fault(job);
+        /* Skipped jobs are finished first, since the next call may block. */
+        bool may_go = skips == 0 && (lp__job_unprepared(job) || has_room(gpu));
+        if (!job->will_fail && !job->no_op)
+            return may_go ? lp__jobs_take(queue) : NULL;
+        retire(lp__jobs_take(queue), true, retired);
+    }
+    return NULL;
+}
+
+static uint64_t stream_length(const lp__stream *stream) {
+    return stream->appended - stream->taken;
+}
+
+/* Best is right behind a parent, which needs no wait and adds no order. Next is an empty stream,
+ * then any parent's, then the shortest. */
+static lp__stream *compute_stream(const lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    lp__stream *of_parent = NULL;
+    for (unsigned i = 0; i < job->parent_count; i++) {
+        const lp__job *parent = job->parents[i];
+        if (parent->stage != LP_JOB_ENQUEUED || parent->gpu != gpu ||
+            parent->stream >= gpu->streams + LP_COMPUTE_STREAMS)
+            continue;
+        of_parent = parent->stream;
+        if (of_parent->jobs.last == parent)
+            return of_parent;
+    }
+    lp__stream *shortest = gpu->streams;
+    for (lp__stream *stream = gpu->streams + 1; stream < gpu->streams + LP_COMPUTE_STREAMS;
+         stream++)
+        if (stream_length(stream) < stream_length(shortest))
+            shortest = stream;
+    return of_parent && stream_length(shortest) > 0 ? of_parent : shortest;
+}
+
+static lp__stream *choose_stream(const lp__job *job) {
+    lp__stream *streams = job->gpu->streams;
+    switch (job->kind) {
+    case LP_JOB_UPLOAD:
+        return &streams[LP_STREAM_UPLOAD];
+    case LP_JOB_DOWNLOAD:
+        return &streams[LP_STREAM_DOWNLOAD];
+    case LP_JOB_COPY:
+        return &streams[LP_STREAM_COPY];
+    default:
+        return job->urgent ? &streams[LP_STREAM_URGENT] : compute_stream(job);
+    }
+}
+
+/* Of several parents in one stream, only the last is waited for. */
+static void wait_for(lp__gpu *gpu, const lp__job *parent) {
+    lp__stream_wait *wait = gpu->waits;
+    lp__stream_wait *end = gpu->waits + gpu->wait_count;
+    while (wait < end && wait->stream != parent->stream)
+        wait++;
+    if (wait == end)
+        gpu->wait_count++;
+    else if (wait->serial >= parent->serial)
+        return;
+    *wait = (lp__stream_wait){parent->stream, parent->serial, parent->event};
+}
+
+static void offer_room(lp__gpu *gpu) {
+    if (gpu->offer_count > 0)
+        lp__gpu_take_offers(gpu);
+    if (lp__gpu_has_queued(gpu))
+        lp__cuda_wake(&gpu->submit_asleep);
+}
+
+static void release_event(lp__event *event) {
+    if (--event->users > 0)
+        return;
+    lp__gpu *gpu = event->gpu;
+    event->next_free = gpu->free_events;
+    gpu->free_events = event;
+    offer_room(gpu);
+}
+
+static uint8_t weigh(const lp__job *job) {
+    if (job->route != LP_ROUTE_STAGED)
+        return 1;
+    size_t chunks = lp__transfer_chunks(job);
+    size_t room = job->gpu->max_in_flight - job->gpu->in_flight;
+    size_t most = room < MAX_BATCH ? room : MAX_BATCH;
+    return (uint8_t)(chunks < most ? chunks : most);
+}
+
+void lp__job_dispatch(lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    job->stream = choose_stream(job);
+    job->traced_ns = lp__trace_clock();
+    job->event = gpu->free_events;
+    gpu->free_events = job->event->next_free;
+    job->event->users = 1;
+    job->weight = weigh(job);
+    gpu->in_flight += job->weight;
+    if (job->needs)
+        lp__job_end_pending(job);
+    lp__list_append(&gpu->cuda->flight, &job->flight);
+    for (unsigned i = 0; i < job->parent_count; i++)
+        if (job->parents[i]->stage == LP_JOB_ENQUEUED && job->parents[i]->stream != job->stream)
+            wait_for(gpu, job->parents[i]);
+    for (unsigned i = 0; i < gpu->wait_count; i++)
+        gpu->waits[i].event->users++;
+}
+
+static bool has_more_batches(const lp__job *job) {
+    return job->route == LP_ROUTE_STAGED && !job->will_fail && lp__transfer_chunks(job) > 0;
+}
+
+static void complete(lp__job *job, lp__jobs *retired) {
+    lp__gpu *gpu = job->gpu;
+    lp__list_remove(&gpu->cuda->flight, &job->flight);
+    gpu->in_flight -= job->weight;
+    if (job->stage == LP_JOB_WAITING && has_more_batches(job))
+        lp__job_admit(job);
+    else
+        retire(job, false, retired);
+    release_event(job->event);
+    offer_room(gpu); /* also if another submit thread holds on to the event */
+}
+
+void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
+    lp__gpu *gpu = job->gpu;
+    while (gpu->wait_count > 0)
+        release_event(gpu->waits[--gpu->wait_count].event);
+    if (!recorded) {
+        complete(job, retired);
+        return;
+    }
+    lp__stream *stream = job->stream;
+    if (!stream->jobs.first)
+        lp__gpu_wake_poller(gpu, LP_SLEEP_LONG);
+    job->serial = stream->appended++;
+    lp__jobs_append(&stream->jobs, job);
+    if (!has_more_batches(job))
+        advance(job, LP_JOB_ENQUEUED);
+}
+
+/* From when the host knew of nothing that held the job back, until it saw the job done. */
+static void trace_completion(lp__job *job) {
+    static const char *const names[LP_STREAMS] = {"compute 1", "compute 2", "compute 3", "urgent",
+                                                  "upload",    "download",  "copy"};
+    lp__stream *stream = job->stream;
+    uint64_t start = job->traced_ns > stream->traced_until ? job->traced_ns : stream->traced_until;
+    for (unsigned i = 0; i < job->parent_count; i++)
+        if (job->parents[i]->traced_ns > start)
+            start = job->parents[i]->traced_ns;
+    if (!stream->track.name[0])
+        (void)snprintf(stream->track.name, sizeof stream->track.name, "GPU %d %s (host-observed)",
+                       job->gpu->index, names[stream - job->gpu->streams]);
+    stream->traced_until = job->traced_ns = lp__now_ns();
+    lp__trace_gpu_span(&stream->track, job->task, start, job->traced_ns);
+}
+
+void lp__stream_complete(lp__stream *stream, lp__jobs *retired) {
+    if (stream->jobs.first->traced_ns)
+        trace_completion(stream->jobs.first);
+    stream->taken++;
+    stream->running_since = 0;
+    stream->overran = false;
+    complete(lp__jobs_take(&stream->jobs), retired);
+}

@@ -1,0 +1,230 @@
+#include "cuda/stream/poller.h"
+
+#include "base/log.h"
+#include "base/os/futex.h"
+#include "base/os/processor.h"
+#include "base/os/thread.h"
+#include "cuda/driver/context.h"
+#include "cuda/driver/fault.h"
+#include "cuda/stream/dispatch.h"
+#include "cuda/task.h"
+#include "pool/layer.h"
+
+/* Each sleep is an eighth of the time since the last news, so that a result is seen at most an
+ * eighth late, plus the system's timer slack. */
+#define MIN_SLEEP_NS UINT64_C(10000)
+#define MAX_SLEEP_NS LP_NS_PER_MS
+/* New work cuts a sleep short if it is longer than this. */
+#define BRIEF_SLEEP_NS UINT64_C(100000)
+/* The poller takes two of these to see that the submit thread has stopped polling. */
+#define STANDBY_NS (MAX_SLEEP_NS / 2)
+
+/* How long a device may seem hung before its jobs are given up; overrun_ns if that is less. */
+#define MAX_GRACE_NS (2000 * LP_NS_PER_MS)
+
+/* A query that fails this often in a row will never tell us anything: that counts as a fault. */
+enum { MAX_FAILED_QUERIES = 8 };
+
+typedef struct poller {
+    lp__gpu *gpu;
+    lp_cuda *cuda;
+    lp__gpu_guard guard; /* lasts from the first job on */
+    lp__jobs retired;
+    uint64_t woken_at;
+    unsigned submit_polls; /* at its last look */
+} poller;
+
+static lp__cu_result query(const lp__job *job) {
+    return job->cuda->driver.cuEventQuery(job->event->handle);
+}
+
+/* How many of the jobs from `first`, which is done, to `last` are done. The submit thread only
+ * appends, so their links hold still without the lock. Errors are left for when their job comes
+ * first. */
+static uint64_t count_done(const lp__job *first, const lp__job *last) {
+    if (first == last || query(last) == 0)
+        return last->serial - first->serial + 1;
+    uint64_t done = 1;
+    for (const lp__job *job = first->next; job != last && query(job) == 0; job = job->next)
+        done++;
+    return done;
+}
+
+static bool parents_retired(const lp__job *job) {
+    for (unsigned i = 0; i < job->parent_count; i++)
+        if (job->parents[i]->stage != LP_JOB_RETIRED)
+            return false;
+    return true;
+}
+
+static void watch_for_overrun(lp__gpu *gpu, lp__stream *stream) {
+    uint64_t now = lp__now_ns();
+    if (stream->running_since == 0 && parents_retired(stream->jobs.first))
+        stream->running_since = now;
+    if (stream->running_since == 0 || stream->overran ||
+        now - stream->running_since < gpu->overrun_ns || gpu->cuda->fault_reported)
+        return;
+    stream->overran = true;
+    char what[512];
+    lp__job_describe(stream->jobs.first, what, sizeof what);
+    pthread_mutex_unlock(&gpu->cuda->lock);
+    lp__log("GPU %d (%s): %s has been running for over %g ms%s", gpu->index, gpu->name, what,
+            (double)gpu->overrun_ns / LP_NS_PER_MS,
+            gpu->info.watchdog ? "; the device's watchdog may end it" : "");
+    pthread_mutex_lock(&gpu->cuda->lock);
+}
+
+/* A job can be seen done before a parent in another stream is. A traced one then completes after
+ * that parent, so that their spans are in order. The parent is done too, unless the job failed to
+ * wait for it. */
+static bool would_outrun_parent(const lp__job *job) {
+    for (unsigned i = 0; job->traced_ns && !job->status && i < job->parent_count; i++)
+        if (job->parents[i]->stage == LP_JOB_ENQUEUED)
+            return true;
+    return false;
+}
+
+/* `abandon` says that the job's work may still run after its task has ended. */
+static void fail_first(lp__stream *stream, bool abandon, lp__jobs *retired) {
+    if (abandon)
+        lp__store(&stream->jobs.first->cuda->abandoned, true, LP_RELAXED);
+    lp__job_fail_by_fault(stream->jobs.first);
+    lp__stream_complete(stream, retired);
+}
+
+static bool poll_stream(lp__gpu *gpu, lp__stream *stream, lp__jobs *retired) {
+    lp__job *first = stream->jobs.first, *last = stream->jobs.last;
+    pthread_mutex_unlock(&gpu->cuda->lock);
+    lp__cu_result result = query(first);
+    uint64_t done = result == 0 ? count_done(first, last) : 0;
+    bool failed = result != 0 && result != LP_CU_ERROR_NOT_READY;
+    stream->failed_queries = failed ? stream->failed_queries + 1 : 0;
+    bool dead = failed && lp__cu_error_kind(result) == LP_CU_STICKY;
+    bool unknowable = !dead && stream->failed_queries >= MAX_FAILED_QUERIES;
+    if (dead || unknowable)
+        lp__gpu_fault(gpu, result);
+    pthread_mutex_lock(&gpu->cuda->lock);
+
+    lp__cuda_notice_cancels(gpu->cuda);
+    if (dead || unknowable) {
+        fail_first(stream, unknowable, retired);
+        return true;
+    }
+    uint64_t completed = 0;
+    for (; completed < done && !would_outrun_parent(stream->jobs.first); completed++)
+        lp__stream_complete(stream, retired);
+    if (done == 0)
+        watch_for_overrun(gpu, stream);
+    return completed > 0;
+}
+
+static bool needs_dropped_work(const lp__job *job) {
+    for (unsigned i = 0; i < job->parent_count; i++) {
+        const lp__job *parent = job->parents[i];
+        if (parent->gpu != job->gpu && parent->stage == LP_JOB_RETIRED && parent->will_fail)
+            return true;
+    }
+    return job->kind == LP_JOB_COPY && job->copy.source != job->gpu;
+}
+
+/* Streams share hardware queues, so one stream that hangs may hold up all the others. */
+static bool may_be_hung(const lp__gpu *gpu) {
+    for (int i = 0; i < LP_STREAMS; i++)
+        if (gpu->streams[i].jobs.first && needs_dropped_work(gpu->streams[i].jobs.first))
+            return true;
+    return gpu->hung;
+}
+
+/* Gives up the jobs of a device that seems to wait for work that the fault has dropped. */
+static void abandon_if_hung(lp__gpu *gpu, lp__jobs *retired) {
+    uint64_t fault_at = gpu->cuda->fault_reported;
+    uint64_t quiet = lp__now_ns() - (gpu->completed_at > fault_at ? gpu->completed_at : fault_at);
+    if ((quiet < MAX_GRACE_NS && quiet < gpu->overrun_ns) || !may_be_hung(gpu))
+        return;
+    gpu->hung = true;
+    for (lp__stream *stream = gpu->streams; stream < gpu->streams + LP_STREAMS; stream++)
+        while (stream->jobs.first)
+            fail_first(stream, true, retired);
+}
+
+void lp__gpu_poll(lp__gpu *gpu, lp__jobs *retired) {
+    if (gpu->polling)
+        return;
+    gpu->polling = true;
+    bool completed = false;
+    for (int i = 0; i < LP_STREAMS; i++)
+        if (gpu->streams[i].jobs.first)
+            completed |= poll_stream(gpu, &gpu->streams[i], retired);
+    if (completed)
+        gpu->completed_at = lp__now_ns();
+    else if (gpu->cuda->fault_reported)
+        abandon_if_hung(gpu, retired);
+    gpu->polling = false;
+}
+
+/* ---- The loop: each step starts and ends with the lock ---- */
+
+static bool any_enqueued(const lp__gpu *gpu) {
+    for (int i = 0; i < LP_STREAMS; i++)
+        if (gpu->streams[i].jobs.first)
+            return true;
+    return false;
+}
+
+static void enter(poller *self) {
+    pthread_mutex_unlock(&self->cuda->lock);
+    lp__gpu_enter_quietly(self->gpu, &self->guard);
+    pthread_mutex_lock(&self->cuda->lock);
+}
+
+static void sleep_until(poller *self, uint64_t deadline_ns, lp__sleep_kind kind) {
+    lp__gpu *gpu = self->gpu;
+    gpu->poller_sleep = kind;
+    lp__store(&gpu->poller_asleep, 1, LP_RELAXED);
+    lp__cuda_sleep(self->cuda, &gpu->poller_asleep, deadline_ns);
+    if (gpu->poller_sleep != kind)
+        self->woken_at = lp__now_ns();
+    gpu->poller_sleep = LP_SLEEP_BRIEF;
+}
+
+static void back_off(poller *self) {
+    uint64_t now = lp__now_ns(), completed_at = self->gpu->completed_at;
+    uint64_t length = (now - (completed_at > self->woken_at ? completed_at : self->woken_at)) / 8;
+    length = length < MIN_SLEEP_NS ? MIN_SLEEP_NS : length > MAX_SLEEP_NS ? MAX_SLEEP_NS : length;
+    sleep_until(self, now + length, length > BRIEF_SLEEP_NS ? LP_SLEEP_LONG : LP_SLEEP_BRIEF);
+}
+
+static bool submit_thread_polls(poller *self) {
+    unsigned before = self->submit_polls;
+    self->submit_polls = self->gpu->submit_polls;
+    return self->submit_polls != before && !lp__load(&self->gpu->submit_asleep, LP_RELAXED);
+}
+
+static void step(poller *self) {
+    if (submit_thread_polls(self)) {
+        sleep_until(self, lp__now_ns() + STANDBY_NS, LP_SLEEP_STANDBY);
+        return;
+    }
+    if (!any_enqueued(self->gpu)) {
+        sleep_until(self, LP_FOREVER, LP_SLEEP_LONG);
+        return;
+    }
+    if (!self->guard.gpu)
+        enter(self);
+    lp__gpu_poll(self->gpu, &self->retired);
+    lp__jobs_finish(self->cuda, &self->retired);
+    if (any_enqueued(self->gpu))
+        back_off(self);
+}
+
+void *lp__poller_main(void *gpu) {
+    poller self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda, .woken_at = lp__now_ns()};
+    lp__thread_name("lp-gpu-poller");
+    lp__heap_attach(); /* so that the records it frees go home in batches */
+    pthread_mutex_lock(&self.cuda->lock);
+    while (!lp__load(&self.cuda->stopping, LP_RELAXED))
+        step(&self);
+    pthread_mutex_unlock(&self.cuda->lock);
+    lp__gpu_leave(&self.guard);
+    return NULL;
+}

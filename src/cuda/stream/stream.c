@@ -1,0 +1,75 @@
+#include "cuda/stream/stream.h"
+
+#include "base/alloc.h"
+#include "cuda/driver/context.h"
+
+/* One allocation: the events, the waits, the peers. */
+static int allocate_tables(lp__gpu *gpu) {
+    size_t devices = (size_t)gpu->cuda->gpu_count, waits = devices * LP_STREAMS;
+    gpu->events = lp__alloc_zeroed(gpu->max_in_flight * sizeof *gpu->events +
+                                   waits * sizeof *gpu->waits + devices);
+    if (!gpu->events)
+        return lp__cuda_pass(LP_ERR_MEMORY);
+    gpu->waits = (lp__stream_wait *)(gpu->events + gpu->max_in_flight);
+    gpu->peers = (uint8_t *)(gpu->waits + waits);
+    return 0;
+}
+
+static int create_streams(lp__gpu *gpu) {
+    int least = 0, greatest = 0;
+    int status = LP_GPU_CALL(gpu, cuCtxGetStreamPriorityRange, &least, &greatest);
+    for (int i = 0; i < LP_STREAMS && status == 0; i++) {
+        lp_cuda_stream stream = gpu->streams[i].handle;
+        if (!stream)
+            status = LP_GPU_CALL(gpu, cuStreamCreateWithPriority, &stream,
+                                 LP_CU_STREAM_NON_BLOCKING, i == LP_STREAM_URGENT ? greatest : 0);
+        if (status == 0)
+            gpu->streams[i].handle = stream;
+    }
+    return status;
+}
+
+/* All that the device can ever need, so that a deeper queue later creates none. */
+static int create_events(lp__gpu *gpu) {
+    int status = 0;
+    for (unsigned i = 0; i < gpu->max_in_flight && status == 0; i++) {
+        lp__cu_event handle = gpu->events[i].handle;
+        if (!handle)
+            status = LP_GPU_CALL(gpu, cuEventCreate, &handle, LP_CU_EVENT_DISABLE_TIMING);
+        if (status == 0)
+            gpu->events[i] = (lp__event){handle, gpu, i ? &gpu->events[i - 1] : NULL, 0};
+    }
+    return status;
+}
+
+int lp__gpu_open(lp__gpu *gpu) {
+    int status = gpu->events ? 0 : allocate_tables(gpu);
+    if (status == 0)
+        status = create_streams(gpu);
+    if (status == 0)
+        status = create_events(gpu);
+    if (status)
+        return status;
+    pthread_mutex_lock(&gpu->cuda->lock);
+    gpu->free_events = &gpu->events[gpu->max_in_flight - 1];
+    pthread_mutex_unlock(&gpu->cuda->lock);
+    gpu->open = true;
+    return 0;
+}
+
+void lp__gpu_close(lp__gpu *gpu) {
+    lp_cuda *cuda = gpu->cuda;
+    if (!lp__load(&gpu->context, LP_RELAXED))
+        return;
+    lp__gpu_guard guard;
+    lp__gpu_enter_quietly(gpu, &guard);
+    for (int i = 0; gpu->peers && i < cuda->gpu_count; i++)
+        if (gpu->peers[i] == LP_PEER_ENABLED && !lp__load(&cuda->abandoned, LP_RELAXED))
+            LP_CU_RETRY(
+                cuda->driver.cuCtxDisablePeerAccess(lp__load(&cuda->gpus[i].context, LP_RELAXED)));
+    for (unsigned i = 0; gpu->events && i < gpu->max_in_flight && gpu->events[i].handle; i++)
+        LP_CU_RETRY(cuda->driver.cuEventDestroy(gpu->events[i].handle));
+    for (int i = 0; i < LP_STREAMS && gpu->streams[i].handle; i++)
+        LP_CU_RETRY(cuda->driver.cuStreamDestroy(gpu->streams[i].handle));
+    lp__gpu_leave(&guard);
+}

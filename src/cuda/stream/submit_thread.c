@@ -1,0 +1,272 @@
+#include "cuda/stream/submit_thread.h"
+
+#include "base/os/futex.h"
+#include "base/os/processor.h"
+#include "base/os/thread.h"
+#include "cuda/driver/context.h"
+#include "cuda/driver/fault.h"
+#include "cuda/memory/blocks.h"
+#include "cuda/module/module.h"
+#include "cuda/placement/provide.h"
+#include "cuda/stream/copy.h"
+#include "cuda/stream/dispatch.h"
+#include "cuda/stream/poller.h"
+#include "cuda/stream/ready.h"
+#include "cuda/stream/stream.h"
+#include "cuda/task.h"
+#include "pool/layer.h"
+
+/* Spare memory and modules to unload go back once the device has been idle this long, since the
+ * calls may stall it. */
+#define TRIM_AFTER_NS (1000 * LP_NS_PER_MS)
+
+/* Out of work, the thread spins this long, which is about what a sleep and a wake would cost.
+ * Looking only now and then lets a submitter keep the injector's cache line for a batch of jobs. */
+#define SPIN_NS UINT64_C(20000)
+#define LOOK_EVERY_NS UINT64_C(3000)
+
+/* After this many jobs the thread polls, and then looks into its injector. */
+enum { POLL_EVERY = 32 };
+
+typedef struct submit_thread {
+    lp__gpu *gpu;
+    lp_cuda *cuda;
+    lp__gpu_guard guard; /* lasts from the first job on */
+    lp__jobs retired;
+    uint64_t trim_at, spin_until; /* or 0 */
+    unsigned unpolled;            /* jobs that it has enqueued since it last polled */
+} submit_thread;
+
+/* ---- Enqueuing: without the lock ---- */
+
+/* What a stream callback has given to lp_fail. */
+typedef struct callback_result {
+    lp__callback_context context;
+    int status;
+    lp__cuda_error *error;
+} callback_result;
+
+static void keep_first_failure(lp__callback_context *context, int status, int code,
+                               const char *message) {
+    callback_result *kept = (callback_result *)context;
+    if (kept->status)
+        return;
+    kept->status = status;
+    kept->error = lp__cuda_users_error(code, message ? message : lp_strerror(status));
+}
+
+static int call_back(lp__job *job, lp__cuda_error **error) {
+    lp__gpu *gpu = job->gpu;
+    if (!job->callback.enqueue)
+        return 0;
+    callback_result kept = {.context = {job->task, keep_first_failure}};
+    lp__callback_context_set(&kept.context);
+    int status = job->callback.enqueue(job->callback.arg, gpu->index, job->stream->handle);
+    lp__callback_context_set(NULL);
+    /* It may have called cudaSetDevice. */
+    LP_CU_RETRY(gpu->cuda->driver.cuCtxSetCurrent(lp__load(&gpu->context, LP_RELAXED)));
+    *error = kept.error;
+    return kept.status ? kept.status : status;
+}
+
+static int launch(lp__job *job) {
+    const lp__launch *l = &job->launch;
+    lp__cu_function function;
+    int status = lp__launch_function(l, job->gpu, &function);
+    if (status)
+        return status;
+    return LP_GPU_CALL(job->gpu, cuLaunchKernel, function, l->grid[0], l->grid[1], l->grid[2],
+                       l->block[0], l->block[1], l->block[2], l->shared, job->stream->handle,
+                       l->count ? l->values : NULL, NULL);
+}
+
+static int enqueue_work(lp__job *job, lp__cuda_error **error) {
+    lp__gpu *gpu = job->gpu;
+    int status = 0;
+    for (unsigned i = 0; i < gpu->wait_count && status == 0; i++)
+        status = LP_GPU_CALL(gpu, cuStreamWaitEvent, job->stream->handle,
+                             gpu->waits[i].event->handle, 0);
+    if (status == 0 && job->kind == LP_JOB_CALLBACK)
+        return call_back(job, error);
+    if (status == 0)
+        status = job->kind == LP_JOB_KERNEL ? launch(job)
+                 : job->kind == LP_JOB_COPY ? lp__copy_enqueue(job)
+                                            : lp__transfer_enqueue(job);
+    if (status)
+        *error = lp__cuda_copy_error();
+    return status;
+}
+
+/* With no event, only the stream can tell when the job's memory is out of use. */
+static int record(lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    const lp__cu_driver *driver = &gpu->cuda->driver;
+    lp__cu_result result, drained = 0;
+    LP_CU_RETRY(result = driver->cuEventRecord(job->event->handle, job->stream->handle));
+    if (lp__cu_is_retryable(result))
+        LP_CU_RETRY(drained = driver->cuStreamSynchronize(job->stream->handle));
+    if (lp__cu_is_retryable(drained))
+        lp__store(&gpu->cuda->abandoned, true, LP_RELAXED); /* its work may still run */
+    if (drained == 0)
+        return lp__gpu_result(gpu, result, "cuEventRecord");
+    lp__gpu_fault(gpu, drained);
+    return lp__cuda_healthy(gpu->cuda);
+}
+
+/* ---- The steps of the loop: each starts and ends with the lock ---- */
+
+/* A job that failed half way is recorded all the same, since some of its work may be running. */
+static void enqueue(submit_thread *self, lp__job *job) {
+    lp__job_dispatch(job);
+    pthread_mutex_unlock(&self->cuda->lock);
+    lp__cuda_error *error = NULL;
+    int status = enqueue_work(job, &error);
+    int unrecorded = record(job);
+    if (unrecorded && status == 0) {
+        status = unrecorded;
+        error = lp__cuda_copy_error();
+    }
+    pthread_mutex_lock(&self->cuda->lock);
+    if (status)
+        lp__job_fail(job, status, error);
+    if (job->needs)
+        lp__needs_commit(job, status == 0);
+    lp__job_enqueued(job, !unrecorded, &self->retired);
+    self->trim_at = self->spin_until = 0;
+    self->unpolled++;
+}
+
+static int open_device(submit_thread *self) {
+    int status = self->guard.gpu ? 0 : lp__gpu_enter(self->gpu, &self->guard);
+    return status || self->gpu->open ? status : lp__gpu_open(self->gpu);
+}
+
+/* If this fails, so does the job, and the next one tries again. */
+static void prepare(submit_thread *self, lp__job *job) {
+    lp__route route = job->route;
+    pthread_mutex_unlock(&self->cuda->lock);
+    int status = open_device(self);
+    lp__cuda_error *error = status ? lp__cuda_copy_error() : NULL;
+    /* The job may have met a fault that another thread is still reporting. */
+    if (status && lp__load(&self->cuda->faulted, LP_ACQUIRE))
+        lp__gpu_fault(self->gpu, self->cuda->fault_code);
+    if (status == 0 && route == LP_ROUTE_UNPINNED)
+        route = lp__transfer_route(job);
+    pthread_mutex_lock(&self->cuda->lock);
+    if (status)
+        lp__job_fail(job, status, error);
+    job->route = (uint8_t)route;
+    if (route == LP_ROUTE_PAGEABLE && job->parent_count > 0) {
+        job->parents_met = 0;
+        lp__job_admit(job);
+    } else {
+        lp__jobs_prepend(lp__job_queue(job), job);
+    }
+}
+
+/* The kernel is loaded now, while a job that may run anywhere can still go to another device. */
+static void provide(submit_thread *self, lp__job *job) {
+    int status = 0;
+    if (!job->needs->on_host && !job->needs->resident) {
+        pthread_mutex_unlock(&self->cuda->lock);
+        lp__cu_function function;
+        status = open_device(self);
+        if (status == 0 && job->kind == LP_JOB_KERNEL)
+            status = lp__launch_function(&job->launch, self->gpu, &function);
+        pthread_mutex_lock(&self->cuda->lock);
+    }
+    lp__job_provide(job, status);
+}
+
+static void poll_streams(submit_thread *self) {
+    self->unpolled = 0;
+    self->gpu->submit_polls++;
+    if (self->gpu->in_flight > 0)
+        lp__gpu_poll(self->gpu, &self->retired);
+}
+
+static void trim(submit_thread *self) {
+    /* The resource lock orders what is to be trimmed. */
+    lp__store(&self->gpu->needs_trim, false, LP_RELAXED);
+    pthread_mutex_unlock(&self->cuda->lock);
+    lp__modules_trim(self->gpu);
+    lp__blocks_trim(self->gpu);
+    pthread_mutex_lock(&self->cuda->lock);
+}
+
+/* When to trim, or LP_FOREVER. After a fault, the calls might never return. */
+static uint64_t trim_time(submit_thread *self) {
+    if (!lp__load(&self->gpu->needs_trim, LP_SEQ_CST) || self->cuda->fault_reported)
+        return LP_FOREVER;
+    if (self->trim_at == 0 || self->gpu->in_flight > 0)
+        self->trim_at = lp__now_ns() + TRIM_AFTER_NS;
+    return self->trim_at;
+}
+
+static void park(submit_thread *self) {
+    lp__gpu *gpu = self->gpu;
+    lp__store(&gpu->submit_asleep, 1, LP_SEQ_CST); /* against lp__cuda_wake */
+    uint64_t trim_at = trim_time(self);
+    bool due = trim_at != LP_FOREVER && lp__now_ns() >= trim_at;
+    if (!due && lp__stack_is_empty(&gpu->injector)) {
+        if (gpu->in_flight > 0)
+            lp__gpu_wake_poller(gpu, LP_SLEEP_STANDBY);
+        lp__cuda_sleep(self->cuda, &gpu->submit_asleep, trim_at);
+        return;
+    }
+    lp__store(&gpu->submit_asleep, 0, LP_RELAXED);
+    if (due) {
+        self->trim_at = 0;
+        trim(self);
+    }
+}
+
+/* False once it is time to sleep. It does not yield: where every CPU is busy, that would cost a
+ * whole time slice, while a sleeper is woken at once. */
+static bool spin(submit_thread *self) {
+    uint64_t now = lp__now_ns();
+    if (self->spin_until == 0)
+        self->spin_until = now + SPIN_NS;
+    if (now >= self->spin_until || lp__gpu_has_queued(self->gpu))
+        return false;
+    pthread_mutex_unlock(&self->cuda->lock);
+    while (lp__now_ns() < now + LOOK_EVERY_NS)
+        lp__cpu_relax();
+    pthread_mutex_lock(&self->cuda->lock);
+    return true;
+}
+
+/* The thread parks only if it has held the lock ever since it found nothing to do. */
+static void step(submit_thread *self) {
+    if (self->unpolled == 0)
+        lp__gpu_take_injector(self->gpu);
+    lp__job *job = lp__gpu_next_job(self->gpu, &self->retired);
+    if (job && job->needs && lp__job_unprepared(job))
+        provide(self, job);
+    else if (job && lp__job_unprepared(job))
+        prepare(self, job);
+    else if (job)
+        enqueue(self, job);
+    else if (self->retired.first)
+        return;
+    else if (spin(self) || self->unpolled > 0)
+        poll_streams(self);
+    else
+        park(self);
+}
+
+void *lp__submit_thread_main(void *gpu) {
+    submit_thread self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda};
+    lp__thread_name("lp-gpu-submit");
+    lp__heap_attach(); /* so that the records it frees go home in batches */
+    pthread_mutex_lock(&self.cuda->lock);
+    while (!lp__load(&self.cuda->stopping, LP_RELAXED)) {
+        step(&self);
+        if (self.unpolled >= POLL_EVERY)
+            poll_streams(&self);
+        lp__jobs_finish(self.cuda, &self.retired);
+    }
+    pthread_mutex_unlock(&self.cuda->lock);
+    lp__gpu_leave(&self.guard);
+    return NULL;
+}

@@ -1,0 +1,207 @@
+#include "cuda/task.h"
+
+#include "base/alloc.h"
+#include "cuda/module/module.h"
+#include "cuda/placement/provide.h"
+#include "cuda/stream/copy.h"
+#include "cuda/stream/ready.h"
+#include "pool/layer.h"
+
+static const char job_tag;
+
+static void release_parents(const lp__job *job) {
+    for (unsigned i = 0; i < job->parent_count; i++)
+        lp_release(job->parents[i]->task);
+}
+
+static lp_cuda_kernel *kernel_of(const lp__job *job) {
+    return job->kind == LP_JOB_KERNEL ? job->launch.kernel : NULL;
+}
+
+/* The barrier's cleanup and the submitter each hold a reference, and the last one admits the job.
+ * The ACQ_REL shows it what the first has written: `barrier_failed`, or `task`. */
+static void drop_barrier_ref(lp__job *job) {
+    if (lp__fetch_sub(&job->barrier_refs, 1, LP_ACQ_REL) > 1)
+        return;
+    if (!job->task) { /* it was refused, and the manager may be gone */
+        lp__job_free(job);
+        return;
+    }
+    lp_cuda *cuda = job->cuda;
+    pthread_mutex_lock(&cuda->lock);
+    job->will_fail |= job->barrier_failed;
+    lp__job_admit(job);
+    pthread_mutex_unlock(&cuda->lock);
+}
+
+static void end_barrier(void *arg, int status) {
+    lp__job *job = arg;
+    job->barrier_failed = status != 0;
+    drop_barrier_ref(job);
+}
+
+/* Fills `parents` from the front. Its back is lent to the other unfinished parents, and their
+ * number is returned. */
+static size_t sort_parents(lp__job *job, const lp_cuda_task_options *options, lp_task ***others) {
+    size_t other_count = 0;
+    *others = (lp_task **)(job->parents + options->after_count);
+    for (size_t i = 0; i < options->after_count; i++) {
+        lp_task *parent = options->after[i];
+        if (lp_task_state(parent) == LP_STATE_FINISHED) {
+            int status = 0;
+            (void)lp__wait_quietly(parent, &status);
+            job->will_fail |= status != 0;
+            continue;
+        }
+        lp__job *theirs = lp__owner_data(parent, &job_tag);
+        if (theirs && theirs->cuda == job->cuda) {
+            lp_retain(parent);
+            job->parents[job->parent_count++] = theirs;
+        } else {
+            *--*others = parent;
+            other_count++;
+        }
+    }
+    return other_count;
+}
+
+static int submit_barrier(lp__job *job, const lp_cuda_task_options *options, lp_task **barrier) {
+    lp_task **others;
+    size_t count = sort_parents(job, options, &others);
+    if (count == 0)
+        return 0;
+    lp__store(&job->barrier_refs, 2, LP_RELAXED);
+    /* High priority, since a barrier takes no time and a GPU may be idle until it is done. */
+    lp_task_options barrier_options = {.after = others,
+                                       .after_count = count,
+                                       .cleanup = end_barrier,
+                                       .priority = LP_PRIORITY_HIGH};
+    int status = lp_submit(job->cuda->pool, NULL, job, &barrier_options, barrier);
+    job->has_barrier = status == 0;
+    return status;
+}
+
+static void watch(lp__job *job) {
+    lp_cuda *cuda = job->cuda;
+    pthread_mutex_lock(&cuda->lock);
+    lp__list_append(&cuda->watched, &job->watch);
+    cuda->unretired += job->has_barrier; /* such a job skips the injector */
+    pthread_cond_broadcast(&cuda->changed);
+    pthread_mutex_unlock(&cuda->lock);
+}
+
+void lp__job_clean_up(void *arg, int status) {
+    lp__job *job = arg;
+    if (job->cleanup)
+        job->cleanup(job->cleanup_arg, status);
+    pthread_mutex_lock(&job->cuda->lock);
+    lp__list_remove(&job->cuda->watched, &job->watch);
+    pthread_mutex_unlock(&job->cuda->lock);
+}
+
+/* A job with needs skips the injector, since its provisional device may be stuck in a call. */
+static void begin_needs(lp__job *job) {
+    lp_cuda *cuda = job->cuda;
+    pthread_mutex_lock(&cuda->lock);
+    lp__needs_begin(job);
+    if (!job->has_barrier) {
+        cuda->unretired++;
+        lp__job_admit(job);
+    }
+    pthread_mutex_unlock(&cuda->lock);
+}
+
+static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_task *barrier) {
+    static const char *const kinds[] = {"GPU callback", "GPU kernel", "GPU upload", "GPU download",
+                                        "GPU copy"};
+    lp_task_options task_options = {.after = options->after,
+                                    .after_count = options->after_count,
+                                    .cleanup = job->cleanup ? lp__job_clean_up : NULL,
+                                    .group = options->group,
+                                    .name = options->name,
+                                    .priority = options->priority};
+    /* As a parent, the barrier is among the work that a wait for this task helps with. */
+    lp__ownership ownership = {.tag = &job_tag,
+                               .data = job,
+                               .drop = lp__job_free,
+                               .ordered_after = barrier,
+                               .what = kinds[job->kind],
+                               .subject = kernel_of(job) ? job->launch.name : NULL};
+    return lp__submit_owned(job->cuda->pool, NULL, job, &task_options, &ownership, &job->task);
+}
+
+int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out) {
+    lp_task *barrier = NULL;
+    int status = submit_barrier(job, options, &barrier);
+    if (status == 0)
+        status = submit_task(job, options, barrier);
+    if (barrier)
+        lp_release(barrier);
+    if (status) {
+        release_parents(job);
+        lp__kernel_release(kernel_of(job), 1);
+        if (job->has_barrier)
+            drop_barrier_ref(job);
+        else
+            lp__job_free(job);
+        return lp__cuda_pass(status);
+    }
+    if (out) {
+        lp_retain(job->task);
+        *out = job->task;
+    }
+    if (job->has_barrier || job->cleanup)
+        watch(job);
+    bool has_barrier = job->has_barrier, has_needs = job->needs != NULL;
+    lp__gpu *gpu = job->gpu;
+    if (has_needs)
+        begin_needs(job);
+    if (has_barrier) {
+        drop_barrier_ref(job);
+    } else if (!has_needs) {
+        lp__stack_push(&gpu->injector, &job->injector_link);
+        lp__cuda_wake(&gpu->submit_asleep);
+    }
+    return 0;
+}
+
+static void complete_task(const lp__job *job) {
+    const lp_cuda *cuda = job->cuda;
+    const lp__cuda_error *error = job->error;
+    if (job->by_fault)
+        (void)lp__complete_reported(job->task, LP_ERR_GPU, (int)cuda->fault_code, cuda->fault_text);
+    else
+        (void)lp__complete_owned(job->task, job->status, error ? (int)error->code : 0,
+                                 error ? error->text : NULL);
+}
+
+/* Once for each run of launches of a kernel, since submitters write the same counter. */
+static void release_kernels(const lp__jobs *jobs) {
+    size_t run = 1;
+    for (const lp__job *job = jobs->first; job; job = job->next, run++) {
+        if (job->next && kernel_of(job->next) == kernel_of(job))
+            continue;
+        lp__kernel_release(kernel_of(job), run);
+        run = 0;
+    }
+}
+
+void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired) {
+    if (!retired->first)
+        return;
+    pthread_mutex_unlock(&cuda->lock);
+    release_kernels(retired);
+    for (lp__job *job; (job = lp__jobs_take(retired));) {
+        if (job->serves) {
+            lp__job_free(job);
+            continue;
+        }
+        lp__transfer_end(job);
+        release_parents(job);
+        complete_task(job);
+        if (job->error)
+            lp__free(job->error);
+        lp_release(job->task);
+    }
+    pthread_mutex_lock(&cuda->lock);
+}

@@ -1,0 +1,13 @@
+/* A job's dealings with the scheduler: its task, its parents, and its end. */
+#pragma once
+
+#include "cuda/job.h"
+
+/* Makes the job's task and hands the job to its device. If that is refused, the job is freed. */
+int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out);
+
+/* Runs a watched job's cleanup, which may free GPU memory, and then lets lp_cuda_destroy go on. */
+void lp__job_clean_up(void *job, int status);
+
+/* Completes the tasks of retired jobs. Locked, but it unlocks meanwhile. */
+void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired);
