@@ -149,7 +149,8 @@ static int stall_submit_thread(void *arg, int device, lp_cuda_stream stream) {
     return 0;
 }
 
-/* The last device's submit thread looks after host tasks, so stalling it makes their copies late. */
+/* The last device's submit thread looks after host tasks, so stalling it makes their copies late.
+ */
 SIM_TEST(a_task_waits_for_the_room_that_a_submitted_host_reader_will_make) {
     static counter stall;
     sim.device[0].memory_mib = 1;

@@ -3,7 +3,7 @@
 #include "support/process.h"
 
 static void free_words(void *words, int status) {
-    sleep_ms(2); /* gives a destroy that did not wait the time to show */
+    await_others_asleep(); /* a destroy that did not wait would have freed the manager by then */
     EXPECT_OK(status);
     EXPECT_CUDA(lp_cuda_free(cuda, (uintptr_t)words));
 }

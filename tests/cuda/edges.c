@@ -176,8 +176,9 @@ static int hold_the_submit_thread(void *arg, int device, lp_cuda_stream stream) 
     return 0;
 }
 
-/* A poll meets the streams in another order than the chain's. The submit thread is kept from polling too,
- * since two threads that race to complete a parent and its child may leave the child to the pool.
+/* A poll meets the streams in another order than the chain's. The submit thread is kept from
+ * polling too, since two threads that race to complete a parent and its child may leave the child
+ * to the pool.
  */
 SIM_TEST(a_chain_across_streams_finishes_with_no_worker) {
     pool = new_shaped_pool(NO_WORKERS);

@@ -100,8 +100,9 @@ SIM_VARIANTS(frames_allocate_create_and_synchronise_nothing, 2) {
 
 /* ---- Waiting ---- */
 
-/* Sleeps grow from 10 us to 1 ms within 50 polls. They start over once if the submit thread is late to fall
- * asleep, and the submit thread polls some 10 times itself. Any other delay only lowers the rate. */
+/* Sleeps grow from 10 us to 1 ms within 50 polls. They start over once if the submit thread is late
+ * to fall asleep, and the submit thread polls some 10 times itself. Any other delay only lowers the
+ * rate. */
 SIM_TEST(polling_backs_off_to_once_a_millisecond) {
     enum { POLLS = 600, EARLY_POLLS = 2 * 50 + 10 };
     start(1);
