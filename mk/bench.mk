@@ -27,6 +27,7 @@ BENCH_FOUND := libpool \
 	$(call bench_if,taskflow taskflow-pool,$(CXX) -x c++ -std=c++20,taskflow/core/task_group.hpp) \
 	$(call bench_if,libgomp,gcc -x c -fopenmp,omp.h) \
 	$(call bench_if,libomp,clang -x c -fopenmp=libomp,omp.h) \
+	$(call bench_if,pthreadpool,$(CC) -x c,pthreadpool.h) \
 	$(if $(wildcard $(BENCH_DRJIT)/libnanothread.so),nanothread)
 endif
 
@@ -45,7 +46,8 @@ bench-memory: $(call bench_programs,memory) ## Measure the memory and time of 1 
 	@for program in $^; do echo "$$program:"; $$program || exit; done
 
 bench-setup: | $(filter setup,$(MAKECMDGOALS)) ## Install or fetch the peers that `make bench` compares with
-	@scripts/install-packages libbenchmark-dev libjemalloc-dev libtbb-dev libomp-dev clang python3-venv
+	@scripts/install-packages libbenchmark-dev libjemalloc-dev libtbb-dev libomp-dev \
+		libpthreadpool-dev clang python3-venv
 	@bench/fetch-peers $(BENCH_PEERS)
 
 bench-programs: $(call bench_programs,$(BENCH_FOUND)) $(if $(filter nanothread,$(BENCH_FOUND)),nanothread)
@@ -77,10 +79,12 @@ $(call bench_programs,libgomp): $(BENCH_OBJ)/libgomp.o
 $(call bench_programs,libgomp): BENCH_LINKER = g++ -fopenmp
 $(call bench_programs,libomp): $(BENCH_OBJ)/libomp.o
 $(call bench_programs,libomp): BENCH_LINKER = clang++ -fopenmp=libomp
+$(call bench_programs,pthreadpool): $(BENCH_OBJ)/pthreadpool.c.o
+$(call bench_programs,pthreadpool): BENCH_LIBS = -lpthreadpool
 $(call bench_programs,nanothread): $(BENCH_OBJ)/nanothread.c.o
 $(call bench_programs,nanothread): BENCH_LIBS = -L$(BENCH_DRJIT) -Wl,-rpath,$(BENCH_DRJIT) -lnanothread -ldl
 
-$(call bench_programs,libpool onetbb taskflow taskflow-pool libgomp libomp nanothread): $(BENCH_HARNESS)
+$(call bench_programs,libpool onetbb taskflow taskflow-pool libgomp libomp pthreadpool nanothread): $(BENCH_HARNESS)
 	@mkdir -p $(@D)
 	$(BENCH_LINKER) $(ALL_LDFLAGS) $^ $(BENCH_MALLOC) $(BENCH_LIBS) -lbenchmark -o $@
 

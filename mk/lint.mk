@@ -14,6 +14,7 @@ TYPED_PYTHON = $(filter-out tests/%,$(filter %.py,$(CODE)))
 # Sources whose headers come from a package that may be missing, as SOURCE:FILE_THAT_IT_NEEDS.
 LINT_NEEDS = bench/libraries/taskflow.cpp:$(BENCH_PEERS)/taskflow/include \
 	bench/libraries/nanothread.c:$(BENCH_DRJIT)/include \
+	bench/libraries/pthreadpool.c:/usr/include/pthreadpool.h \
 	tests/install/consumer/extension.c:$(PYTHON_INCLUDE)/Python.h \
 	examples/mpi/main.c:$(MPI_HEADER)
 LINT_SKIPS = $(foreach need,$(LINT_NEEDS), \

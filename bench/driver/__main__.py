@@ -6,7 +6,6 @@ Each library runs every idiom that it has for a workload, and its fastest counts
 
 import argparse
 import json
-import os
 import platform
 import re
 import sys
@@ -17,10 +16,8 @@ from subprocess import CalledProcessError
 
 import chart
 import tables
-from model import LIBPOOL, LIBRARIES, MALLOCS, PEERS, ROWS, Results, ratio
+from model import CPUS, LIBPOOL, LIBRARIES, MALLOCS, PEERS, ROWS, Results, ratio
 from runner import STOLEN_TICKS, Runner
-
-CPUS = len(os.sched_getaffinity(0))
 
 
 def words(text: str) -> list[str]:
@@ -68,7 +65,7 @@ def parse_arguments() -> argparse.Namespace:
     add_names("--libraries", LIBRARIES)
     add_names("--mallocs", MALLOCS, "; workloads that hardly allocate use only the first")
     add("--rounds", type=count, default=5, help="processes for each form (default: 5)")
-    add("--seconds", type=seconds, default=0.06, help="time in each process (default: 0.06)")
+    add("--seconds", type=seconds, default=0.05, help="time in each process (default: 0.05)")
     add("--tries", type=count, default=3, help="if a hypervisor disturbs a process (default: 3)")
     add("--forms", action="store_true", help="also print every form's time and spread")
     add("--output", type=Path, help="folder for results.json and chart.svg (default: build/bench)")
@@ -92,7 +89,8 @@ def summarize(results: Results, libraries: list[str]) -> dict[str, object]:
                 "median_ns": {library: entry.time for library, entry in best.items() if entry},
                 "best_peer": peer.library if peer else None,
                 "ratio": ratio(best.get(LIBPOOL), peer),
-                "target": row.target,
+                "target": row.target_with(results.threads),
+                "target_peer": row.target_peer,
             }
         )
     forms = [asdict(entry) for entry in results.entries]
@@ -140,6 +138,7 @@ def main() -> int:
 
     if args.smoke:
         runner.rounds, runner.seconds, runner.tries = 1, 1e-5, 1
+        runner.peer_mallocs = False
         measured = [runner.measure(rows, threads) for threads in args.threads]
         passed = sum(entry.complete for results in measured for entry in results.entries)
         print(f"{passed} forms gave the right result.")
@@ -155,6 +154,8 @@ def main() -> int:
             tables.print_forms(measured[-1])
     if len(measured) > 1 and LIBPOOL in runner.libraries:
         tables.print_scaling(measured[0], measured[1:])
+    for results in measured:
+        tables.print_targets(results)
     report_disturbance(measured)
     write_files(folder, runner, measured)
     return int(report_failures(measured))

@@ -7,37 +7,38 @@ from model import LIBPOOL, LIBRARIES, Entry, Results, Row, format_time
 WIDTH = 860
 MARGIN = 20
 TOP = 74
-ROW_HEIGHT = 42
-BAR_LEFT = 270
-BAR_LENGTH = 340
-BAR_HEIGHT = 14
+ROW_HEIGHT = 36
+BAR_LEFT = 340
+BAR_LENGTH = 290
+BAR_HEIGHT = 12
 OURS, THEIRS, INK, FAINT = "#0969da", "#afb8c1", "#1f2328", "#59636e"
 
 
 def text(x: float, y: float, content: str, style: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y}" {style}>{escape(content)}</text>'
+    content = escape(content.replace(" us", " µs"))
+    return f'<text x="{x:.1f}" y="{y}" {style}>{content}</text>'
 
 
 def bar(y: int, entry: Entry, longest: float, colour: str) -> list[str]:
     length = max(1.0, BAR_LENGTH * entry.time / longest)
-    label = f"{LIBRARIES[entry.library]} {format_time(entry.time)}".replace(" us", " µs")
+    label = f"{LIBRARIES[entry.library]} {format_time(entry.time)}"
     size = f'width="{length:.1f}" height="{BAR_HEIGHT}"'
     return [
         f'<rect x="{BAR_LEFT}" y="{y}" {size} fill="{colour}"/>',
-        text(BAR_LEFT + length + 6, y + 11, label, f'font-size="12" fill="{FAINT}"'),
+        text(BAR_LEFT + length + 6, y + 10, label, f'font-size="12" fill="{FAINT}"'),
     ]
 
 
 def draw_row(y: int, row: Row, ours: Entry, peer: Entry) -> list[str]:
     longest = max(ours.time, peer.time)
     return [
-        f'<path d="M{MARGIN} {y - 6}H{WIDTH - MARGIN}" stroke="#eaeef2"/>',
-        text(MARGIN, y + 20, row.title),
+        f'<path d="M{MARGIN} {y - 5}H{WIDTH - MARGIN}" stroke="#eaeef2"/>',
+        text(MARGIN, y + 17, row.title),
         *bar(y, ours, longest, OURS),
         *bar(y + BAR_HEIGHT + 2, peer, longest, THEIRS),
         text(
             WIDTH - MARGIN,
-            y + 20,
+            y + 17,
             f"{ours.time / peer.time:.2f}",
             'text-anchor="end" font-weight="bold"',
         ),

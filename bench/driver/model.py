@@ -1,23 +1,28 @@
 """The rows and columns of the comparison, and its results."""
 
+import os
 from dataclasses import dataclass, field
 from statistics import median
 
 LIBPOOL = "libpool"
 DROP_IN = "drop-in"
 NANOTHREAD = "nanothread"
+ONETBB = "onetbb"
 PEERS = {
-    "onetbb": "oneTBB",
+    ONETBB: "oneTBB",
     "taskflow": "Taskflow",
     "libgomp": "libgomp",
     "libomp": "LLVM OpenMP",
+    "pthreadpool": "pthreadpool",
     NANOTHREAD: "nanothread",
 }
 LIBRARIES = {LIBPOOL: "libpool", **PEERS, DROP_IN: "drop-in"}
 MALLOCS = ("jemalloc", "glibc")
+CPUS = len(os.sched_getaffinity(0))
 
-# A pool that keeps this much of a core busy between cold samples has not gone to sleep.
-AWAKE_LOAD = 0.9
+# The many-core targets hold from this many threads with a CPU each. With fewer, the work itself
+# takes most of the time of those rows, and no scheduler could meet them.
+MANY_CORES = 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,10 @@ class Row:
     name: str
     title: str
     target: float | None  # the most that libpool's time over the best peer's should be
+    many_core_target: float | None = None  # replaces the target on many cores
+    max_target: float | None = None  # the most that its worst sample over oneTBB's should be
+    target_peer: str | None = None  # the peer that the target is against, if not the best
+    tails: bool = False  # its slowest samples are reported too
     allocates: bool = False  # measured with every allocator, not only the first
     min_threads: int = 1
     peers_run: str | None = None  # the workload of all but libpool, if it is another
@@ -32,21 +41,48 @@ class Row:
     def workload(self, library: str) -> str:
         return self.peers_run if self.peers_run and library != LIBPOOL else self.name
 
+    def target_with(self, threads: int) -> float | None:
+        if self.many_core_target and min(threads, CPUS) >= MANY_CORES:
+            return self.many_core_target
+        return self.target
+
 
 ROWS = (
-    Row("hot", "Hot latency, p50", 0.75, min_threads=2),
-    Row("cold", "Latency after 40 ms idle, p50", 1.0, min_threads=2),
-    Row("tiny-loop", "Loop of 64 trivial units", 0.5),
+    Row("hot", "Hot latency, p50", 0.75, max_target=1.0, tails=True, min_threads=2),
+    Row("cold", "Latency after 40 ms idle, p50", 1.0, tails=True, min_threads=2),
+    Row("tiny-loop", "Loop of 64 trivial units", 0.6),
     Row("busy-loop", "Loop of 64 units of 150 ns", 1.0),
     Row("tiles", "512 lopsided tiles", 1.02),
     Row("large-loop", "Loop of 1M trivial units, per unit", 1.05),
-    Row("fib-join", "fib with lp_join, per fork", 0.25, allocates=True),
+    Row("wide-loop", "Loop of 1,024 trivial units", None, 1.0),
+    Row("wide-cold", "Loop of 1,024 trivial units, after 40 ms idle", None, 0.2),
+    Row("even-loop", "Loop of 100 us a thread", None, 1.05),
+    Row("even-cold", "Loop of 100 us a thread, after 40 ms idle", None, 0.9),
+    Row("lopsided", "Lopsided loop of 300 us a thread", None, 0.95),
+    Row("fib-join", "fib with lp_join, per fork", 0.15, 0.3, allocates=True),
     Row("fib-submit", "fib with lp_submit, per fork", 0.75, allocates=True, peers_run="fib-join"),
     Row("flood", "100k independent tasks, per task", 0.5, allocates=True),
+    Row(
+        "handles",
+        "100k tasks, each handle awaited, per task",
+        0.5,
+        0.6,
+        allocates=True,
+        peers_run="flood",
+    ),
+    Row("group", "Group of 10k tasks of 5 us", None, 0.4, allocates=True),
+    Row(
+        "spawn",
+        "100k tasks that add tasks to a group, per task",
+        0.7,
+        target_peer=ONETBB,
+        allocates=True,
+    ),
+    Row("spawn-1us", "10k tasks of 1 us that add tasks to a group", None, 0.85, allocates=True),
     Row("chain", "Chain of 100k tasks, per task", 0.5, allocates=True),
     Row("wavefront", "256 x 256 wavefront, per task", 0.5, allocates=True),
     Row("frame", "CPU time per 16 ms frame", 0.5),
-    Row("create", "Creating a pool, to its first task", None, allocates=True, min_threads=2),
+    Row("create", "Creating a pool, to its first task", 2.0, allocates=True, min_threads=2),
 )
 
 
@@ -81,7 +117,7 @@ class Entry:
 
     @property
     def stayed_awake(self) -> bool:
-        return self.workload == "cold" and self.figure("cpu_load") > AWAKE_LOAD
+        return "awake" in self.runs[0] and self.figure("awake") > 0.5
 
 
 @dataclass
@@ -109,7 +145,7 @@ class Results:
         return fastest(forms)
 
     def best_peer(self, row: Row, malloc: str | None = None) -> Entry | None:
-        """For cold latency, only a peer that went to sleep counts."""
+        """In a row that follows idle time, only a peer that went to sleep counts."""
         forms = (entry for peer in PEERS for entry in self.forms(row, peer, malloc))
         return fastest([entry for entry in forms if not entry.stayed_awake])
 

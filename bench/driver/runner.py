@@ -8,15 +8,20 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from model import DROP_IN, NANOTHREAD, PEERS, Entry, Results, Row
+from model import DROP_IN, NANOTHREAD, PEERS, ROWS, Entry, Results, Row
 
 EXIT_WRONG = 3  # as in harness/main.c
 PROGRAMS = {DROP_IN: [NANOTHREAD], "taskflow": ["taskflow", "taskflow-pool"]}
-COUNTERS = ("p50", "p99", "p99.9", "max", "cpu_load")
+COUNTERS = ("p50", "p99", "p99.9", "max", "awake")
 
 # A form leaves the race when even its best run takes this many times the median of another form of
 # the same library and allocator.
 HOPELESS = 1.5
+
+# A peer's form keeps its figure but takes no more turns, once it has this many runs and the best of
+# them takes this many times the median of the best peer with the same allocator.
+OUTPACED_RUNS = 3
+OUTPACED = 2.0
 
 # A process is disturbed if the hypervisor kept the CPUs from it for this many clock ticks.
 STOLEN_TICKS = 2
@@ -30,6 +35,7 @@ class Runner:
     rounds: int
     seconds: float
     tries: int
+    peer_mallocs: bool = True  # whether the peers too run with every allocator
 
     @property
     def drop_in(self) -> Path:
@@ -52,11 +58,15 @@ class Runner:
                     found.setdefault(idiom, program)
         return found
 
+    def mallocs_for(self, row: Row, library: str) -> list[str]:
+        every = row.allocates and (self.peer_mallocs or library not in PEERS)
+        return self.mallocs if every else self.mallocs[:1]
+
     def entries(self, row: Row, threads: int) -> list[Entry]:
         return [
             Entry(row.workload(library), threads, library, malloc, idiom)
             for library in self.libraries
-            for malloc in (self.mallocs if row.allocates else self.mallocs[:1])
+            for malloc in self.mallocs_for(row, library)
             for idiom in self.idioms(library, malloc, row.workload(library))
         ]
 
@@ -96,14 +106,14 @@ class Runner:
         entry.failure = f"ended with {cause} {abs(done.returncode)} {done.stderr}".strip()
         return None
 
-    def race(self, entries: list[Entry]) -> None:
+    def race(self, row: Row, entries: list[Entry]) -> None:
         """Gives the entries their rounds in turn, so that a slow spell of the machine hits all."""
         for round_index in range(self.rounds):
             if round_index >= 2:  # one run may have been unlucky
                 drop_hopeless(entries)
-            for entry in reversed(entries) if round_index % 2 else entries:
-                if entry.complete:
-                    self.run(entry)
+            racing = [e for e in entries if e.complete and not outpaced(row, e, entries)]
+            for entry in reversed(racing) if round_index % 2 else racing:
+                self.run(entry)
 
     def measure(self, rows: list[Row], threads: int) -> Results:
         results = Results(threads, [row for row in rows if threads >= row.min_threads], [])
@@ -115,7 +125,7 @@ class Runner:
         for name, entries in races.items():
             if sys.stderr.isatty():
                 print(f"{name}, {threads} threads\033[K", end="\r", file=sys.stderr, flush=True)
-            self.race(entries)
+            self.race(next(row for row in ROWS if row.name == name), entries)
             results.entries += entries
         if sys.stderr.isatty():
             print("\033[K", end="", file=sys.stderr, flush=True)
@@ -139,6 +149,17 @@ def parse_run(output: str) -> dict[str, float]:
     figures["time"] = figures.get("p50", report["real_time"] / report.get("items", 1))
     figures["iterations"] = report["iterations"]
     return figures
+
+
+def outpaced(row: Row, entry: Entry, entries: list[Entry]) -> bool:
+    """Tails, the drop-in and some targets are compared with other peers than the best."""
+    if entry.library not in PEERS or entry.library in (NANOTHREAD, row.target_peer):
+        return False
+    if row.tails or len(entry.runs) < OUTPACED_RUNS:
+        return False
+    rivals = (e for e in entries if e.complete and e.library in PEERS and e.malloc == entry.malloc)
+    best = min(run["time"] for run in entry.runs)
+    return any(best > OUTPACED * rival.time and not rival.stayed_awake for rival in rivals)
 
 
 def drop_hopeless(entries: list[Entry]) -> None:

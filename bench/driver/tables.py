@@ -1,4 +1,4 @@
-"""Prints results as Markdown tables."""
+"""Prints results as Markdown tables for the manual, and the targets as plain text."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from model import (
     LIBRARIES,
     MALLOCS,
     NANOTHREAD,
+    ONETBB,
     Entry,
     Results,
     format_time,
@@ -41,21 +42,16 @@ def main_lines(results: Results, libraries: list[str]) -> Lines:
     for row in results.rows:
         peer = results.best_peer(row)
         value = ratio(results.best(row, LIBPOOL), peer)
-        verdict = "-"
-        if value is not None and row.target is not None:
-            verdict = "yes" if value <= row.target else "NO"
         yield [
             row.title,
             *(time_cell(results.best(row, library)) for library in libraries),
             f"{LIBRARIES[peer.library]} ({peer.idiom})" if peer else "-",
             ratio_cell(value),
-            str(row.target or "-"),
-            verdict,
         ]
 
 
 def tail_lines(results: Results, libraries: list[str]) -> Lines:
-    for row in results.rows:
+    for row in (row for row in results.rows if row.tails):
         entries = [results.best(row, library) for library in libraries]
         for figure in ("p99", "p99.9", "max"):
             cells = [
@@ -91,7 +87,7 @@ def print_results(results: Results, libraries: list[str]) -> None:
     names = [LIBRARIES[library] for library in libraries]
     print_table(
         f"Medians with {results.threads} threads. Ratio: libpool's time over the best peer's.",
-        ["Workload", *names, "Best peer", "Ratio", "Target", "Met"],
+        ["Workload", *names, "Best peer", "Ratio"],
         main_lines(results, libraries),
     )
     if any(entry.complete and entry.stayed_awake for entry in results.entries):
@@ -104,6 +100,28 @@ def print_results(results: Results, libraries: list[str]) -> None:
         ["Workload", "drop-in", "nanothread", "Ratio"],
         drop_in_lines(results),
     )
+
+
+def targets(results: Results) -> Iterator[tuple[str, float, Entry, float]]:
+    """Yields the name, value, peer and target of each measured ratio that has a target."""
+    for row in results.rows:
+        ours = results.best(row, LIBPOOL)
+        peer = results.best(row, row.target_peer) if row.target_peer else results.best_peer(row)
+        if ours and peer and (target := row.target_with(results.threads)):
+            yield row.name, ours.time / peer.time, peer, target
+        if ours and row.max_target and (onetbb := results.best(row, ONETBB)):
+            worst = ours.figure("max") / onetbb.figure("max")
+            yield f"{row.name}, max", worst, onetbb, row.max_target
+
+
+def print_targets(results: Results) -> None:
+    lines = [
+        f"  {'met' if value <= target else 'MISSED':6}  {name:10} {value:7.3f}"
+        f"  target {target:<4}  against {LIBRARIES[peer.library]}"
+        for name, value, peer, target in targets(results)
+    ]
+    if lines:
+        print(f"\nFor developers: the targets with {results.threads} threads\n", *lines, sep="\n")
 
 
 def print_scaling(base: Results, others: list[Results]) -> None:

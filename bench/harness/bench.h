@@ -20,9 +20,16 @@ typedef enum bench_job {
     JOB_BUSY,       /* busy_unit() for SMALL_COUNT indices */
     JOB_TILES,      /* tile_unit() for TILE_COUNT indices */
     JOB_LARGE,      /* trivial_unit() for LARGE_COUNT indices */
+    JOB_WIDE,       /* wide_unit() for WIDE_COUNT indices */
+    JOB_EVEN,       /* five_us_unit() for EVEN_PER_THREAD indices for each thread */
+    JOB_LOPSIDED,   /* lopsided_unit() for LOPSIDED_PER_THREAD indices for each thread */
     JOB_FIB,        /* fib_done(fib(FIB_N)), forking at every call */
     JOB_FIB_SUBMIT, /* the same; only for a library that has both a join and task handles */
     JOB_FLOOD,      /* TASK_COUNT tasks of one trivial_unit() */
+    JOB_HANDLES,    /* the same, awaiting each handle; only for a library whose flood keeps none */
+    JOB_GROUP,      /* GROUP_COUNT tasks of one five_us_unit(), awaited together */
+    JOB_SPAWN,      /* a tree of TASK_COUNT tasks of one trivial_unit(), awaited together */
+    JOB_SPAWN_1US,  /* a tree of GROUP_COUNT tasks of one one_us_unit(), awaited together */
     JOB_CHAIN,      /* TASK_COUNT tasks of one chain_unit(), each after the one before */
     JOB_WAVEFRONT   /* WAVE_COUNT tasks of one wave_unit(), each after those left of and above it */
 } bench_job;
@@ -61,20 +68,46 @@ enum {
     WAVE_SIDE = 256,
     WAVE_COUNT = WAVE_SIDE * WAVE_SIDE,
     FIB_N = 25,
-    TILE_COUNT = 512
+    TILE_COUNT = 512,
+    WIDE_COUNT = 1024,
+    EVEN_PER_THREAD = 20,
+    LOPSIDED_PER_THREAD = 64,
+    GROUP_COUNT = 10000,
+    MAX_THREADS = 4096,
+    CACHE_LINE = 64,
+    CELLS_PER_LINE = CACHE_LINE / sizeof(uint32_t),
+    CELL_COUNT = MAX_THREADS * LOPSIDED_PER_THREAD * CELLS_PER_LINE
 };
 
 /* Each unit adds to its own cell how often it ran. Volatile, so that no compiler vectorizes the
  * loop of one library and not that of another. */
-extern volatile uint32_t bench_cells[LARGE_COUNT];
+extern volatile uint32_t bench_cells[CELL_COUNT];
 
 void probe_unit(void);
 void busy_unit(size_t i);
 void tile_unit(size_t i);
+void one_us_unit(size_t i);
+void five_us_unit(size_t i);
+void lopsided_unit(size_t i);
 void fib_done(uint64_t result);
 
 static inline void trivial_unit(size_t i) {
     bench_cells[i] = bench_cells[i] + 1;
+}
+
+/* Has a cache line to itself, which many threads with a few units each would otherwise share. */
+static inline void wide_unit(size_t i) {
+    trivial_unit(i * CELLS_PER_LINE);
+}
+
+/* In a tree of `count` tasks, the caller submits task 0. Task i submits those from first_child() up
+ * to children_end(), runs its unit, and returns without waiting for them. */
+static inline size_t first_child(size_t i) {
+    return 2 * i + 1;
+}
+
+static inline size_t children_end(size_t i, size_t count) {
+    return first_child(i) + 2 < count ? first_child(i) + 2 : count;
 }
 
 static inline bool ran_before(size_t parent, size_t i) {

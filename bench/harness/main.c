@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EXIT_USAGE = 2, EXIT_WRONG = 3, MAX_THREADS = 4096, MAX_SECONDS = 600 };
+enum { EXIT_USAGE = 2, EXIT_WRONG = 3, MAX_SECONDS = 600 };
 
 unsigned bench_threads;
 

@@ -1,15 +1,15 @@
 /* The units of work that every library runs, and the checks of their results. */
 #include "harness.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 
 enum {
-    LINE = 64,
-    CELLS_PER_LINE = LINE / sizeof(uint32_t),
     BUSY_ROUNDS = 80, /* about 150 ns on a Zen 3 core */
+    ROUNDS_PER_US = BUSY_ROUNDS * 1000 / 150,
     LIGHT_ROUNDS = 16 * BUSY_ROUNDS,
     CLUSTER_BEGIN = 96,
     CLUSTER_SIZE = 64,
@@ -17,13 +17,15 @@ enum {
     HEAVY_ROUNDS = 9 * (TILE_COUNT - CLUSTER_SIZE) / CLUSTER_SIZE * LIGHT_ROUNDS
 };
 
-alignas(LINE) volatile uint32_t bench_cells[LARGE_COUNT];
+static_assert(CELL_COUNT >= LARGE_COUNT, "the largest job has a cell for each unit");
+
+alignas(CACHE_LINE) volatile uint32_t bench_cells[CELL_COUNT];
 
 static uint64_t fib_total; /* written by the caller of the steps */
 
 /* Written by the probe's task, and cleared by its submitter. */
 static struct {
-    alignas(LINE) _Atomic(uint64_t) time;
+    alignas(CACHE_LINE) _Atomic(uint64_t) time;
     pthread_t thread;
 } started;
 
@@ -66,12 +68,44 @@ static uint32_t tile_value(size_t i) {
     return churn(i, heavy ? HEAVY_ROUNDS : LIGHT_ROUNDS);
 }
 
+static uint32_t wide_value(size_t i) {
+    (void)i;
+    return 1;
+}
+
+static uint32_t one_us_value(size_t i) {
+    return churn(i, ROUNDS_PER_US);
+}
+
+static uint32_t five_us_value(size_t i) {
+    return churn(i, 5 * ROUNDS_PER_US);
+}
+
+/* The second sixteenth of the units holds 80% of the work. */
+static uint32_t lopsided_value(size_t i) {
+    size_t sixteenth = bench_threads * LOPSIDED_PER_THREAD / 16;
+    bool heavy = i >= sixteenth && i < 2 * sixteenth;
+    return churn(i, (heavy ? 60 : 1) * ROUNDS_PER_US);
+}
+
 void busy_unit(size_t i) {
     bench_cells[i * CELLS_PER_LINE] += busy_value(i);
 }
 
 void tile_unit(size_t i) {
     bench_cells[i * CELLS_PER_LINE] += tile_value(i);
+}
+
+void one_us_unit(size_t i) {
+    bench_cells[i * CELLS_PER_LINE] += one_us_value(i);
+}
+
+void five_us_unit(size_t i) {
+    bench_cells[i * CELLS_PER_LINE] += five_us_value(i);
+}
+
+void lopsided_unit(size_t i) {
+    bench_cells[i * CELLS_PER_LINE] += lopsided_value(i);
 }
 
 void fib_done(uint64_t result) {
@@ -95,6 +129,8 @@ size_t job_items(bench_job job) {
     case JOB_FIB_SUBMIT:
         return fibonacci(FIB_N + 1) - 1;
     case JOB_FLOOD:
+    case JOB_HANDLES:
+    case JOB_SPAWN:
     case JOB_CHAIN:
         return TASK_COUNT;
     case JOB_WAVEFRONT:
@@ -127,12 +163,29 @@ void job_check(bench_job job, uint64_t steps) {
     case JOB_TILES:
         check_values(TILE_COUNT, tile_value, (uint32_t)steps);
         break;
+    case JOB_WIDE:
+        check_values(WIDE_COUNT, wide_value, (uint32_t)steps);
+        break;
+    case JOB_EVEN:
+        check_values(bench_threads * EVEN_PER_THREAD, five_us_value, (uint32_t)steps);
+        break;
+    case JOB_LOPSIDED:
+        check_values(bench_threads * LOPSIDED_PER_THREAD, lopsided_value, (uint32_t)steps);
+        break;
+    case JOB_GROUP:
+        check_values(GROUP_COUNT, five_us_value, (uint32_t)steps);
+        break;
+    case JOB_SPAWN_1US:
+        check_values(GROUP_COUNT, one_us_value, (uint32_t)steps);
+        break;
     case JOB_FIB:
     case JOB_FIB_SUBMIT:
         bench_check(fib_total == steps * fibonacci(FIB_N), "fib gives the Fibonacci number");
         break;
     case JOB_LARGE:
     case JOB_FLOOD:
+    case JOB_HANDLES:
+    case JOB_SPAWN:
     case JOB_CHAIN:
     case JOB_WAVEFRONT:
         check_counts(job_items(job), (uint32_t)steps);

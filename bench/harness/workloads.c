@@ -1,7 +1,7 @@
 /* How each workload is timed. Counters tell the driver how to read the time:
- *   items     divide it by this
- *   p50       use this instead; max comes with it, and p99 and p99.9 if there are samples enough
- *   cpu_load  the cores that the process kept busy, on average */
+ *   items  divide it by this
+ *   p50    use this instead; max comes with it, and p99 and p99.9 if there are samples enough
+ *   awake  1 if a thread still spun at the end of the idle time, so that nothing was cold */
 #include "harness.h"
 #include "shim.h"
 
@@ -11,10 +11,14 @@
 enum {
     HOT_GAP_NS = 1000,
     COLD_GAP_NS = 40000000,
+    /* The end of that gap, in which spinning is looked for. The kernel adds up the CPU time of
+     * running threads at its ticks, which are at most this far apart. */
+    WATCH_NS = 10000000,
     FRAME_NS = 16000000,
     /* Samples for each second asked for. Those that sleep overrun it, to get enough. */
     HOT_RATE = 250000,
     COLD_RATE = 100,
+    COLD_LOOP_RATE = 50,
     FRAME_RATE = 150
 };
 
@@ -23,6 +27,8 @@ static const bench_form *form;
 static uint64_t steps;
 static uint64_t *samples;
 static void (*wait_for_sample)(size_t index);
+static uint64_t (*take_sample)(void);
+static uint64_t watched_cpu_ns;
 static uint64_t first_start_ns;
 
 static size_t sample_count(const bench_trial *trial, unsigned rate) {
@@ -77,7 +83,7 @@ static void measure_frames(const bench_trial *trial) {
     job_check(form->job, steps);
 }
 
-/* ---- Latency ---- */
+/* ---- Latency, and loops after idling ---- */
 
 /* Lets the worker get back to looking for work. The gap varies, so that the submissions do not
  * fall in step with its polling. */
@@ -89,7 +95,21 @@ static void stay_hot(size_t index) {
 
 static void go_cold(size_t index) {
     (void)index;
-    sleep_ns(COLD_GAP_NS);
+    sleep_ns(COLD_GAP_NS - WATCH_NS);
+    uint64_t before = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    sleep_ns(WATCH_NS);
+    watched_cpu_ns += clock_ns(CLOCK_PROCESS_CPUTIME_ID) - before;
+}
+
+static uint64_t time_probe(void) {
+    return probe(form->step, false);
+}
+
+static uint64_t time_step(void) {
+    uint64_t began = now_ns();
+    form->step();
+    steps++;
+    return now_ns() - began;
 }
 
 static int compare_samples(const void *a, const void *b) {
@@ -108,35 +128,47 @@ static void report_percentiles(shim_state *state, size_t count) {
     shim_set_counter(state, "max", (double)samples[count - 1]);
 }
 
-static void run_probes(shim_state *state) {
-    uint64_t wall = now_ns(), cpu = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+static void run_samples(shim_state *state) {
     size_t count = 0;
     for (; shim_keep_running(state); count++) {
         wait_for_sample(count);
-        samples[count] = probe(form->step, false);
+        samples[count] = take_sample();
         shim_set_time(state, (double)samples[count]);
     }
-    cpu = clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu;
-    shim_set_counter(state, "cpu_load", (double)cpu / (double)(now_ns() - wall));
+    shim_set_counter(state, "awake", watched_cpu_ns > count * WATCH_NS / 2);
     report_percentiles(state, count);
 }
 
-static void measure_latency(const bench_trial *trial, size_t count, void (*wait)(size_t)) {
+static void measure_samples(const bench_trial *trial, unsigned rate, void (*wait)(size_t),
+                            uint64_t (*take)(void)) {
+    size_t count = sample_count(trial, rate);
     form = trial->form;
     wait_for_sample = wait;
+    take_sample = take;
     samples = calloc(count, sizeof *samples);
     bench_check(samples != NULL, "the samples fit in memory");
-    probe(form->step, true);
-    shim_run_sampled(trial->name, run_probes, count);
+    shim_run_sampled(trial->name, run_samples, count);
     free(samples);
 }
 
 static void measure_hot(const bench_trial *trial) {
-    measure_latency(trial, sample_count(trial, HOT_RATE), stay_hot);
+    probe(trial->form->step, true);
+    measure_samples(trial, HOT_RATE, stay_hot, time_probe);
 }
 
 static void measure_cold(const bench_trial *trial) {
-    measure_latency(trial, sample_count(trial, COLD_RATE), go_cold);
+    probe(trial->form->step, true);
+    measure_samples(trial, COLD_RATE, go_cold, time_probe);
+}
+
+/* Some libraries start a thread only when there is work for it, so one loop is too short a warm-up
+ * to keep the starting of threads out of the samples. */
+static void measure_cold_loop(const bench_trial *trial) {
+    warm_up(trial);
+    for (uint64_t spent = 0; (double)spent < trial->seconds * 1e9 / 4;)
+        spent += time_step();
+    measure_samples(trial, COLD_LOOP_RATE, go_cold, time_step);
+    job_check(form->job, steps);
 }
 
 /* ---- Creating the process's first pool, until another thread starts its first task ---- */
@@ -160,9 +192,18 @@ const workload workloads[] = {
     {"busy-loop", JOB_BUSY, measure_throughput},
     {"tiles", JOB_TILES, measure_throughput},
     {"large-loop", JOB_LARGE, measure_throughput},
+    {"wide-loop", JOB_WIDE, measure_throughput},
+    {"wide-cold", JOB_WIDE, measure_cold_loop},
+    {"even-loop", JOB_EVEN, measure_throughput},
+    {"even-cold", JOB_EVEN, measure_cold_loop},
+    {"lopsided", JOB_LOPSIDED, measure_throughput},
     {"fib-join", JOB_FIB, measure_throughput},
     {"fib-submit", JOB_FIB_SUBMIT, measure_throughput},
     {"flood", JOB_FLOOD, measure_throughput},
+    {"handles", JOB_HANDLES, measure_throughput},
+    {"group", JOB_GROUP, measure_throughput},
+    {"spawn", JOB_SPAWN, measure_throughput},
+    {"spawn-1us", JOB_SPAWN_1US, measure_throughput},
     {"chain", JOB_CHAIN, measure_throughput},
     {"wavefront", JOB_WAVEFRONT, measure_throughput},
     {"frame", JOB_TINY, measure_frames},

@@ -40,6 +40,9 @@ LOOP(tiny, SMALL_COUNT, trivial_unit)
 LOOP(busy, SMALL_COUNT, busy_unit)
 LOOP(tiles, TILE_COUNT, tile_unit)
 LOOP(large, LARGE_COUNT, trivial_unit)
+LOOP(wide, WIDE_COUNT, wide_unit)
+LOOP(even, (EVEN_PER_THREAD * bench_threads), five_us_unit)
+LOOP(lopsided, (LOPSIDED_PER_THREAD * bench_threads), lopsided_unit)
 
 /* Both replace the n that `arg` points to with fib(n). */
 
@@ -86,6 +89,7 @@ static void fib_submit(void) {
     }
 
 TASK(flood_task, trivial_unit)
+TASK(group_task, five_us_unit)
 TASK(chain_task, chain_unit)
 TASK(wave_task, wave_unit)
 
@@ -94,6 +98,46 @@ static void flood(void) {
         require(lp_submit(pool, flood_task, (void *)i, NULL, NULL));
     require(lp_pool_wait(pool));
 }
+
+static void handles(void) {
+    static lp_task *tasks[TASK_COUNT];
+    for (size_t i = 0; i < TASK_COUNT; i++)
+        require(lp_submit(pool, flood_task, (void *)i, NULL, &tasks[i]));
+    for (size_t i = 0; i < TASK_COUNT; i++) {
+        require(lp_wait(tasks[i]));
+        lp_release(tasks[i]);
+    }
+}
+
+/* The caller of the steps writes this, while no member of the group is unfinished. */
+static lp_task_options in_group;
+
+static void run_group(lp_fn *task, size_t count) {
+    require(lp_group_create(&in_group.group));
+    for (size_t i = 0; i < count; i++)
+        require(lp_submit(pool, task, (void *)i, &in_group, NULL));
+    require(lp_group_wait(in_group.group));
+    lp_group_release(in_group.group);
+}
+
+static void group(void) {
+    run_group(group_task, GROUP_COUNT);
+}
+
+#define SPAWN(name, count, unit)                                                                   \
+    static int name##_task(void *index) {                                                          \
+        size_t i = (size_t)index;                                                                  \
+        for (size_t child = first_child(i); child < children_end(i, count); child++)               \
+            require(lp_submit(pool, name##_task, (void *)child, &in_group, NULL));                 \
+        unit(i);                                                                                   \
+        return 0;                                                                                  \
+    }                                                                                              \
+    static void name(void) {                                                                       \
+        run_group(name##_task, 1);                                                                 \
+    }
+
+SPAWN(spawn, TASK_COUNT, trivial_unit)
+SPAWN(spawn_1us, GROUP_COUNT, one_us_unit)
 
 static void chain(void) {
     lp_task *last = NULL, *parent;
@@ -128,9 +172,16 @@ static const bench_form forms[] = {
     {JOB_BUSY, "for", in_pool, busy},
     {JOB_TILES, "for", in_pool, tiles},
     {JOB_LARGE, "for", in_pool, large},
+    {JOB_WIDE, "for", in_pool, wide},
+    {JOB_EVEN, "for", in_pool, even},
+    {JOB_LOPSIDED, "for", in_pool, lopsided},
     {JOB_FIB, "join", in_pool, fib_join},
     {JOB_FIB_SUBMIT, "submit", in_pool, fib_submit},
     {JOB_FLOOD, "submit", in_pool, flood},
+    {JOB_HANDLES, "submit", in_pool, handles},
+    {JOB_GROUP, "group", in_pool, group},
+    {JOB_SPAWN, "group", in_pool, spawn},
+    {JOB_SPAWN_1US, "group", in_pool, spawn_1us},
     {JOB_CHAIN, "submit", in_pool, chain},
     {JOB_WAVEFRONT, "submit", in_pool, wavefront},
 };

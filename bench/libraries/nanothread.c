@@ -74,6 +74,9 @@ LOOP(tiny, SMALL_COUNT, trivial_unit, 1)
 LOOP(busy, SMALL_COUNT, busy_unit, 1)
 LOOP(tiles, TILE_COUNT, tile_unit, 128)
 LOOP(large, LARGE_COUNT, trivial_unit, 8)
+LOOP(wide, WIDE_COUNT, wide_unit, 1)
+LOOP(even, (EVEN_PER_THREAD * bench_threads), five_us_unit, 1)
+LOOP(lopsided, (LOPSIDED_PER_THREAD * bench_threads), lopsided_unit, 32)
 
 /* Replaces the n that `payload` points to with fib(n). */
 static void fib_task(uint32_t index, void *payload) {
@@ -100,17 +103,49 @@ static void fib(void) {
     }
 
 TASK(flood_task, trivial_unit)
+TASK(group_task, five_us_unit)
 TASK(chain_task, chain_unit)
 TASK(wave_task, wave_unit)
 
-/* There is no wait for a whole pool, so every handle is kept. */
-static void flood(void) {
-    static Task *tasks[TASK_COUNT];
-    for (size_t i = 0; i < TASK_COUNT; i++)
-        tasks[i] = submit(flood_task, (void *)i, NULL, 0);
-    for (size_t i = 0; i < TASK_COUNT; i++)
+/* There is no wait for a group or a whole pool, so every handle is kept. Whoever submits a task
+ * writes its entry. */
+static Task *tasks[TASK_COUNT];
+
+static void submit_range(callback *run, size_t begin, size_t end) {
+    for (size_t i = begin; i < end; i++)
+        tasks[i] = submit(run, (void *)i, NULL, 0);
+}
+
+/* In a tree, a task's handle is there by its turn, because its submitter was awaited earlier. */
+static void await_in_order(size_t count) {
+    for (size_t i = 0; i < count; i++)
         task_wait_and_release(tasks[i]);
 }
+
+static void flood(void) {
+    submit_range(flood_task, 0, TASK_COUNT);
+    await_in_order(TASK_COUNT);
+}
+
+static void group(void) {
+    submit_range(group_task, 0, GROUP_COUNT);
+    await_in_order(GROUP_COUNT);
+}
+
+#define SPAWN(name, count, unit)                                                                   \
+    static void name##_task(uint32_t index, void *payload) {                                       \
+        (void)index;                                                                               \
+        size_t i = (size_t)payload;                                                                \
+        submit_range(name##_task, first_child(i), children_end(i, count));                         \
+        unit(i);                                                                                   \
+    }                                                                                              \
+    static void name(void) {                                                                       \
+        submit_range(name##_task, 0, 1);                                                           \
+        await_in_order(count);                                                                     \
+    }
+
+SPAWN(spawn, TASK_COUNT, trivial_unit)
+SPAWN(spawn_1us, GROUP_COUNT, one_us_unit)
 
 static void chain(void) {
     Task *last = NULL;
@@ -135,12 +170,27 @@ static void wavefront(void) {
 }
 
 static const bench_form forms[] = {
-    {JOB_PROBE, "submit", in_pool, probe},         {JOB_TINY, "units", in_pool, tiny_units},
-    {JOB_TINY, "blocks", in_pool, tiny_blocks},    {JOB_BUSY, "units", in_pool, busy_units},
-    {JOB_BUSY, "blocks", in_pool, busy_blocks},    {JOB_TILES, "units", in_pool, tiles_units},
-    {JOB_TILES, "blocks", in_pool, tiles_blocks},  {JOB_LARGE, "units", in_pool, large_units},
-    {JOB_LARGE, "blocks", in_pool, large_blocks},  {JOB_FIB, "submit", on_deep_stacks, fib},
-    {JOB_FLOOD, "submit", in_pool, flood},         {JOB_CHAIN, "submit", in_pool, chain},
+    {JOB_PROBE, "submit", in_pool, probe},
+    {JOB_TINY, "units", in_pool, tiny_units},
+    {JOB_TINY, "blocks", in_pool, tiny_blocks},
+    {JOB_BUSY, "units", in_pool, busy_units},
+    {JOB_BUSY, "blocks", in_pool, busy_blocks},
+    {JOB_TILES, "units", in_pool, tiles_units},
+    {JOB_TILES, "blocks", in_pool, tiles_blocks},
+    {JOB_LARGE, "units", in_pool, large_units},
+    {JOB_LARGE, "blocks", in_pool, large_blocks},
+    {JOB_WIDE, "units", in_pool, wide_units},
+    {JOB_WIDE, "blocks", in_pool, wide_blocks},
+    {JOB_EVEN, "units", in_pool, even_units},
+    {JOB_EVEN, "blocks", in_pool, even_blocks},
+    {JOB_LOPSIDED, "units", in_pool, lopsided_units},
+    {JOB_LOPSIDED, "blocks", in_pool, lopsided_blocks},
+    {JOB_FIB, "submit", on_deep_stacks, fib},
+    {JOB_FLOOD, "submit", in_pool, flood},
+    {JOB_GROUP, "submit", in_pool, group},
+    {JOB_SPAWN, "submit", in_pool, spawn},
+    {JOB_SPAWN_1US, "submit", in_pool, spawn_1us},
+    {JOB_CHAIN, "submit", in_pool, chain},
     {JOB_WAVEFRONT, "submit", in_pool, wavefront},
 };
 

@@ -34,15 +34,19 @@ void probe_enqueue() {
     tbb::this_task_arena::enqueue([] { probe_unit(); });
 }
 
+// Whether a loop's count is that of the whole loop, or of each thread's part.
+enum Scale { FIXED, PER_THREAD };
+
 // A context that is kept spares each loop the setting up of its own.
-template <size_t count, void unit(size_t), class Partitioner> void loop() {
+template <size_t count, void unit(size_t), class Partitioner, Scale scale = FIXED> void loop() {
     static Partitioner partitioner;
     static tbb::task_group_context context;
     auto body = [](const tbb::blocked_range<size_t> &range) {
         for (size_t i = range.begin(), end = range.end(); i < end; i++)
             unit(i);
     };
-    tbb::parallel_for(tbb::blocked_range<size_t>(0, count), body, partitioner, context);
+    size_t units = scale == PER_THREAD ? count * bench_threads : count;
+    tbb::parallel_for(tbb::blocked_range<size_t>(0, units), body, partitioner, context);
 }
 
 // parallel_invoke keeps its tasks on the stack. A task_group for each call is slower.
@@ -60,9 +64,20 @@ void fib() {
     fib_done(fib_of(FIB_N, context));
 }
 
-void flood() {
-    for (size_t i = 0; i < TASK_COUNT; i++)
-        group->run([i] { trivial_unit(i); });
+template <size_t count, void unit(size_t)> void flood() {
+    for (size_t i = 0; i < count; i++)
+        group->run([i] { unit(i); });
+    group->wait();
+}
+
+template <size_t count, void unit(size_t)> void branch(size_t i) {
+    for (size_t child = first_child(i); child < children_end(i, count); child++)
+        group->run([child] { branch<count, unit>(child); });
+    unit(i);
+}
+
+template <size_t count, void unit(size_t)> void spawn() {
+    group->run([] { branch<count, unit>(0); });
     group->wait();
 }
 
@@ -103,8 +118,22 @@ const bench_form forms[] = {
     {JOB_LARGE, "static", in_arena, loop<LARGE_COUNT, trivial_unit, Static>},
     {JOB_LARGE, "auto", in_arena, loop<LARGE_COUNT, trivial_unit, Auto>},
     {JOB_LARGE, "affinity", in_arena, loop<LARGE_COUNT, trivial_unit, Affinity>},
+    {JOB_WIDE, "static", in_arena, loop<WIDE_COUNT, wide_unit, Static>},
+    {JOB_WIDE, "auto", in_arena, loop<WIDE_COUNT, wide_unit, Auto>},
+    {JOB_WIDE, "affinity", in_arena, loop<WIDE_COUNT, wide_unit, Affinity>},
+    {JOB_EVEN, "static", in_arena, loop<EVEN_PER_THREAD, five_us_unit, Static, PER_THREAD>},
+    {JOB_EVEN, "auto", in_arena, loop<EVEN_PER_THREAD, five_us_unit, Auto, PER_THREAD>},
+    {JOB_EVEN, "affinity", in_arena, loop<EVEN_PER_THREAD, five_us_unit, Affinity, PER_THREAD>},
+    {JOB_LOPSIDED, "auto", in_arena, loop<LOPSIDED_PER_THREAD, lopsided_unit, Auto, PER_THREAD>},
+    {JOB_LOPSIDED, "simple", in_arena,
+     loop<LOPSIDED_PER_THREAD, lopsided_unit, Simple, PER_THREAD>},
+    {JOB_LOPSIDED, "affinity", in_arena,
+     loop<LOPSIDED_PER_THREAD, lopsided_unit, Affinity, PER_THREAD>},
     {JOB_FIB, "invoke", in_arena, fib},
-    {JOB_FLOOD, "run", in_arena, flood},
+    {JOB_FLOOD, "run", in_arena, flood<TASK_COUNT, trivial_unit>},
+    {JOB_GROUP, "run", in_arena, flood<GROUP_COUNT, five_us_unit>},
+    {JOB_SPAWN, "run", in_arena, spawn<TASK_COUNT, trivial_unit>},
+    {JOB_SPAWN_1US, "run", in_arena, spawn<GROUP_COUNT, one_us_unit>},
     {JOB_CHAIN, "flow", in_arena, flow_graph<Node, TASK_COUNT, TASK_COUNT, chain_unit>},
     {JOB_WAVEFRONT, "flow", in_arena, flow_graph<Node, WAVE_COUNT, WAVE_SIDE, wave_unit>},
     {JOB_WAVEFRONT, "light", in_arena, flow_graph<LightNode, WAVE_COUNT, WAVE_SIDE, wave_unit>},

@@ -35,6 +35,11 @@ LOOP(tiles_cyclic, TILE_COUNT, tile_unit, static, 1)
 LOOP(tiles_dynamic, TILE_COUNT, tile_unit, monotonic : dynamic)
 LOOP(large_static, LARGE_COUNT, trivial_unit, static)
 LOOP(large_guided, LARGE_COUNT, trivial_unit, guided, 4096)
+LOOP(wide_static, WIDE_COUNT, wide_unit, static)
+LOOP(even_static, (EVEN_PER_THREAD * bench_threads), five_us_unit, static)
+LOOP(even_guided, (EVEN_PER_THREAD * bench_threads), five_us_unit, guided)
+LOOP(lopsided_cyclic, (LOPSIDED_PER_THREAD * bench_threads), lopsided_unit, static, 1)
+LOOP(lopsided_dynamic, (LOPSIDED_PER_THREAD * bench_threads), lopsided_unit, monotonic : dynamic)
 
 static uint64_t fib_of(uint64_t n) {
     if (n < 2)
@@ -58,6 +63,32 @@ static void flood(void) {
     }
 #pragma omp taskwait
 }
+
+static void group(void) {
+    for (size_t i = 0; i < GROUP_COUNT; i++) {
+#pragma omp task
+        five_us_unit(i);
+    }
+#pragma omp taskwait
+}
+
+/* A taskgroup awaits all descendants, where a taskwait awaits only the children. */
+#define SPAWN(name, count, unit)                                                                   \
+    static void name##_branch(size_t i) {                                                          \
+        for (size_t child = first_child(i); child < children_end(i, count); child++) {             \
+            PRAGMA(omp task)                                                                       \
+            name##_branch(child);                                                                  \
+        }                                                                                          \
+        unit(i);                                                                                   \
+    }                                                                                              \
+    static void name(void) {                                                                       \
+        PRAGMA(omp taskgroup)                                                                      \
+        PRAGMA(omp task)                                                                           \
+        name##_branch(0);                                                                          \
+    }
+
+SPAWN(spawn, TASK_COUNT, trivial_unit)
+SPAWN(spawn_1us, GROUP_COUNT, one_us_unit)
 
 static void chain(void) {
     for (size_t i = 0; i < TASK_COUNT; i++) {
@@ -96,8 +127,16 @@ static const bench_form forms[] = {
     {JOB_TILES, "dynamic", outside, tiles_dynamic},
     {JOB_LARGE, "static", outside, large_static},
     {JOB_LARGE, "guided", outside, large_guided},
+    {JOB_WIDE, "static", outside, wide_static},
+    {JOB_EVEN, "static", outside, even_static},
+    {JOB_EVEN, "guided", outside, even_guided},
+    {JOB_LOPSIDED, "cyclic", outside, lopsided_cyclic},
+    {JOB_LOPSIDED, "dynamic", outside, lopsided_dynamic},
     {JOB_FIB, "task", in_team, fib},
     {JOB_FLOOD, "task", in_team, flood},
+    {JOB_GROUP, "task", in_team, group},
+    {JOB_SPAWN, "taskgroup", in_team, spawn},
+    {JOB_SPAWN_1US, "taskgroup", in_team, spawn_1us},
     {JOB_CHAIN, "depend", in_team, chain},
     {JOB_WAVEFRONT, "cells", in_team, wavefront_cells},
     {JOB_WAVEFRONT, "lines", in_team, wavefront_lines},

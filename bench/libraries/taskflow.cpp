@@ -42,15 +42,19 @@ void probe() {
     executor->silent_async([] { probe_unit(); });
 }
 
+// Whether a loop's count is that of the whole loop, or of each thread's part.
+enum Scale { FIXED, PER_THREAD };
+
 // The loop's one task is built once and run again and again.
-template <size_t count, void unit(size_t), class Partitioner> void loop() {
+template <size_t count, void unit(size_t), class Partitioner, Scale scale = FIXED> void loop() {
     static tf::Taskflow graph;
     auto body = [](const tf::IndexRange<size_t> &range) {
         for (size_t i = range.begin(), end = range.end(); i < end; i++)
             unit(i);
     };
+    size_t units = scale == PER_THREAD ? count * bench_threads : count;
     if (graph.empty())
-        graph.for_each_by_index(tf::IndexRange<size_t>(0, count, 1), body, Partitioner());
+        graph.for_each_by_index(tf::IndexRange<size_t>(0, units, 1), body, Partitioner());
     run(graph);
 }
 
@@ -69,9 +73,9 @@ void fib() {
     fib_done(fib_of(FIB_N));
 }
 
-void flood_async() {
-    for (size_t i = 0; i < TASK_COUNT; i++)
-        executor->silent_async([i] { trivial_unit(i); });
+template <size_t count, void unit(size_t)> void flood_async() {
+    for (size_t i = 0; i < count; i++)
+        executor->silent_async([i] { unit(i); });
     executor->wait_for_all();
 }
 
@@ -80,6 +84,32 @@ void flood_graph() {
     for (size_t i = 0; i < TASK_COUNT; i++)
         graph.emplace([i] { trivial_unit(i); });
     run(graph);
+}
+
+void group_inside() {
+    tf::TaskGroup group = executor->task_group();
+    for (size_t i = 0; i < GROUP_COUNT; i++)
+        group.silent_async([i] { five_us_unit(i); });
+    group.corun();
+}
+
+template <size_t count, void unit(size_t), class Owner> void add_branch(Owner *owner, size_t i) {
+    owner->silent_async([owner, i] {
+        for (size_t child = first_child(i); child < children_end(i, count); child++)
+            add_branch<count, unit>(owner, child);
+        unit(i);
+    });
+}
+
+template <size_t count, void unit(size_t)> void spawn_async() {
+    add_branch<count, unit>(executor, 0);
+    executor->wait_for_all();
+}
+
+template <size_t count, void unit(size_t)> void spawn_group() {
+    tf::TaskGroup group = executor->task_group();
+    add_branch<count, unit>(&group, 0);
+    group.corun();
 }
 
 void chain_async() {
@@ -147,9 +177,21 @@ const bench_form forms[] = {
     {JOB_TILES, "dynamic", in_worker, loop<TILE_COUNT, tile_unit, Dynamic>},
     {JOB_LARGE, "static", in_worker, loop<LARGE_COUNT, trivial_unit, Static>},
     {JOB_LARGE, "guided", in_worker, loop<LARGE_COUNT, trivial_unit, Guided>},
+    {JOB_WIDE, "static", in_worker, loop<WIDE_COUNT, wide_unit, Static>},
+    {JOB_WIDE, "guided", in_worker, loop<WIDE_COUNT, wide_unit, Guided>},
+    {JOB_EVEN, "static", in_worker, loop<EVEN_PER_THREAD, five_us_unit, Static, PER_THREAD>},
+    {JOB_EVEN, "guided", in_worker, loop<EVEN_PER_THREAD, five_us_unit, Guided, PER_THREAD>},
+    {JOB_LOPSIDED, "dynamic", in_worker,
+     loop<LOPSIDED_PER_THREAD, lopsided_unit, Dynamic, PER_THREAD>},
     {JOB_FIB, "group" BUILD, in_worker, fib},
-    {JOB_FLOOD, "async" BUILD, beside, flood_async},
+    {JOB_FLOOD, "async" BUILD, beside, flood_async<TASK_COUNT, trivial_unit>},
     {JOB_FLOOD, "graph" BUILD, outside, flood_graph},
+    {JOB_GROUP, "async" BUILD, outside, flood_async<GROUP_COUNT, five_us_unit>},
+    {JOB_GROUP, "group" BUILD, in_worker, group_inside},
+    {JOB_SPAWN, "async" BUILD, outside, spawn_async<TASK_COUNT, trivial_unit>},
+    {JOB_SPAWN, "group" BUILD, in_worker, spawn_group<TASK_COUNT, trivial_unit>},
+    {JOB_SPAWN_1US, "async" BUILD, outside, spawn_async<GROUP_COUNT, one_us_unit>},
+    {JOB_SPAWN_1US, "group" BUILD, in_worker, spawn_group<GROUP_COUNT, one_us_unit>},
     {JOB_CHAIN, "async" BUILD, in_worker, chain_async},
     {JOB_CHAIN, "graph" BUILD, in_worker, chain_graph},
     {JOB_WAVEFRONT, "async" BUILD, in_worker, wavefront_async},
