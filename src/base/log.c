@@ -49,18 +49,9 @@ static void renew_lock(void) {
     pthread_mutex_init(&sink.lock, NULL);
 }
 
-static void handle_fork(void) {
-    pthread_atfork(NULL, NULL, renew_lock);
-}
-
-static void prepare(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, handle_fork);
-}
-
 void lp_set_log(lp_log_fn *log, void *arg) {
     lp__process_prepare();
-    prepare();
+    lp__on_fork(LP_FORK_LOG, renew_lock);
     lp__control_lock();
     pthread_mutex_lock(&sink.lock);
     sink.log = log;
@@ -70,7 +61,7 @@ void lp_set_log(lp_log_fn *log, void *arg) {
 }
 
 static void deliver(const char *line) {
-    prepare();
+    lp__on_fork(LP_FORK_LOG, renew_lock);
     pthread_mutex_lock(&sink.lock);
     lp_log_fn *log = sink.log;
     void *arg = sink.arg;

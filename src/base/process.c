@@ -13,6 +13,9 @@ unsigned lp__fork_epoch;
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static bool handles_fork; /* fixed by prepare_once */
 
+/* Each entry is set by its module, always to the same function. */
+static LP_ATOMIC(void (*)(void)) stages[LP_FORK_STAGES];
+
 void lp__control_lock(void) {
     pthread_mutex_lock(&control);
 }
@@ -24,6 +27,11 @@ void lp__control_unlock(void) {
 static void in_forked_child(void) {
     handles_fork = true; /* if this fork interrupted prepare_once, the child runs that again */
     lp__fork_epoch++;
+    for (int stage = 0; stage < LP_FORK_STAGES; stage++) {
+        void (*in_child)(void) = lp__load(&stages[stage], LP_RELAXED);
+        if (in_child)
+            in_child();
+    }
     lp__control_unlock();
 }
 
@@ -32,13 +40,22 @@ static void prepare_once(void) {
         handles_fork = pthread_atfork(lp__control_lock, lp__control_unlock, in_forked_child) == 0;
 }
 
+static bool handle_fork(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_once);
+    return handles_fork;
+}
+
+bool lp__on_fork(lp__fork_stage stage, void (*in_child)(void)) {
+    /* seq_cst: no fork may copy the module's later writes without this one. */
+    lp__store(&stages[stage], in_child, LP_SEQ_CST);
+    return handle_fork();
+}
+
 int lp__process_prepare(void) {
     /* Outside the once, because it takes the loader's lock, whose holder may be calling us too. */
     static LP_ATOMIC(bool) resident;
     if (!lp__load(&resident, LP_RELAXED) && !lp__exchange(&resident, true, LP_RELAXED))
         lp__stay_resident();
-
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare_once);
-    return handles_fork ? 0 : LP_ERR_MEMORY;
+    return handle_fork() ? 0 : LP_ERR_MEMORY;
 }

@@ -1,5 +1,6 @@
 #include "pool/fork.h"
 
+#include "base/process.h"
 #include "pool/counters.h"
 #include "pool/pool.h"
 #include "pool/stall.h"
@@ -38,15 +39,7 @@ static void in_forked_child(void) {
     }
 }
 
-static bool handles_fork; /* fixed by handle_fork */
-
-static void handle_fork(void) {
-    handles_fork = pthread_atfork(NULL, NULL, in_forked_child) == 0;
-}
-
 int lp__fork_prepare(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    int error = lp__process_prepare();
-    pthread_once(&once, handle_fork);
-    return handles_fork ? error : LP_ERR_MEMORY;
+    lp__on_fork(LP_FORK_POOLS, in_forked_child);
+    return lp__process_prepare();
 }

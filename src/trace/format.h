@@ -30,9 +30,3 @@ typedef struct lp__track_record {
     lp__record_head head;
     char name[];
 } lp__track_record;
-
-struct lp__recording {
-    char *bytes;
-    size_t size;
-    uint64_t start_ns, end_ns, dropped;
-};

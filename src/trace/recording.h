@@ -6,7 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef struct lp__recording lp__recording;
+typedef struct lp__recording {
+    char *bytes; /* records, as format.h lays them out */
+    size_t size;
+    uint64_t start_ns, end_ns, dropped;
+} lp__recording;
 
 typedef enum lp__span_kind {
     LP_SPAN_TASK,

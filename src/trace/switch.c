@@ -10,7 +10,6 @@
 
 #include <errno.h>
 #include <pool/trace.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,21 +46,10 @@ static void in_forked_child(void) {
     lp__recording_forked();
 }
 
-static bool handles_fork; /* fixed by handle_fork */
-
-static void handle_fork(void) {
-    handles_fork = pthread_atfork(NULL, NULL, in_forked_child) == 0;
-}
-
-/* Call it before taking the control lock: fork() takes the lock of its handlers, and then ours. */
-static void prepare(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, handle_fork);
-}
-
 /* Under the control lock. Returns 0 or an errno. */
 static int start(const char *path, size_t bytes) {
-    if (!handles_fork || !lp__recording_open(bytes ? bytes : DEFAULT_BYTES))
+    if (!lp__on_fork(LP_FORK_TRACE, in_forked_child) ||
+        !lp__recording_open(bytes ? bytes : DEFAULT_BYTES))
         return ENOMEM;
     int error = lp__trace_file_open(path, &current.file);
     if (error) {
@@ -93,7 +81,6 @@ int lp_trace_start(const char *path, size_t max_bytes) {
     int error = lp__process_prepare();
     if (error)
         return error;
-    prepare();
     lp__control_lock();
     bool busy = is_set(LP_TRACK_FOR_TRACE);
     error = busy ? 0 : start(path, max_bytes);
@@ -152,7 +139,6 @@ void lp__tracking_prepare(void) {
     bool has_path = lp__env_path("LP_TRACE", path);
 
     int error = 0;
-    prepare();
     lp__control_lock();
     if (is_set(LP_TRACK_UNDECIDED)) {
         lp__store(&lp__stall_seconds, stall_seconds, LP_RELAXED);

@@ -2,6 +2,7 @@
 #include "support/fixture.h"
 #include "support/process.h"
 
+#include <pool/trace.h>
 #include <unistd.h>
 
 SUITE("forking")
@@ -35,6 +36,24 @@ static int expect_all_workers(void *arg) {
     if (workers.parties)
         await_finished(SUBMIT_FOR(arg, workers.parties, meet_range, &workers, .grain = 1));
     return 0;
+}
+
+static void use_the_library_in_a_fork_handler(void) {
+    calls = lp_trace_stop() == LP_ERR_STATE && lp_for(pool, 9, succeed_range, NULL, NULL) == 0;
+}
+
+static int expect_one_call(void *arg) {
+    EXPECT_EQ(calls, 1);
+    return succeed(arg);
+}
+
+/* The fixture has made the first call, which is lp_set_log. */
+TEST(a_fork_handler_that_is_younger_than_the_first_call_finds_everything_ready) {
+    EXPECT_OK(pthread_atfork(NULL, NULL, use_the_library_in_a_fork_handler));
+    pool = new_shaped_pool(NO_WORKERS);
+    EXPECT_OK(lp_trace_start("/dev/null", 4096));
+    EXPECT_OK(run_in_child(expect_one_call, NULL));
+    EXPECT_OK(lp_trace_stop());
 }
 
 static int use_and_fork_again(void *arg) {
