@@ -1,16 +1,22 @@
 /* Waiting until a pool is idle, and destroying it. */
 #include "pool/pool.h"
-#include "pool/sched/find.h"
 #include "pool/sched/manual.h"
 #include "pool/sched/ready.h"
+#include "pool/sched/steal.h"
 #include "pool/sched/visit.h"
 #include "pool/sched/worker.h"
 #include "pool/task/scavenger.h"
 #include "pool/task/track.h"
 #include "pool/wait/wait.h"
 
+static lp__own_count *next_count(void *pool, lp__own_count *last) {
+    uint32_t number = last ? LP_CONTAINER(last, lp__thread_state, tasks)->number + 1 : 0;
+    lp__thread_state *thread = lp__present_from(pool, number);
+    return thread ? &thread->tasks : NULL;
+}
+
 static bool is_idle(void *pool) {
-    return lp__count_is_idle(&((lp_pool *)pool)->tasks);
+    return lp__count_is_idle(&((lp_pool *)pool)->tasks, next_count, pool);
 }
 
 static int wait_until_idle(lp_pool *pool) {
@@ -34,7 +40,7 @@ int lp__help_until(lp_pool *pool, bool (*done)(void *), void *arg) {
 }
 
 static bool has_no_entry(void *pool) {
-    return !lp__pool_has_work(pool);
+    return !lp__pool_work(pool, 1);
 }
 
 int lp__pool_flush(lp_pool *pool) {

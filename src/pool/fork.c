@@ -17,7 +17,11 @@ static void empty_after_fork(lp_pool *pool) {
     lp__slots_init(&pool->slot_indices);
     lp__idle_init(&pool->idle);
     lp__task_list_init(&pool->listed);
-    lp__stack_init(&pool->tasks.threads);
+    for (unsigned number = 0; number < LP_WORKSHARES; number++)
+        lp__store(&pool->workshares[number], NULL, LP_RELAXED); /* they may be half dealt */
+    for (unsigned word = 0; word < LP_MAX_EXTERNALS / 64; word++)
+        lp__store(&pool->transients[word], 0, LP_RELAXED);
+    lp__store(&pool->dealt, 0, LP_RELAXED);
     lp__store(&pool->urgent, 0, LP_RELAXED);
     lp__store(&pool->tasks.submitted, 0, LP_RELAXED);
     lp__store(&pool->tasks.finished, 0, LP_RELAXED);

@@ -2,6 +2,7 @@
 
 #include "base/sized.h"
 #include "pool/loop/loop.h"
+#include "pool/sched/credit.h"
 #include "pool/sched/manual.h"
 #include "pool/sched/ready.h"
 #include "pool/stall.h"
@@ -198,7 +199,7 @@ static void enlist(lp_task *task, bool foreign) {
                     to. */
         lp__store(&task->pool->has_foreign_edge, true, LP_SEQ_CST);
     if (extras->group)
-        lp__group_add(extras->group, task);
+        lp__group_list(task);
     if (!(task->flags & LP_IS_LISTED))
         return;
     lp__task_list_add(&task->pool->listed, &extras->in_pool, task);
@@ -209,9 +210,20 @@ static void enlist(lp_task *task, bool foreign) {
 
 /* True if the task is ready, and the caller has the queue's reference. `*out` is set after reading
  * `after`, into which it may point, and before the task can run, since that may read it. */
-SPECIALISED bool connect(lp_task *task, const request *wanted, const layout *planned,
-                         lp_task **out) {
-    bool listed = planned->flags & (LP_IS_LISTED | LP_IS_TRACKED) || wanted->options->group;
+SPECIALISED bool connect(lp__thread_state *thread, lp_task *task, const request *wanted,
+                         const layout *planned, lp_task **out) {
+    lp_group *group = wanted->options->group;
+    bool listed = planned->flags & (LP_IS_LISTED | LP_IS_TRACKED);
+    if (group) {
+        lp__group_add(group, task);
+        lp__credit_submit(thread, group);
+        task->entry.is_unlisted = wanted->kind == LP_TASK_PLAIN && !listed && !out &&
+                                  !planned->edges && thread && lp__adopted_group(thread) == group;
+        if (task->entry.is_unlisted)
+            thread->credit.has_unlisted = true;
+        else
+            listed = true;
+    }
     uint32_t parents = planned->edges;
     uint32_t references =
         (uint32_t)!wanted->spare + (out != NULL) + (wanted->kind == LP_TASK_MANUAL);
@@ -235,11 +247,10 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     if (wanted->options->arg_size && !wanted->arg)
         return LP_ERR_INVALID;
     lp__thread_state *thread = lp__working_thread(lp__pool_or_default(pool));
-    lp_pool *admitted = pool;
-    int error = thread ? 0 : lp__admit_from_outside(&admitted);
+    int error = thread ? 0 : lp__admit(&pool);
     if (error)
         return error;
-    pool = thread ? thread->pool : admitted;
+    pool = thread ? thread->pool : pool;
 
     layout planned = plan(wanted, pool);
     lp_task *task =
@@ -256,7 +267,7 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     if (thread)
         lp__count_submit(&thread->tasks);
     fill(task, pool, wanted, &planned);
-    if (!connect(task, wanted, &planned, out))
+    if (!connect(thread, task, wanted, &planned, out))
         return 0;
     if (needs_lp_complete_only(wanted))
         lp__manual_pass(task);
@@ -288,35 +299,61 @@ static LP_RARE int submit_with_options(lp_pool *pool, lp_fn *run, void *arg,
     return check_and_submit(pool, wanted, size, out);
 }
 
-static bool needs_only_edges_and_arg(const lp_task_options *options) {
-    return !options->cleanup && !options->group && !options->name && !options->priority &&
-           !options->timed && options->arg_size <= LP_CACHE_LINE &&
-           options->after_count <= FEW_PARENTS && (options->after || !options->after_count);
+static bool is_small(const lp_task_options *options) {
+    return !((uintptr_t)options->cleanup | (uintptr_t)options->name |
+             (unsigned)((int)options->priority | options->timed)) &&
+           options->arg_size <= LP_CACHE_LINE;
 }
 
-static LP_RARE int submit_small(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *given,
-                                lp_task **out) {
-    const lp_task_options options = {
-        .after = given->after, .after_count = given->after_count, .arg_size = given->arg_size};
+SPECIALISED int submit_small(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
+                             lp_task **out) {
     request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .never_tracked = true};
-    wanted.options = &options;
+    wanted.options = options;
     int error = submit(pool, &wanted, out);
     if (error && out)
         *out = NULL;
     return error;
 }
 
-/* Most tasks have no options, or only a few parents and a small argument. Those get copies of
- * submit() from which the compiler has removed all else. */
+static LP_RARE int submit_with_parents(lp_pool *pool, lp_fn *run, void *arg,
+                                       const lp_task_options *given, lp_task **out) {
+    const lp_task_options options = {
+        .after = given->after, .after_count = given->after_count, .arg_size = given->arg_size};
+    return submit_small(pool, run, arg, &options, out);
+}
+
+static LP_RARE int submit_closure(lp_pool *pool, lp_fn *run, void *arg, size_t arg_size,
+                                  lp_task **out) {
+    if (arg_size > LP_CACHE_LINE)
+        __builtin_unreachable();
+    return submit_small(pool, run, arg, &(lp_task_options){.arg_size = arg_size}, out);
+}
+
+static LP_RARE int submit_member(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *given,
+                                 lp_task **out) {
+    const lp_task_options options = {.arg_size = given->arg_size, .group = given->group};
+    return submit_small(pool, run, arg, &options, out);
+}
+
+static LP_RARE int submit_bare(lp_pool *pool, lp_fn *run, void *arg, lp_task **out) {
+    return submit_small(pool, run, arg, &defaults, out);
+}
+
+/* Most tasks have no options, or only a small argument and a few parents or a group. Those get
+ * copies of submit() from which the compiler has removed all else. */
 int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
                     size_t size, lp_task **out) {
-    if (lp__may_be_tracking() ||
-        (options && (size != sizeof *options || !needs_only_edges_and_arg(options))))
+    if (lp__may_be_tracking() || (options && (size != sizeof *options || !is_small(options))))
         return submit_with_options(pool, run, arg, options, size, out);
-    if (options)
-        return submit_small(pool, run, arg, options, out);
-    request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .never_tracked = true};
-    return check_and_submit(pool, wanted, size, out);
+    if (!options)
+        return submit_bare(pool, run, arg, out);
+    if (!options->after_count && !options->group)
+        return submit_closure(pool, run, arg, options->arg_size, out);
+    if (!options->after_count && options->group->epoch == lp__fork_epoch)
+        return submit_member(pool, run, arg, options, out);
+    if (!options->group && options->after_count <= FEW_PARENTS && options->after)
+        return submit_with_parents(pool, run, arg, options, out);
+    return submit_with_options(pool, run, arg, options, size, out);
 }
 
 int lp_submit_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,

@@ -2,7 +2,24 @@
  * Everything that can fail comes before the first step that another thread can see. */
 #pragma once
 
+#include "pool/sched/state.h"
 #include "pool/task/task.h"
+
+/* lp__admit_from_outside, with the usual case inline. */
+static inline int lp__admit(lp_pool **pool) {
+    lp_pool *known = lp__pool_or_default(*pool), *given = *pool;
+    if (known && lp__load(&known->state, LP_RELAXED) == LP_POOL_OPEN) {
+        lp__count_submit_outside(&known->tasks);
+        if (lp__state_of(known) == LP_POOL_OPEN) {
+            *pool = known;
+            return 0;
+        }
+        lp__finished_outside(known);
+    }
+    int error = lp__admit_from_outside(&given);
+    *pool = given;
+    return error;
+}
 
 /* Creates a loop for lp_for, whose parents have finished. It is born claimed. If there is no memory
  * for it but it fits in `spare`, it lives there and stays on the caller. */

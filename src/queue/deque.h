@@ -96,6 +96,14 @@ static inline void lp__deque_mark(lp__deque *deque, int64_t position, uintptr_t 
 
 /* ---- For thieves ---- */
 
+/* A moment's estimate, which is 0 only if the deque was seen empty. */
+static inline size_t lp__deque_size(lp__deque *deque) {
+    int64_t top = lp__deque_top(deque);
+    /* seq_cst: the last check of a thread that is going to sleep, against lp__deque_push. */
+    int64_t size = lp__load(&deque->bottom, LP_SEQ_CST) - top;
+    return size > 0 ? (size_t)size : 0;
+}
+
 /* False if the deque is empty. */
 static inline bool lp__deque_peek(lp__deque *deque, lp__offer *offer) {
     /* seq_cst, both: against lp__deque_pop. The second also acquires from lp__deque_push.

@@ -1,15 +1,16 @@
 /* How workers go to sleep without missing work.
  *
- * A worker is working, searching or asleep. A thread that adds work wakes a sleeper only if nobody
- * is searching, so it usually writes nothing here. In return, each searcher looks at every queue
- * once more after it has stopped counting as one:
+ * A worker is working, spinning or asleep. One of those that spin, and each that has just been
+ * woken, counts as a searcher; the others write nothing here. A thread that adds work wakes a
+ * sleeper only if there is no searcher. In return, each worker checks every queue after it has set
+ * its bit, and the last searcher does so when it stops:
  *
- *     adder                          searcher
+ *     adder                          worker
  *     push (seq_cst)                 lp__idle_prepare_park, or lp__idle_stop_search
- *     lp__idle_wake_one              look at every queue (seq_cst); if there is work, wake someone
+ *     lp__idle_wake_one              check every queue (seq_cst); if there is work, wake someone
  *
- * Either the adder sees no searcher and the sleeper's bit, or the searcher sees the work.
- * Whoever clears a sleeper's bit has already counted that worker as searching. */
+ * Either the adder sees the sleeper's bit and no searcher, or the worker sees the work. Whoever
+ * clears a sleeper's bit has already counted that worker as a searcher. */
 #pragma once
 
 #include "base/os/futex.h"
@@ -20,7 +21,9 @@
 #define LP_IDLE_WORDS ((LP_IDLE_WORKERS + 63) / 64)
 
 typedef struct lp__idle {
-    LP_ATOMIC(uint32_t) searching;                /* searchers, and wakers on their behalf */
+    LP_ATOMIC(uint32_t) searching; /* searchers, and wakers on their behalf */
+    alignas(LP_CACHE_LINE)
+        LP_ATOMIC(uint32_t) sleepers;             /* at least the bits; whoever changes one */
     LP_ATOMIC(uint32_t) words;                    /* of `asleep` in use; whoever adds a worker */
     LP_ATOMIC(uint64_t) asleep[LP_IDLE_WORDS];    /* a worker sets its bit, and a waker clears it */
     LP_ATOMIC(uint32_t) futexes[LP_IDLE_WORKERS]; /* raised by a worker's waker */
@@ -29,6 +32,7 @@ typedef struct lp__idle {
 /* The futexes may hold anything. */
 static inline void lp__idle_init(lp__idle *idle) {
     lp__store(&idle->searching, 0, LP_RELAXED);
+    lp__store(&idle->sleepers, 0, LP_RELAXED);
     lp__store(&idle->words, 1, LP_RELAXED);
     for (unsigned word = 0; word < LP_IDLE_WORDS; word++)
         lp__store(&idle->asleep[word], 0, LP_RELAXED);
@@ -41,6 +45,12 @@ static inline void lp__idle_add_worker(lp__idle *idle, unsigned worker) {
      * that count first. */
     if (worker / 64 >= lp__load(&idle->words, LP_RELAXED))
         lp__store(&idle->words, worker / 64 + 1, LP_SEQ_CST);
+}
+
+/* One load, for each push. */
+static inline bool lp__idle_may_have_sleeper(lp__idle *idle) {
+    /* seq_cst: against lp__idle_prepare_park. */
+    return lp__load(&idle->sleepers, LP_SEQ_CST) != 0;
 }
 
 /* The bits of the workers from 64 * word on. */
@@ -80,6 +90,15 @@ static inline void lp__idle_start_search(lp__idle *idle) {
     lp__fetch_add(&idle->searching, 1, LP_SEQ_CST);
 }
 
+/* Makes a spinning worker the searcher, unless there is one. */
+static inline bool lp__idle_try_search(lp__idle *idle) {
+    uint32_t none = 0;
+    /* seq_cst: against lp__idle_searchers, whose argument needs one order of all these writes.
+     * Kept over acq_rel: an adder that misses this write only tries to wake one worker too many. */
+    return lp__load(&idle->searching, LP_RELAXED) == 0 &&
+           lp__cas(&idle->searching, &none, 1, LP_SEQ_CST, LP_RELAXED);
+}
+
 /* True for the last searcher, which must pass on any work that adders left to the searchers. */
 static inline bool lp__idle_stop_search(lp__idle *idle) {
     LP_PAUSE("idle.stop_search");
@@ -87,12 +106,13 @@ static inline bool lp__idle_stop_search(lp__idle *idle) {
     return lp__fetch_sub(&idle->searching, 1, LP_SEQ_CST) == 1;
 }
 
-/* Turns a searcher into a sleeper. It then looks for work once more, and calls lp__idle_park. */
+/* The worker then stops searching, if it was, checks for work once more, and calls
+ * lp__idle_park. */
 static inline void lp__idle_prepare_park(lp__idle *idle, unsigned worker) {
     LP_PAUSE("idle.announce");
-    /* seq_cst: against lp__idle_sleepers. */
+    /* seq_cst, both: against lp__idle_may_have_sleeper and lp__idle_sleepers. */
+    lp__fetch_add(&idle->sleepers, 1, LP_SEQ_CST);
     lp__fetch_or(&idle->asleep[worker / 64], (uint64_t)1 << worker % 64, LP_SEQ_CST);
-    lp__idle_stop_search(idle);
 }
 
 /* Returns once the worker has been woken, and so counts as searching again. */
@@ -121,6 +141,7 @@ static inline bool lp__idle_unpark(lp__idle *idle, unsigned worker) {
         lp__idle_stop_search(idle);
         return false;
     }
+    lp__fetch_sub(&idle->sleepers, 1, LP_RELAXED);
     LP_PAUSE("idle.wakes");
     /* release: to lp__idle_park.
      * Kept over relaxed: C11 would then let the worker see the new futex value but miss its cleared
@@ -150,6 +171,16 @@ static inline bool lp__idle_wake_one(lp__idle *idle) {
             break;
     }
     return true;
+}
+
+/* Wakes up to `count` of the workers below `limit`, even if there are searchers. Others may have
+ * relied on the count of a failed attempt, so the caller must go on as if it had added work. */
+static inline void lp__idle_wake_some(lp__idle *idle, size_t count, unsigned limit) {
+    for (int worker;
+         count && (worker = lp__idle_first_asleep(idle)) >= 0 && (unsigned)worker < limit;) {
+        lp__idle_start_search(idle);
+        count -= lp__idle_unpark(idle, (unsigned)worker);
+    }
 }
 
 /* Wakes this worker if it is asleep; a worker may call it on itself. On false, others may have

@@ -2,8 +2,7 @@
 
 #include "base/os/pages.h"
 
-#define UNMAPPING SIZE_MAX   /* in lp__block.free_count */
-#define PREFETCHED_BYTES 512 /* of each record that comes back */
+#define UNMAPPING SIZE_MAX /* in lp__block.free_count */
 
 static size_t records_per_block(const lp__size_class *size_class) {
     return (LP_BLOCK_SIZE - LP_CACHE_LINE) / size_class->size;
@@ -14,6 +13,7 @@ void lp__class_init(lp__size_class *size_class, size_t size) {
     size_class->current = size_class->full = size_class->outgoing = NULL;
     size_class->fresh = NULL;
     size_class->fresh_count = 0;
+    size_class->is_cold = false;
     size_class->size = size;
     size_class->batch_size = room < LP_BATCH_SIZE ? room : LP_BATCH_SIZE;
     lp__stack_init(&size_class->returned);
@@ -84,11 +84,9 @@ static lp__batch *take_one_batch(lp__size_class *size_class) {
     if (rest)
         lp__stack_place(&size_class->spare, rest);
 
-    /* Another core probably wrote these last. Fetching them together overlaps the misses. */
     lp__batch *batch = (lp__batch *)list;
-    for (size_t i = 0; i < batch->count; i++)
-        for (size_t at = 0; at < size_class->size && at < PREFETCHED_BYTES; at += LP_CACHE_LINE)
-            lp__prefetch((char *)batch->records[i] + at);
+    for (size_t i = 1; i <= LP_PREFETCHED_RECORDS && i <= batch->count; i++)
+        lp__record_prefetch(size_class, batch->records[batch->count - i]);
     if (rest) {
         lp__prefetch(rest);
         lp__prefetch((char *)rest + LP_CACHE_LINE);
@@ -100,13 +98,15 @@ void *lp__record_get_slow(lp__size_class *size_class) {
     lp__batch *batch = size_class->current;
     if (!batch) {
         batch = size_class->full ? size_class->full : take_one_batch(size_class);
+        size_class->is_cold = !size_class->full;
         size_class->full = NULL;
     }
     if (batch) {
         size_class->current = batch->count ? batch : NULL;
-        void *record = batch->count ? batch->records[--batch->count] : batch;
-        lp__unpoison(record, size_class->size);
-        return record;
+        if (batch->count)
+            return lp__record_get(size_class);
+        lp__unpoison(batch, size_class->size);
+        return batch;
     }
     if (size_class->fresh_count == 0)
         return NULL;
@@ -125,6 +125,7 @@ void lp__record_put_slow(lp__size_class *size_class, void *record) {
             size_class->full = size_class->current;
         }
         size_class->current = start_batch(record, NULL);
+        size_class->is_cold = false;
     } else if (!size_class->outgoing || lp__block_of(size_class->outgoing)->size_class != home ||
                !add_to_batch(size_class, size_class->outgoing, record)) {
         send_home(size_class->outgoing);

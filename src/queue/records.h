@@ -14,6 +14,8 @@
 #ifndef LP_BLOCK_SIZE
 #define LP_BLOCK_SIZE ((size_t)64 << 10)
 #endif
+#define LP_PREFETCHED_RECORDS 3 /* ahead of the one in use */
+#define LP_PREFETCHED_BYTES 512 /* of each */
 #ifndef LP_BATCH_SIZE
 #define LP_BATCH_SIZE 14 /* fills a 128-byte record */
 #endif
@@ -50,6 +52,7 @@ typedef struct lp__size_class {
     lp__batch *outgoing;       /* a batch that will be returned to one other class */
     char *fresh;               /* the part of the newest block that was never used */
     size_t fresh_count;
+    bool is_cold; /* `current` came from a stack, so another core probably wrote its records last */
 
     /* Fixed. */
     alignas(LP_CACHE_LINE) size_t size;
@@ -88,12 +91,19 @@ static inline lp__block *lp__block_of(void *record) {
     return (lp__block *)((char *)record - (uintptr_t)record % LP_BLOCK_SIZE);
 }
 
+static inline void lp__record_prefetch(const lp__size_class *size_class, void *record) {
+    for (size_t at = 0; at < size_class->size && at < LP_PREFETCHED_BYTES; at += LP_CACHE_LINE)
+        lp__prefetch((char *)record + at);
+}
+
 /* For the owner. NULL if the size class must grow first. */
 static inline void *lp__record_get(lp__size_class *size_class) {
     lp__batch *batch = size_class->current;
     if (!batch || batch->count == 0)
         return lp__record_get_slow(size_class);
     void *record = batch->records[--batch->count];
+    if (size_class->is_cold && batch->count >= LP_PREFETCHED_RECORDS)
+        lp__record_prefetch(size_class, batch->records[batch->count - LP_PREFETCHED_RECORDS]);
     lp__unpoison(record, size_class->size);
     return record;
 }

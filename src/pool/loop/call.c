@@ -1,6 +1,6 @@
 #include "pool/loop/call.h"
 
-#include "pool/sched/state.h"
+#include "pool/submit.h"
 
 int lp__call_begin(lp_pool **pool, lp__call *call) {
     *call = (lp__call){.visit.thread = lp__working_thread(lp__pool_or_default(*pool))};
@@ -8,7 +8,7 @@ int lp__call_begin(lp_pool **pool, lp__call *call) {
         *pool = call->visit.thread->pool;
         return 0;
     }
-    int error = lp__admit_from_outside(pool);
+    int error = lp__admit(pool);
     if (error)
         return error;
     if ((error = lp__visit_begin(*pool, &call->visit))) {

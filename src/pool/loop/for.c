@@ -1,8 +1,8 @@
 /* lp_for: a loop that its caller starts and waits for. */
 #include "pool/loop/call.h"
-#include "pool/sched/run.h"
+#include "pool/loop/loop.h"
+#include "pool/sched/finish.h"
 #include "pool/submit.h"
-#include "pool/task/failure.h"
 
 /* The parents come first, so that the caller is there to start the loop. It inherits their failure
  * like any task; the barrier only lets one wait help with all of them. */
@@ -16,10 +16,20 @@ static int await_parents(lp_pool *pool, const lp_task_options *options) {
     return error;
 }
 
+/* The other threads usually end within a moment of us, and helping them would only disturb them. */
+static LP_RARE void await_the_others(lp_task *task) {
+    for (uint64_t start = lp__rough_ns(); lp__rough_ns() - start < LP_PAYING_STEAL_NS;
+         lp__cpu_relax())
+        if (lp__node_is_finished(&task->node))
+            return;
+    lp__wait_related(task);
+}
+
 static int run_in_place(lp__thread_state *thread, lp_task *task) {
-    lp__task_run(thread, task, NULL); /* it has no handle, so no children */
+    lp__task_begin(task);
+    lp__loop_start(thread, lp__loop_of(task), NULL); /* it has no handle, so no children */
     if (!lp__node_is_finished(&task->node))
-        lp__wait_related(task);
+        await_the_others(task);
     int status = lp__task_status(task) ? lp__task_observe(task) : 0;
     lp__task_release(task);
     return status;

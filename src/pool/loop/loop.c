@@ -1,283 +1,390 @@
 #include "pool/loop/loop.h"
 
+#include "base/hash.h"
+#include "pool/loop/chunker.h"
+#include "pool/loop/deal.h"
+#include "pool/sched/credit.h"
 #include "pool/sched/finish.h"
+#include "pool/sched/injector.h"
 #include "pool/sched/ready.h"
-#include "pool/task/memory.h"
+#include "pool/sched/steal.h"
 #include "pool/task/track.h"
 
-/* One thread's stay in a loop. */
+/* One thread's stay in a loop. It always has blocks that it has not counted off, so the loop cannot
+ * end beneath it, and it needs no reference. */
 typedef struct participant {
     lp__thread_state *thread;
     lp__loop *loop;
-    lp__range_slot *slot; /* NULL if there was no memory for one */
     const lp__interrupt *interrupt;
-    uint32_t chunk, largest_chunk; /* in blocks */
-    uint32_t blocks_done;
-    bool is_timing;
-    uint64_t clock;
-    lp__span span;       /* of a tracked loop */
-    size_t units_before; /* for the span: what the slot's earlier owners have done */
-} participant;
+    lp__entry *urgent; /* what it has left the loop for */
 
-static uint32_t at_most(uint64_t value, uint32_t limit) {
-    return value < limit ? (uint32_t)value : limit;
-}
+    lp__workshare *share; /* NULL while it takes from the loop's own range */
+    lp__range_slot *slot; /* NULL if it owns none */
+    uint32_t cluster;
+    lp__blocks in_cluster; /* the blocks that are counted off there */
+    uint32_t uncounted;    /* of those */
+    uint32_t done;         /* blocks to take off the loop's countdown */
+    uint32_t blocks;       /* that it has run */
+    size_t units;
+
+    lp__chunker chunker;
+    uint32_t trust; /* that the starter had in its memory of the loop */
+    bool is_starter, has_stolen;
+} participant;
 
 int lp__loop_check(size_t count, size_t grain) {
     return count && grain && (count - 1) / grain >= LP_MAX_BLOCKS ? LP_ERR_LIMIT : 0;
 }
 
-/* ---- The cap ----
- *
- * A thread that finds the loop full drops its entry. Each member that leaves advertises what
- * is left. seq_cst throughout: the holder of an entry
- * clears its flag and reads `members`, and a member that leaves does the opposite. */
-
-bool lp__loop_is_full(lp__loop *loop) {
-    return loop->concurrency && lp__load(&loop->members, LP_SEQ_CST) >= loop->concurrency;
-}
-
-static bool become_member(lp__loop *loop) {
-    uint32_t members = loop->concurrency ? lp__load(&loop->members, LP_SEQ_CST) : 0;
-    while (members < loop->concurrency)
-        if (lp__cas(&loop->members, &members, members + 1, LP_SEQ_CST, LP_SEQ_CST))
-            return true;
-    return !loop->concurrency;
-}
-
-/* ---- Range slots ---- */
-
-static void init_slot(lp__range_slot *slot, lp__loop *loop) {
-    lp__entry_init(&slot->entry, LP_ENTRY_RANGE, loop->task.entry.priority);
-    lp__range_init(&slot->range);
-    lp__store(&slot->next, NULL, LP_RELAXED);
-    slot->loop = loop;
-    lp__runner_clear(&slot->runner);
-    lp__store(&slot->units_done, 0, LP_RELAXED);
-    lp__store(&slot->owned, true, LP_RELAXED);
-}
-
 void lp__loop_init(lp__loop *loop, size_t count, const lp_task_options *options) {
     size_t grain = options->grain;
-    loop->concurrency = at_most(options->concurrency, UINT32_MAX);
-    lp__store(&loop->members, 1, LP_RELAXED); /* whoever starts the loop */
     loop->count = count;
-    loop->has_grain = grain != 0;
     loop->block_size = grain ? grain : count / LP_MAX_BLOCKS + 1;
+    loop->caller = NULL;
     loop->blocks =
         (uint32_t)(loop->block_size == 1 || !count ? count : (count - 1) / loop->block_size + 1);
-    loop->caller = NULL;
+    loop->concurrency = lp__at_most(options->concurrency, UINT32_MAX);
+    loop->has_grain = grain != 0;
     loop->stays_on_caller = false;
+    lp__store(&loop->workshare, NULL, LP_RELAXED);
+    lp__entry_init(&loop->entry, LP_ENTRY_LOOP, loop->task.entry.priority);
+    lp__store(&loop->advert.is_queued, false, LP_RELAXED);
+    lp__store(&loop->range.bounds, 0, LP_RELAXED);
+    lp__store(&loop->members, 1, LP_RELAXED); /* whoever starts the loop */
     lp__store(&loop->countdown.left, loop->blocks, LP_RELAXED);
-    lp__store(&loop->stray_units, 0, LP_RELAXED);
-    init_slot(&loop->first, loop); /* owned on behalf of whoever starts the loop */
+    lp__store(&loop->starters_units, 0, LP_RELAXED);
+    lp__store(&loop->other_units, 0, LP_RELAXED);
+    loop->final_units = 0;
 }
 
-static lp__range_slot *add_slot(lp__loop *loop) {
-    lp__range_slot *slot = lp__record_new(sizeof *slot);
-    if (!slot)
-        return NULL;
-    init_slot(slot, loop);
-    lp__range_slot *next = lp__load(&loop->first.next, LP_RELAXED);
-    do
-        lp__store(&slot->next, next, LP_RELAXED);
-    /* seq_cst: against lp__range_slot_next. */
-    while (!lp__cas(&loop->first.next, &next, slot, LP_SEQ_CST, LP_RELAXED));
-    return slot;
+/* ---- Telling short loops from long ones ---- */
+
+static uintptr_t signature_of(const lp__loop *loop) {
+    return (uintptr_t)loop->task.run.range ^ loop->count;
 }
 
-/* Takes over a range slot whose owner has left. */
-static bool adopt(lp__range_slot *slot) {
-    /* acquire: from the owner's leaving, in take_part. */
-    return !lp__load(&slot->owned, LP_RELAXED) && !lp__exchange(&slot->owned, true, LP_ACQUIRE);
+/* A renderer repeats its loops, so each thread remembers how long its last few were. */
+static lp__loop_memory *memory_of(const participant *self) {
+    size_t hash = lp__hash_address((void *)signature_of(self->loop));
+    return &self->thread->past_loops[hash % LP_REMEMBERED_LOOPS];
 }
 
-lp__range_slot *lp__loop_fullest_slot(lp__loop *loop) {
-    lp__range_slot *fullest = NULL;
-    uint32_t most = 0;
-    for (lp__range_slot *slot = &loop->first; slot; slot = lp__range_slot_next(slot)) {
-        uint32_t size = lp__range_size(&slot->range);
-        if (size > most) {
-            fullest = slot;
-            most = size;
-        }
-    }
-    return fullest;
+/* Returns what the whole loop takes at our pace so far. A single slow run may be chance, so the
+ * starter trusts this for longer each time that it is confirmed. */
+static uint64_t estimate(const participant *self, uint64_t spent_ns) {
+    uint64_t work_ns = (uint64_t)((double)spent_ns * self->loop->blocks / self->blocks);
+    uint32_t trust = lp__at_most(4 * self->trust + 1, LP_MOST_TRUST);
+    if (self->is_starter)
+        *memory_of(self) = (lp__loop_memory){signature_of(self->loop), work_ns, trust, trust};
+    return work_ns;
 }
 
-/* Lets idle threads and the loop's waiters know, if the range slot has blocks. */
-static void advertise(const participant *self, lp__range_slot *slot) {
-    lp_task *task = &self->loop->task;
-    if (self->loop->stays_on_caller || lp__loop_is_full(self->loop))
+/* 0 if the loop must be measured again. */
+static uint64_t recall(participant *self) {
+    lp__loop_memory *memory = memory_of(self);
+    if (memory->signature != signature_of(self->loop))
+        return 0;
+    self->trust = memory->trust;
+    if (memory->uses_left--)
+        return memory->work_ns;
+    memory->signature = 0;
+    return 0;
+}
+
+/* Inside a busy pool, a loop is left alone until a thief comes. */
+static bool is_worth_dealing(const participant *self, uint64_t work_ns) {
+    lp_pool *pool = self->thread->pool;
+    if (work_ns < lp__dealing_ns(pool))
+        return false;
+    uint32_t sleepers = lp__load(&pool->idle.sleepers, LP_RELAXED);
+    uint32_t workers = lp__load(&pool->workers, LP_RELAXED);
+    if (sleepers + lp__working_cpus(pool) / 2 > workers) /* too few are awake */
+        return work_ns >= LP_WAKING_NS;
+    return self->thread->number >= LP_FIRST_EXTERNAL || lp__idle_searchers(&pool->idle) ||
+           lp__ready_has_sleeper(pool);
+}
+
+static LP_RARE void deal_if_long(participant *self) {
+    double left = (double)lp__range_size(&self->loop->range) / self->loop->blocks;
+    if (is_worth_dealing(self,
+                         (uint64_t)(left * (double)estimate(self, self->chunker.read_at -
+                                                                      self->chunker.started_at))))
+        lp__loop_deal(self->thread, self->loop);
+}
+
+/* ---- Claiming blocks ---- */
+
+static void count_off(participant *self) {
+    if (self->uncounted)
+        self->done += lp__workshare_count_off(self->share, self->cluster, self->uncounted);
+    self->uncounted = 0;
+}
+
+/* A slot has one owner at a time. Of the external threads, only one owns slot 0. */
+static void take_own_slot(participant *self) {
+    lp__thread_state *thread = self->thread;
+    uint32_t number = lp__slot_number(thread), starter = self->loop->starter;
+    if ((number == 0 &&
+         thread->number != (starter < LP_FIRST_EXTERNAL ? LP_FIRST_EXTERNAL : starter)) ||
+        number >= lp__workshare_width(self->share) || !lp__workshare_is_dealt(self->share))
         return;
-    if (lp__range_needs_entry(&slot->range)) {
-        lp__node_retain(&task->node);
-        lp__ready_push(task->pool, self->thread, &slot->entry, 0);
+    self->slot = &self->share->slots[number];
+    lp__runner_set(&self->slot->runner, thread->number, &thread->deque);
+}
+
+/* The neighbours first: their blocks are next to ours, and so is their data. */
+static lp__range_slot *find_victim(lp__thread_state *thread, lp__workshare *share) {
+    uint32_t cluster = lp__slot_number(thread) / LP_CLUSTER_SLOTS * LP_CLUSTER_SLOTS;
+    lp__range_slot *victim = lp__workshare_probe(share, cluster, 1, LP_CLUSTER_SLOTS);
+    if (victim || lp__workshare_width(share) <= LP_CLUSTER_SLOTS)
+        return victim;
+    return lp__workshare_sample(share, thread->round++);
+}
+
+/* A thread that has no block yet takes only one. It cannot know that its own slot is safe to
+ * fill. */
+static bool claim_first(lp__thread_state *thread, lp__workshare *share, lp__range_slot *seen,
+                        lp__blocks *blocks) {
+    uint32_t own = lp__slot_number(thread);
+    if (own < lp__workshare_width(share) && lp__range_take(&share->slots[own].range, 1, blocks))
+        return true;
+    if (seen && lp__range_split(&seen->range, 1, blocks))
+        return true;
+    return (seen = find_victim(thread, share)) && lp__range_split(&seen->range, 1, blocks);
+}
+
+static LP_RARE bool steal(participant *self, lp__blocks *blocks) {
+    uint64_t spent_ns = lp__rough_ns() - self->chunker.started_at;
+    /* A short share is mostly overhead, which would make a tiny loop look long for good. */
+    if (!self->has_stolen && spent_ns >= LP_LONG_SHARE_NS)
+        estimate(self, spent_ns);
+    self->has_stolen = true;
+    for (lp__range_slot *victim; (victim = find_victim(self->thread, self->share));) {
+        if (spent_ns < LP_PAYING_STEAL_NS && lp__range_size(&victim->range) * spent_ns <
+                                                 (uint64_t)self->blocks * LP_PAYING_STEAL_NS) {
+            self->thread->backoff.stolen_at = self->chunker.started_at;
+            return false; /* at our pace, its owner is about to finish */
+        }
+        if (!lp__range_split(&victim->range, self->slot ? UINT32_MAX : self->chunker.size, blocks))
+            continue;
+        if (!self->slot)
+            return true;
+        lp__chunker_restart(&self->chunker);
+        if (blocks->end - blocks->begin > 1) {
+            lp__range_refill(&self->slot->range, (lp__blocks){blocks->begin + 1, blocks->end});
+            blocks->end = blocks->begin + 1;
+            lp__loop_advertise(self->thread, self->loop);
+        }
+        return true;
     }
-    if (lp__has_waiters(&task->node.waiters) && lp__range_size(&slot->range))
-        lp__notify(&task->node.waiters);
+    return false;
+}
+
+static bool claim_dealt(participant *self, lp__blocks *blocks) {
+    if (!self->slot)
+        take_own_slot(self);
+    if (self->slot) {
+        lp__range *own = &self->slot->range;
+        uint32_t most = self->chunker.size;
+        if (most > 1) /* the last chunks get smaller, so that the threads end together */
+            most = lp__at_most(most, lp__range_size(own) / 2 + 1);
+        if (lp__range_take(own, most, blocks))
+            return true;
+    }
+    return steal(self, blocks);
 }
 
 /* ---- Running blocks ---- */
 
-static uint32_t blocks_per_chunk(const lp__loop *loop, uint32_t chunks_per_thread) {
-    lp_pool *pool = loop->task.pool;
-    uint32_t threads = at_most(lp__load(&pool->threads, LP_RELAXED), pool->cpus);
-    return (loop->blocks - 1) / (threads * chunks_per_thread) + 1;
+static LP_RARE void change_cluster(participant *self, uint32_t block) {
+    count_off(self);
+    self->cluster = lp__workshare_cluster(self->share, block);
+    self->in_cluster = lp__workshare_dealt(self->share, self->cluster, LP_CLUSTER_SLOTS);
 }
 
-static void size_next_chunk(participant *self) {
-    uint64_t now = lp__rough_ns(), took = now - self->clock, chunk = self->chunk;
-    self->clock = now;
-    if (took < LP_CHEAP_NS && self->largest_chunk < LP_SMALL_CHUNK) {
-        self->chunk = at_most(blocks_per_chunk(self->loop, 2), LP_SMALL_CHUNK);
-        self->is_timing = false;
-        return;
-    }
-    if (took < LP_CHUNK_NS)
-        chunk *= took < LP_CHUNK_NS / 8 ? 8 : 2;
-    else if (took > 4 * LP_CHUNK_NS)
-        chunk = chunk * 2 * LP_CHUNK_NS / took;
-    self->chunk = at_most(chunk ? chunk : 1, self->largest_chunk);
-}
-
-/* Blocks from elsewhere in the loop may cost far more than our last. */
-static void start_small(participant *self) {
-    self->chunk = 1;
-    self->is_timing = !self->loop->has_grain;
-    if (self->is_timing)
-        self->clock = lp__rough_ns();
-}
-
-static void run_blocks(participant *self, lp__blocks blocks) {
-    lp__loop *loop = self->loop;
-    self->blocks_done += blocks.end - blocks.begin;
+/* Returns the units that succeeded. */
+static inline size_t run_blocks(participant *self, lp__loop *loop, lp__blocks blocks) {
+    self->blocks += blocks.end - blocks.begin;
     if (lp__task_is_stopped(&loop->task)) {
-        self->chunk = UINT32_MAX; /* only counting is left */
-        return;
+        self->chunker.size = UINT32_MAX; /* only counting is left */
+        return 0;
     }
     size_t begin = blocks.begin * loop->block_size;
     size_t end = blocks.end == loop->blocks ? loop->count : blocks.end * loop->block_size;
     int status = loop->task.run.range(loop->task.arg, begin, end);
-    if (status) {
-        lp__task_fail(&loop->task, status, 0, NULL);
-    } else if (self->slot) {
-        LP_ATOMIC(size_t) *done = &self->slot->units_done;
-        lp__store(done, lp__load(done, LP_RELAXED) + (end - begin), LP_RELAXED);
-    } else {
-        lp__fetch_add(&loop->stray_units, end - begin, LP_RELAXED);
-    }
-    if (self->is_timing)
-        size_next_chunk(self);
+    if (status == 0)
+        return end - begin;
+    lp__task_fail(&loop->task, status, 0, NULL);
+    return 0;
 }
 
-static bool is_interrupted(const participant *self) {
+static inline void note_progress(participant *self, LP_ATOMIC(size_t) *own, size_t units) {
+    if (own)
+        lp__store(own, lp__load(own, LP_RELAXED) + units, LP_RELAXED);
+    else
+        lp__fetch_add(&self->loop->other_units, units, LP_RELAXED);
+    self->units += units;
+}
+
+/* Only the thread that wins an urgent entry leaves for it. */
+static bool is_interrupted(participant *self) {
     const lp__interrupt *interrupt = self->interrupt;
-    const lp_task *task = &self->loop->task;
     if (!interrupt)
         return false;
-    return (interrupt->for_urgent && task->entry.priority == LP_PRIORITY_NORMAL &&
-            lp__ready_has_urgent(task->pool)) ||
-           interrupt->wanted(interrupt->arg);
-}
-
-static size_t units_done_in(lp__range_slot *slot) {
-    return slot ? lp__load(&slot->units_done, LP_RELAXED) : 0;
-}
-
-/* Only a thread that has claimed blocks gets a span. The loop waits for no other, so such a span
- * could outlast the loop. */
-static void begin_span(participant *self) {
-    self->units_before = units_done_in(self->slot);
-    lp__span_begin(&self->span, &self->loop->task, LP_SPAN_LOOP);
-}
-
-/* Runs a range slot's blocks from the front. False if interrupted; the entry then covers the
- * rest. */
-static bool run_slot(participant *self, lp__range_slot *slot) {
-    lp__blocks blocks;
-    for (bool first = true; lp__range_take(&slot->range, first ? 1 : self->chunk, &blocks);
-         first = false) {
-        if (first) {
-            advertise(self, slot);
-            if (self->loop->task.flags & LP_IS_TRACKED && !self->blocks_done)
-                begin_span(self);
-            start_small(self);
-        }
-        run_blocks(self, blocks);
-        if (is_interrupted(self))
-            return false;
-    }
-    return true;
-}
-
-/* Moves half of a range slot's blocks into our own, and runs those. False if interrupted. */
-static bool run_half_of(participant *self, lp__range_slot *victim) {
-    lp__blocks blocks;
-    if (!self->slot || self->slot == victim)
-        return run_slot(self, victim);
-    if (!lp__range_split(&victim->range, &blocks))
+    if (interrupt->for_urgent && self->loop->task.entry.priority == LP_PRIORITY_NORMAL &&
+        lp__ready_has_urgent(self->thread->pool) &&
+        ((self->urgent = lp__find_urgent_entry(self->thread)) ||
+         lp__find_dealt(self->thread, LP_URGENT_WORKSHARES, true)))
         return true;
-    advertise(self, victim);
-    lp__range_refill(&self->slot->range, blocks);
-    return run_slot(self, self->slot);
+    return interrupt->wanted(interrupt->arg);
+}
+
+/* Runs `*blocks` and what follows in the loop's own range. True if the loop has been dealt out, and
+ * `*blocks` are the first from its workshare. */
+static inline bool run_undealt(participant *self, lp__blocks *first) {
+    lp__loop *loop = self->loop;
+    LP_ATOMIC(size_t) *progress = self->is_starter ? &loop->starters_units : NULL;
+    lp__blocks blocks = *first;
+    bool stays;
+    do {
+        note_progress(self, progress, run_blocks(self, loop, blocks));
+        if (lp__chunker_advance(&self->chunker) && lp__chunker_has_sample(&self->chunker))
+            deal_if_long(self);
+    } while ((stays = !is_interrupted(self)) &&
+             lp__range_take(&loop->range, self->chunker.size, &blocks));
+    self->done = self->blocks;
+    if (!stays || !(self->share = lp__loop_workshare(loop)))
+        return false;
+    lp__chunker_note_deal(&self->chunker);
+    return claim_dealt(self, first);
+}
+
+LP_FLAT static LP_RARE void run_dealt(participant *self, lp__blocks blocks) {
+    lp__loop *loop = self->loop;
+    if (!self->slot)
+        take_own_slot(self);
+    do {
+        if (blocks.begin < self->in_cluster.begin || blocks.begin >= self->in_cluster.end)
+            change_cluster(self, blocks.begin);
+        self->uncounted += blocks.end - blocks.begin;
+        size_t units = run_blocks(self, loop, blocks);
+        note_progress(self, self->slot ? &self->slot->units_done : NULL, units);
+        lp__chunker_advance(&self->chunker);
+    } while (!is_interrupted(self) && claim_dealt(self, &blocks));
 }
 
 static lp__entry *finish(lp__thread_state *thread, lp__loop *loop) {
-    lp__task_conclude(&loop->task);
-    return lp__task_finish(thread, &loop->task);
-}
-
-/* Even a member that saw no blocks must look again: another may have refilled its range slot since,
- * and kept quiet because the loop was full. */
-static void cease_to_be_member(const participant *self) {
-    lp__fetch_sub(&self->loop->members, 1, LP_SEQ_CST);
-    for (lp__range_slot *slot = &self->loop->first; slot; slot = lp__range_slot_next(slot))
-        advertise(self, slot);
-}
-
-LP_FLAT static lp__entry *take_part(lp__thread_state *thread, lp__range_slot *own,
-                                    lp__range_slot *from, const lp__interrupt *interrupt) {
-    lp__loop *loop = from->loop;
-    participant self = {.thread = thread, .loop = loop, .slot = own, .interrupt = interrupt};
-    if (!loop->has_grain)
-        self.largest_chunk = blocks_per_chunk(loop, LP_LEAST_CHUNKS_PER_THREAD);
-    lp__frame frame;
-    lp__frame_enter(&frame, thread, &loop->task, loop->caller);
-    if (own)
-        lp__runner_set(&own->runner, thread->number, &thread->deque);
-    while (from && run_half_of(&self, from))
-        from = lp__loop_fullest_slot(loop);
-    if (loop->task.flags & LP_IS_TRACKED && self.blocks_done)
-        lp__span_end(&self.span, units_done_in(own) - self.units_before);
-    lp__frame_leave(&frame);
-    if (own) {
-        lp__runner_clear(&own->runner);
-        /* release: to adopt. */
-        lp__store(&own->owned, false, LP_RELEASE);
+    bool was_dealt = lp__loop_workshare(loop) != NULL;
+    if (was_dealt) {
+        lp__prefetch(&loop->task.node);
+        /* The workshare's release orders this before the next loop's deal. */
+        lp__fetch_and(&thread->pool->dealt, ~((uint64_t)1 << loop->workshare_number), LP_RELAXED);
     }
-
-    if (loop->concurrency)
-        cease_to_be_member(&self);
-    if (self.blocks_done != loop->blocks &&
-        !(self.blocks_done && lp__countdown_finish(&loop->countdown, self.blocks_done)))
-        return NULL;
-    if (own && lp__load(&own->range.is_queued, LP_RELAXED))
-        lp__task_retract(thread, &loop->task, &own->entry);
-    return finish(thread, loop);
+    if (lp__load(&loop->advert.is_queued, LP_RELAXED))
+        lp__task_retract(thread, &loop->task, &loop->entry);
+    lp__task_conclude(&loop->task);
+    if (lp__load(&loop->task.status, LP_RELAXED) != 0)
+        loop->final_units = lp__loop_units_done(loop);
+    lp__entry *next = lp__task_finish(thread, &loop->task);
+    if (was_dealt)
+        lp__loop_undeal(loop);
+    return next;
 }
+
+static lp__entry *leave(participant *self) {
+    lp__loop *loop = self->loop;
+    uint32_t blocks = loop->blocks;
+    if (self->slot)
+        lp__runner_clear(&self->slot->runner);
+    if (loop->concurrency)
+        lp__loop_cease_to_be_member(self->thread, loop);
+    if (self->share) {
+        lp__prefetch(&loop->countdown);
+        count_off(self);
+    }
+    if (self->done != blocks && !(self->done && lp__countdown_finish(&loop->countdown, self->done)))
+        return self->urgent;
+    lp__entry *next = finish(self->thread, loop);
+    if (!self->urgent)
+        return next;
+    lp__ready_push_child(self->thread, next);
+    return self->urgent;
+}
+
+/* `blocks` are the first, which the thread has claimed from `self->share` or the loop's range. */
+LP_FLAT static lp__entry *take_part(participant *self, lp__blocks blocks) {
+    lp__thread_state *thread = self->thread;
+    lp_task *task = &self->loop->task;
+    lp__credit_switch(thread, lp__group_of(task));
+    lp__frame frame;
+    lp__frame_enter(&frame, thread, task, self->loop->caller);
+    if (self->is_starter)
+        lp__runner_set(&task->runner, thread->number, &thread->deque);
+    lp__span span;
+    lp__task_span_begin(&span, task, LP_SPAN_LOOP);
+    lp__chunker_start(&self->chunker, self->loop, self->share != NULL);
+    if (self->share || run_undealt(self, &blocks))
+        run_dealt(self, blocks);
+    if (task->flags & LP_IS_TRACKED)
+        lp__span_end(&span, self->units);
+    if (self->is_starter)
+        lp__runner_clear(&task->runner);
+    lp__frame_leave(&frame);
+    return leave(self);
+}
+
+/* ---- The ways in ---- */
 
 lp__entry *lp__loop_start(lp__thread_state *thread, lp__loop *loop,
                           const lp__interrupt *interrupt) {
     if (!loop->blocks || !loop->task.run.range || lp__task_is_stopped(&loop->task))
         return finish(thread, loop);
-    lp__range_refill(&loop->first.range, (lp__blocks){0, loop->blocks});
-    return take_part(thread, &loop->first, &loop->first, interrupt);
+    participant self = {.thread = thread, .loop = loop, .interrupt = interrupt, .is_starter = true};
+    loop->starter = thread->number;
+    if (loop->blocks > 1) {
+        uint64_t work_ns = recall(&self);
+        lp__loop_open(thread, loop, work_ns && is_worth_dealing(&self, work_ns));
+    }
+    return take_part(&self, (lp__blocks){0, 1});
 }
 
-lp__entry *lp__loop_work(lp__thread_state *thread, lp__range_slot *from,
+static bool claim_held(participant *self, lp__blocks *blocks) {
+    if (!(self->share = lp__loop_hold_workshare(self->loop)))
+        return false;
+    bool claimed = false;
+    while (!claimed && lp__workshare_unclaimed(self->share, 1))
+        claimed = claim_first(self->thread, self->share, NULL, blocks);
+    lp__workshare_release(self->share);
+    return claimed;
+}
+
+lp__entry *lp__loop_join(lp__thread_state *thread, lp__loop *loop, bool has_entry,
                          const lp__interrupt *interrupt) {
-    if (lp__range_size(&from->range) == 0 || !become_member(from->loop))
+    participant self = {.thread = thread, .loop = loop, .interrupt = interrupt};
+    lp__blocks blocks;
+    if (has_entry)
+        lp__advert_taken(&loop->advert);
+    if ((has_entry && !lp__loop_has_room(loop, LP_EVERY_SLOT)) || !lp__loop_become_member(loop))
         return NULL;
-    return take_part(thread, adopt(from) ? from : add_slot(from->loop), from, interrupt);
+    if (!lp__range_take(&loop->range, 1, &blocks) && !claim_held(&self, &blocks)) {
+        /* Another member may have refilled its slot since, and kept quiet as the loop was full. */
+        if (loop->concurrency)
+            lp__loop_cease_to_be_member(thread, loop);
+        return NULL;
+    }
+    if (has_entry && !lp__loop_deal(thread, loop))
+        lp__loop_advertise(thread, loop);
+    return take_part(&self, blocks);
+}
+
+lp__entry *lp__loop_join_found(lp__thread_state *thread, const lp__interrupt *interrupt) {
+    participant self = {.thread = thread, .interrupt = interrupt, .share = thread->found.share};
+    lp__blocks blocks;
+    const char *likely = lp__load(&self.share->loop, LP_RELAXED);
+    for (size_t at = 0; at < offsetof(lp__loop, entry); at += LP_CACHE_LINE)
+        __builtin_prefetch(likely + at);
+    if (!claim_first(thread, self.share, thread->found.slot, &blocks))
+        return NULL;
+    self.loop = lp__load(&self.share->loop, LP_RELAXED);
+    return take_part(&self, blocks);
 }

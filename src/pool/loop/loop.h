@@ -1,6 +1,10 @@
-/* Loops. Each thread that takes part owns a range slot, whose range holds the blocks that it has
- * not started (queue/range.h). A thread that runs out splits the fullest range. The last thread to
- * count its blocks off finishes the loop. */
+/* Running a loop.
+ *
+ * A loop starts alone: its blocks are in one range, and its entry in the starter's deque. A short
+ * loop ends like that, having cost no other thread anything. A longer one is dealt out (deal.h) by
+ * whoever first sees that it is long: its starter, by the clock or because it was long the last
+ * time, or a thief that has watched the entry stay. Each thread then runs its own slot from the
+ * front, and after that splits another. The last to count its blocks off finishes the loop. */
 #pragma once
 
 #include "pool/layer.h"
@@ -10,20 +14,20 @@
 typedef struct lp__interrupt {
     bool (*wanted)(void *arg);
     void *arg;
-    bool for_urgent; /* also leave when high-priority work is waiting */
+    bool for_urgent; /* also leave for high-priority work that no other thread has taken */
 } lp__interrupt;
 
 int lp__loop_check(size_t count, size_t grain);
 void lp__loop_init(lp__loop *loop, size_t count, const lp_task_options *options);
+
+/* These three take part for as long as they find blocks nearby. What they return may also be a
+ * high-priority entry for which the thread has left. The first is for whoever has claimed the
+ * task. */
 lp__entry *lp__loop_start(lp__thread_state *thread, lp__loop *loop, const lp__interrupt *interrupt);
 
-/* Takes part in a running loop, beginning with blocks of that range slot. */
-lp__entry *lp__loop_work(lp__thread_state *thread, lp__range_slot *from,
+/* For a holder of a reference: a waiter, or with `has_entry` the taker of the loop's entry. */
+lp__entry *lp__loop_join(lp__thread_state *thread, lp__loop *loop, bool has_entry,
                          const lp__interrupt *interrupt);
 
-/* Whether its cap keeps out one more thread. Its waiters are notified if that ends while it has
- * blocks. */
-bool lp__loop_is_full(lp__loop *loop);
-
-/* The range slot with the most unstarted blocks, or NULL if there are none. */
-lp__range_slot *lp__loop_fullest_slot(lp__loop *loop);
+/* For a thread that may run anything: joins whichever loop has the workshare that it has found. */
+lp__entry *lp__loop_join_found(lp__thread_state *thread, const lp__interrupt *interrupt);

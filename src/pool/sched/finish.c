@@ -1,5 +1,6 @@
 #include "pool/sched/finish.h"
 
+#include "pool/sched/credit.h"
 #include "pool/sched/manual.h"
 #include "pool/sched/ready.h"
 #include "pool/task/track.h"
@@ -45,10 +46,10 @@ lp__entry *lp__finish_with_extras(lp__thread_state *thread, lp_task *task) {
     lp__edge *edges = lp__node_finish(&task->node);
     lp__entry *next = edges ? lp__satisfy_children(thread, edges) : NULL;
     if (extras->group)
-        lp__task_list_finished(&extras->group->members);
+        lp__credit_finish(thread, task);
     if (task->flags & LP_IS_LISTED)
-        lp__task_list_finished(&task->pool->listed);
+        lp__task_list_finished(&task->pool->listed, 1);
     if (task->flags & LP_IS_TRACKED)
-        lp__task_list_finished(&lp__tracked);
+        lp__task_list_finished(&lp__tracked, 1);
     return next;
 }

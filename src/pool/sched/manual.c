@@ -1,5 +1,6 @@
 #include "pool/sched/manual.h"
 
+#include "pool/sched/credit.h"
 #include "pool/sched/finish.h"
 #include "pool/sched/ready.h"
 #include "pool/task/track.h"
@@ -103,6 +104,7 @@ void lp__restart_owned(lp_task *task) {
 
 lp__entry *lp__manual_run_continuation(lp__thread_state *thread, lp__manual *manual,
                                        bool from_queue) {
+    lp__credit_switch(thread, lp__group_of(&manual->task));
     if (from_queue)
         lp__completion_entry_taken(&manual->completion);
     switch (lp__completion_take_due(&manual->completion)) {

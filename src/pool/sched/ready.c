@@ -1,8 +1,13 @@
 #include "pool/sched/ready.h"
 
+#include "pool/task/group.h"
 #include "pool/task/memory.h"
 
-void lp__ready_wake(lp_pool *pool) {
+void lp__ready_tell_waiters(lp__thread_state *thread) {
+    lp__notify(&thread->waiters);
+}
+
+LP_RARE void lp__ready_wake(lp_pool *pool) {
     if (!lp__idle_wake_one(&pool->idle))
         lp__notify(&pool->helpers);
 }
@@ -14,7 +19,7 @@ static void drop_entry(lp_pool *pool, lp__entry *entry) {
 
 /* For a pool that was stopping a moment ago. It may have been reused since, so live entries
  * stay. */
-static void drop_stale(lp_pool *pool, lp__stack *injector) {
+static LP_RARE void drop_stale(lp_pool *pool, lp__stack *injector) {
     for (lp__link *link = lp__stack_take_in_order(injector), *next; link; link = next) {
         next = link->next;
         if (lp__entry_is_stale(lp__entry_at(link))) {
@@ -26,7 +31,7 @@ static void drop_stale(lp_pool *pool, lp__stack *injector) {
     }
 }
 
-static void push_on_injector(lp_pool *pool, lp__entry *entry) {
+static inline void push_on_injector(lp_pool *pool, lp__entry *entry) {
     lp__stack *injector = &pool->injector[entry->priority];
     lp__prefetch(injector); /* or the push would fetch it once to read and once to write */
     if (lp__own_heap)
@@ -38,7 +43,14 @@ static void push_on_injector(lp_pool *pool, lp__entry *entry) {
         lp__ready_notify(pool);
 }
 
+LP_RARE void lp__ready_list_member(lp__entry *entry) {
+    entry->is_unlisted = false;
+    lp__group_list(lp__entry_task(entry));
+}
+
 void lp__ready_push_shared(lp_pool *pool, lp__entry *entry) {
+    if (entry->is_unlisted)
+        lp__ready_list_member(entry);
     if (entry->priority == LP_PRIORITY_HIGH)
         lp__fetch_add(&pool->urgent, 1, LP_RELAXED);
     push_on_injector(pool, entry);

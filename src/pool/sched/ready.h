@@ -9,39 +9,45 @@
 #include "pool/task/task.h"
 
 static inline bool lp__ready_has_sleeper(lp_pool *pool) {
-    return lp__idle_first_asleep(&pool->idle) >= 0 || lp__has_waiters(&pool->helpers);
+    return lp__idle_may_have_sleeper(&pool->idle) || lp__has_waiters(&pool->helpers);
 }
 
+/* The rare parts of a push. */
 void lp__ready_wake(lp_pool *pool);
+void lp__ready_tell_waiters(lp__thread_state *thread);
 
 /* Follows every push: makes sure that some thread will look, if any is free. */
 static inline void lp__ready_notify(lp_pool *pool) {
-    if (lp__idle_searchers(&pool->idle) == 0 && lp__ready_has_sleeper(pool))
+    if (lp__ready_has_sleeper(pool) && lp__idle_searchers(&pool->idle) == 0)
         lp__ready_wake(pool);
 }
 
 /* False if the deque is full. */
 static inline bool lp__ready_push_local(lp__thread_state *thread, lp__entry *entry,
                                         uintptr_t marks) {
-    if (thread->helping_anything)
-        marks = LP_UNRELATED;
-    lp__store(&entry->hint, (uint32_t)lp__deque_bottom(&thread->deque), LP_RELAXED);
+    marks |= thread->marks;
     if (!lp__deque_push(&thread->deque, (uintptr_t)entry | marks))
         return false;
-    if (!marks)
-        lp__notify(&thread->waiters);
+    if (lp__has_waiters(&thread->waiters) && !(marks & LP_UNRELATED))
+        lp__ready_tell_waiters(thread);
     lp__ready_notify(thread->pool);
     return true;
 }
+
+/* Puts a member that is leaving its submitter's deque on its group's list (see credit.h). */
+void lp__ready_list_member(lp__entry *entry);
 
 void lp__ready_push_shared(lp_pool *pool, lp__entry *entry);
 
 /* `thread` is the caller's state in any pool, or NULL. The entry may be run and freed at once. */
 static inline void lp__ready_push(lp_pool *pool, lp__thread_state *thread, lp__entry *entry,
                                   uintptr_t marks) {
-    if (!thread || thread->pool != pool || entry->priority != LP_PRIORITY_NORMAL ||
-        !lp__ready_push_local(thread, entry, marks))
-        lp__ready_push_shared(pool, entry);
+    if (thread && thread->pool == pool && entry->priority == LP_PRIORITY_NORMAL) {
+        lp__store(&entry->hint, (uint32_t)lp__deque_bottom(&thread->deque), LP_RELAXED);
+        if (lp__ready_push_local(thread, entry, marks))
+            return;
+    }
+    lp__ready_push_shared(pool, entry);
 }
 
 /* Queues what a finish returned, if anything. It was not submitted by the work on our stack. */
@@ -59,8 +65,10 @@ static inline bool lp__ready_take_back(lp__thread_state *thread, const lp__entry
            !(lp__deque_look(deque, last - 1) & LP_STALE) && lp__deque_pop(deque);
 }
 
+/* Whether there is a high-priority entry, or a high-priority loop that may have blocks left. */
 static inline bool lp__ready_has_urgent(lp_pool *pool) {
-    return lp__load(&pool->urgent, LP_RELAXED) != 0;
+    return (lp__load(&pool->urgent, LP_RELAXED) |
+            (lp__load(&pool->dealt, LP_RELAXED) & LP_URGENT_WORKSHARES)) != 0;
 }
 
 /* After taking an entry from an injector or an overflow list. */

@@ -1,5 +1,6 @@
 #include "pool/sched/run.h"
 
+#include "pool/sched/credit.h"
 #include "pool/sched/finish.h"
 #include "pool/sched/manual.h"
 #include "pool/sched/ready.h"
@@ -8,6 +9,7 @@
 
 static LP_RARE void run_stolen_half(lp__thread_state *thread, lp__entry *entry) {
     lp__join_half *stolen = LP_CONTAINER(entry, lp__join_half, entry);
+    lp__credit_switch(thread, NULL);
     lp__frame frame;
     lp__frame_enter(&frame, thread, NULL, stolen->caller);
     lp__runner_set(&stolen->runner, thread->number, &thread->deque);
@@ -24,6 +26,7 @@ static LP_RARE void run_stolen_half(lp__thread_state *thread, lp__entry *entry) 
 }
 
 lp__entry *lp__task_run(lp__thread_state *thread, lp_task *task, const lp__interrupt *interrupt) {
+    lp__credit_switch(thread, lp__group_of(task));
     lp__task_begin(task);
     if (task->kind == LP_TASK_LOOP)
         return lp__loop_start(thread, lp__loop_of(task), interrupt);
@@ -58,15 +61,15 @@ LP_FLAT lp__entry *lp__entry_run(lp__thread_state *thread, lp__entry *entry,
         run_stolen_half(thread, entry);
         return NULL;
     }
+    if (entry->kind == LP_ENTRY_WORKSHARE)
+        return lp__loop_join_found(thread, interrupt);
     lp_task *task = lp__entry_task(entry);
     lp__entry *next = NULL;
     if (entry->kind == LP_ENTRY_TASK) {
         if (lp__node_claim(&task->node))
             next = lp__task_run(thread, task, interrupt);
-    } else if (entry->kind == LP_ENTRY_RANGE) {
-        lp__range_slot *slot = LP_CONTAINER(entry, lp__range_slot, entry);
-        lp__range_entry_taken(&slot->range);
-        next = lp__loop_work(thread, slot, interrupt);
+    } else if (entry->kind == LP_ENTRY_LOOP) {
+        next = lp__loop_join(thread, lp__loop_of(task), true, interrupt);
     } else {
         next = lp__manual_run_continuation(thread, lp__manual_of(task), true);
     }

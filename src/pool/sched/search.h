@@ -2,11 +2,11 @@
 #pragma once
 
 #include "pool/sched/state.h"
-#include "pool/task/entry.h"
 
 typedef struct lp__searcher {
     lp__thread_state *thread;
     uint64_t search_ns; /* how long the next search may last */
+    bool is_searcher;   /* it counts as one in queue/idle.h */
 } lp__searcher;
 
 /* Returns the next entry, or NULL if the worker has become surplus. */

@@ -14,8 +14,10 @@ void lp__thread_reset(lp__thread_state *thread) {
     lp__store(&thread->tasks.submitted, 0, LP_RELAXED);
     lp__store(&thread->tasks.finished, 0, LP_RELAXED);
     thread->unreported = 0;
-    thread->is_counted = false;
-    thread->helping_anything = 0;
+    thread->credit = (lp__credit){0};
+    lp__store(&thread->group, NULL, LP_RELAXED);
+    lp__runner_clear(&thread->group_runner);
+    thread->marks = 0;
     thread->slot = -1;
     thread->has_thread = false;
 }
@@ -26,7 +28,8 @@ lp__thread_state *lp__thread_ensure(lp_pool *pool, uint32_t number) {
         return thread;
     lp__thread_reset(thread);
     thread->pool = pool;
-    thread->number = thread->turn = thread->victim = number;
+    thread->number = thread->turn = thread->victim = thread->round = number;
+    lp__entry_init(&thread->found.entry, LP_ENTRY_WORKSHARE, LP_PRIORITY_NORMAL);
     /* acq_rel: releases to lp__thread_at, and on failure acquires the winner's thread. */
     if (lp__cas(&pool->states[number], &other, thread, LP_ACQ_REL, LP_ACQUIRE))
         return thread;
@@ -55,11 +58,38 @@ lp__thread_state *lp__thread_next(lp_pool *pool, const lp__thread_state *thread)
     return lp__thread_at(pool, number);
 }
 
-void lp__thread_occupy(lp__thread_state *thread) {
-    if (!thread->is_counted)
-        lp__count_join(&thread->pool->tasks, &thread->tasks);
-    thread->is_counted = true;
-    lp__own_thread = thread;
+static lp__thread_state *external_from(lp_pool *pool, uint32_t external) {
+    /* seq_cst, both: against the writes that add a thread, which precede its first push and
+     * count. */
+    uint32_t externals = lp__load(&pool->externals, LP_SEQ_CST);
+    for (; external < externals && external >= LP_RESIDENT_EXTERNALS;
+         external = (external | 63) + 1) {
+        uint64_t present = lp__load(&pool->transients[external / 64], LP_SEQ_CST) >> external % 64;
+        if (present)
+            return lp__thread_at(pool,
+                                 LP_FIRST_EXTERNAL + external + (uint32_t)__builtin_ctzll(present));
+    }
+    return external < externals ? lp__thread_at(pool, LP_FIRST_EXTERNAL + external) : NULL;
+}
+
+static uint32_t worker_span(lp_pool *pool) {
+    /* seq_cst: against the store that adds a worker, which precedes its first push and count. */
+    return lp__load(&pool->worker_span, LP_SEQ_CST);
+}
+
+lp__thread_state *lp__present_from(lp_pool *pool, uint32_t number) {
+    if (number < worker_span(pool))
+        return lp__thread_at(pool, number);
+    return external_from(pool, number < LP_FIRST_EXTERNAL ? 0 : number - LP_FIRST_EXTERNAL);
+}
+
+lp__thread_state *lp__awake_from(lp_pool *pool, uint32_t number) {
+    for (uint32_t span = worker_span(pool), at = number; at < span; at = (at | 63) + 1) {
+        uint64_t awake = ~lp__idle_sleepers(&pool->idle, at / 64) >> at % 64;
+        if (awake && at + (uint32_t)__builtin_ctzll(awake) < span)
+            return lp__thread_at(pool, at + (uint32_t)__builtin_ctzll(awake));
+    }
+    return external_from(pool, number < LP_FIRST_EXTERNAL ? 0 : number - LP_FIRST_EXTERNAL);
 }
 
 void lp__note_place(lp__thread_state *thread) {

@@ -7,12 +7,13 @@
 #pragma once
 
 #include "pool/sched/backoff.h"
+#include "pool/task/entry.h"
 #include "pool/task/frame.h"
 #include "pool/task/list.h"
-#include "queue/deque.h"
 #include "queue/idle.h"
 #include "queue/slots.h"
 #include "queue/task_count.h"
+#include "queue/workshare.h"
 
 #include <pool/trace.h>
 #include <pthread.h>
@@ -22,7 +23,32 @@
 #define LP_FIRST_EXTERNAL LP_MAX_THREADS
 #define LP_PRIORITIES 2
 
+/* The states of so many external threads are always scanned, so entering costs them nothing more.
+ * Later ones are transient: they are scanned only while they are borrowed. */
+#define LP_RESIDENT_EXTERNALS 4
+
+/* The loops that a pool can have dealt out at once, as bits for each kind. */
+#define LP_WORKSHARES 64
+#define LP_NORMAL_WORKSHARES UINT64_C(0x000000ffffffffff)
+#define LP_URGENT_WORKSHARES UINT64_C(0x0000ff0000000000)
+#define LP_CAPPED_WORKSHARES UINT64_C(0xffff000000000000)
+
 _Static_assert(LP_SLOT_WORDS * 64 == LP_MAX_SLOTS, "each slot has a bit");
+
+/* How long a loop was, which its starter believes for a number of further runs. */
+typedef struct lp__loop_memory {
+    uintptr_t signature;
+    uint64_t work_ns;
+    uint32_t trust, uses_left;
+} lp__loop_memory;
+
+/* See credit.h. */
+typedef struct lp__credit {
+    size_t members;           /* counts that the thread has on its group */
+    uint64_t listed_finished; /* finishes that the group's list has not been told of */
+    int64_t base;             /* unlisted members lie at this position of the deque or past it */
+    bool has_unlisted;
+} lp__credit;
 
 struct lp__thread_state {
     lp__deque deque;
@@ -35,7 +61,12 @@ struct lp__thread_state {
     lp_pool *pool;             /* fixed */
     uint32_t number;           /* in pool->states; fixed */
 
-    alignas(LP_CACHE_LINE) LP_ATOMIC(bool) taken; /* a external thread state's owner */
+    /* The group that the owner has adopted, and what it has pushed since; the owner. */
+    alignas(LP_CACHE_LINE) LP_ATOMIC(lp_group *) group;
+    lp__runner group_runner;
+
+    alignas(LP_CACHE_LINE)
+        LP_ATOMIC(bool) taken; /* an external thread, while it borrows the state */
     lp__own_count tasks;
 
     /* The owner only. */
@@ -44,14 +75,22 @@ struct lp__thread_state {
     struct lp__thread_state *overdue; /* whose overflow list to take next, for fairness */
     lp__backoff backoff;
     int64_t top_at_last_turn;
-    uint32_t picks, picks_at_last_turn, turns;
-    uint32_t turn;             /* the thread that was last looked after */
-    uint32_t victim;           /* a random state */
+    uint32_t picks, picks_at_last_turn, picks_per_turn, turns;
+    uint64_t last_turn_at;
+    uint32_t turn, victim; /* the numbers from which to look after a thread, and to probe, next */
+    uint32_t visits;
+    uint32_t round; /* of samples in workshares */
+    struct {
+        lp__entry entry;
+        lp__workshare *share;
+        lp__range_slot *slot;
+    } found; /* the dealt loop that it is about to join */
+    lp__loop_memory past_loops[LP_REMEMBERED_LOOPS];
+    lp__credit credit;
     size_t stale, stale_limit; /* stale entries that may be lying in the injectors */
-    unsigned helping_anything; /* depth of waits in a task that run unrelated work */
-    int slot;                  /* for lp_slot; -1 while it has none */
+    uintptr_t marks; /* LP_UNRELATED while a wait inside a task runs unrelated work, else 0 */
+    int slot;        /* for lp_slot; -1 while it has none */
     int last_slot;
-    bool is_counted; /* `tasks` has joined the pool's count */
 
     /* For lp_pool_counters; the owner. `calls` are the pool's outside submissions that are no
      * tasks. */
@@ -94,6 +133,9 @@ struct lp_pool {
 
     /* High-priority entries in the injector and the overflow lists; whoever pushes or takes one. */
     alignas(LP_CACHE_LINE) LP_ATOMIC(size_t) urgent;
+    LP_ATOMIC(uint64_t) dealt; /* the workshares in use; each loop's dealer and its finisher */
+
+    alignas(LP_CACHE_LINE) lp__injector_hold hold;
 
     alignas(LP_CACHE_LINE) lp__stack injector[LP_PRIORITIES];
 
@@ -105,6 +147,8 @@ struct lp_pool {
     alignas(LP_CACHE_LINE) lp__slots slot_indices;
 
     alignas(LP_CACHE_LINE) lp__idle idle;
+    LP_ATOMIC(lp__workshare *) workshares[LP_WORKSHARES];  /* each is set once */
+    LP_ATOMIC(uint64_t) transients[LP_MAX_EXTERNALS / 64]; /* each sets its bit while it is here */
     LP_ATOMIC(lp__thread_state *)
     states[LP_FIRST_EXTERNAL + LP_MAX_EXTERNALS]; /* each is set once */
 
@@ -125,13 +169,23 @@ bool lp__thread_ensure_external(lp_pool *pool, uint32_t external);
 /* Empties the state's queues and counts, while nobody uses it. */
 void lp__thread_reset(lp__thread_state *thread);
 
-/* Makes the state the calling thread's own. */
-void lp__thread_occupy(lp__thread_state *thread);
+/* The first state from `number` on that may hold counts, or NULL. Threads that have left hold
+ * none. */
+lp__thread_state *lp__present_from(lp_pool *pool, uint32_t number);
+
+/* The same for entries, which a sleeping worker has none of either. */
+lp__thread_state *lp__awake_from(lp_pool *pool, uint32_t number);
+
+/* lp__awake_from, starting again after the last. A pool always has one external thread's state. */
+static inline lp__thread_state *lp__awake_around(lp_pool *pool, uint32_t number) {
+    lp__thread_state *thread = lp__awake_from(pool, number);
+    return thread ? thread : lp__awake_from(pool, 0);
+}
 
 /* Tells thieves where the calling thread runs now. */
 void lp__note_place(lp__thread_state *thread);
 
-/* Iterates over the pool's thread states, from `thread` NULL on. */
+/* Iterates over every thread state that the pool has ever had, from `thread` NULL on. */
 lp__thread_state *lp__thread_next(lp_pool *pool, const lp__thread_state *thread);
 
 /* Publishes the thread's finished tasks. Call it whenever the thread may have run its last work. */
@@ -181,6 +235,38 @@ static inline lp__thread_state *lp__working_thread(const lp_pool *pool) {
 
 static inline bool lp__has_workers(lp_pool *pool) {
     return lp__load(&pool->workers, LP_RELAXED) != 0;
+}
+
+/* How many of the pool's threads can run at once. */
+static inline uint32_t lp__working_cpus(lp_pool *pool) {
+    uint32_t threads = lp__load(&pool->threads, LP_RELAXED);
+    return threads < pool->cpus ? threads : pool->cpus;
+}
+
+/* About what it costs to deal a loop out to spinning workers, and to see it finish. */
+static inline uint64_t lp__dealing_ns(lp_pool *pool) {
+    return LP_DEALING_NS + lp__working_cpus(pool) * LP_DEALING_SLOT_NS;
+}
+
+static inline uint64_t lp__dealt_loops(lp_pool *pool) {
+    /* seq_cst: the last check of a thread that is going to sleep, against lp__loop_deal. */
+    return lp__load(&pool->dealt, LP_SEQ_CST);
+}
+
+/* NULL if it has never been needed. */
+static inline lp__workshare *lp__workshare_at(lp_pool *pool, unsigned number) {
+    /* acquire: from the CAS that publishes a new workshare. */
+    return lp__load(&pool->workshares[number], LP_ACQUIRE);
+}
+
+/* The thread's range slot, which is the same in every loop so that its cache stays warm. */
+static inline uint32_t lp__slot_number(const lp__thread_state *thread) {
+    return thread->number < LP_FIRST_EXTERNAL ? thread->number + 1 : 0;
+}
+
+/* For the state's owner. */
+static inline lp_group *lp__adopted_group(lp__thread_state *thread) {
+    return lp__load(&thread->group, LP_RELAXED);
 }
 
 /* For a counter with one writer. */

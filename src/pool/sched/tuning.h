@@ -1,27 +1,45 @@
-/* Every tuned constant of the scheduler, with what set it. Times are those of lp__rough_ns, and the
- * workloads are those of `make bench` on the machine that docs/performance.md describes. */
+/* Every tuned constant of the scheduler, with what set it. Times are those of lp__rough_ns. The
+ * workloads are those of `make bench`, on 2 real cores or, where it says so, on modelled ones. */
 #pragma once
+
+/* ---- Queues and fairness ---- */
 
 /* Entries that move from an overflow list to a deque at once, for thieves to take one by one. */
 #define LP_ADOPTED_ENTRIES 32
 
-/* Every so many picks, a thread takes old work before its own newest, so that nothing starves. */
+/* A thread takes old work before its own newest after so many picks, or fewer if they take longer
+ * than so much time. */
 #define LP_PICKS_PER_TURN 64
+#define LP_TURN_NS 1000000
 
 /* Stale entries that may be left in the injectors before a thread clears them out. */
 #define LP_STALE_ALLOWANCE 256
+
+/* Members of a group that a thread counts in, or reports as finished, at once. */
+#define LP_CREDIT_BATCH 64
+
+/* An external thread asks for its CPU on one visit in so many; asking is 3% of a tiny loop. */
+#define LP_VISITS_PER_PLACE 16
+
+/* ---- Searching and sleeping ---- */
 
 /* A search lasts up to about what a sleep and a wake-up cost. Each one that fails halves the next.
  * A shortest search of 300 ns saved 6% of an idle frame's CPU time, which is within the noise. */
 #define LP_LONGEST_SEARCH_NS 50000
 #define LP_SHORTEST_SEARCH_NS 3000
 
+/* Sleepers that one thread wakes. A wake call costs its caller far less than the sleeper needs to
+ * start, so a wide tree is the quickest; but a loop that turns out short pays for each call. */
+#define LP_WAKE_FAN_OUT 4
+
 /* In a pool with more threads than CPUs: how long a search with no CPU to spin on lasts. */
 #define LP_NAP_NS 100000
 #define LP_NAPS 4
 
-/* A stream of tasks that are shorter than this is taken from the injector in batches. */
-#define LP_TINY_TASK_NS 300
+/* The threads that a thief probes in one round, which is about the misses that a core overlaps, and
+ * the longest pause between two rounds, for each probe. */
+#define LP_PROBES 8
+#define LP_PROBE_GAP_NS 125
 
 /* Stolen work that is shorter than this would have been done sooner by its owner. */
 #define LP_PAYING_STEAL_NS 1000
@@ -29,24 +47,55 @@
 /* How long a thief that is holding back leaves an entry for its owner to take back. */
 #define LP_GRACE_NS 300
 
-/* The longest back-off. Longer ones made the wavefront slower. */
+/* A stream of tasks that are shorter than this is taken from the injector in batches. */
+#define LP_TINY_TASK_NS 300
+
+/* Any injector that held several tasks is left alone for this long. With 64 modelled cores, that
+ * took a quarter off the time to submit a group. */
+#define LP_STREAM_HOLD_NS 1500
+
+/* The longest back-off. Longer ones made the wavefront slower, and prefetching its parents,
+ * children or records several tasks ahead gained nothing. */
 #define LP_LONGEST_HOLD_NS 8000
 
-/* Between two looks at every queue, a searcher looks this often at the injector alone. */
-#define LP_LINGER_PAUSES 4
+/* ---- Loops ---- */
 
-/* Without a grain, a chunk grows while it takes less than this and shrinks when it takes far
+/* Without a grain, a chunk grows while it takes less than this, and shrinks when it takes far
  * more. */
 #define LP_CHUNK_NS 4000
 
-/* A chunk cannot be stolen. This keeps cheap units from growing it past a costly cluster. */
-#define LP_LEAST_CHUNKS_PER_THREAD 8
+/* A chunk is at most one part in so many of a thread's blocks. In a short loop, where claiming
+ * would then cost more than trivial units do, it may still grow to LP_SMALL_CHUNK blocks, but to no
+ * more than one part in that many of the loop. */
+#define LP_CHUNKS_PER_THREAD 4
+#define LP_SMALL_CHUNK 8
 
-/* In a short loop whose first unit is this cheap, chunks grow to half a thread's part, or this many
- * units, and the clock is no longer read. On units of 150 ns, 16 beat 4 and 8. */
-#define LP_CHEAP_NS (LP_CHUNK_NS / LP_SMALL_CHUNK)
-#define LP_SMALL_CHUNK 16
+/* Quick small chunks between two readings of the clock, each of which costs as much as a claim. */
+#define LP_UNTIMED_CHUNKS 16
+
+/* A loop is dealt out to spinning workers if it has more work left than this, plus so much for each
+ * range slot. On 16 to 128 modelled cores, that is about what dealing and counting off cost. */
+#define LP_DEALING_NS 1500
+#define LP_DEALING_SLOT_NS 25
+
+/* The same if most workers are asleep: a shorter loop would end before they came. */
+#define LP_WAKING_NS 20000
+
+/* How long a thread must have run a loop to know its pace: alone, and once it is dealt out. */
+#define LP_SAMPLE_NS 1000
+#define LP_LONG_SHARE_NS 3000
+
+/* The loops whose length a thread remembers, and the most runs for which it trusts a
+ * measurement. */
+#define LP_REMEMBERED_LOOPS 8
+#define LP_MOST_TRUST 64
+
+/* ---- Waiting ---- */
 
 /* A waiter spins this long before it sleeps. If nothing will wake it, it polls at this period. */
 #define LP_WAIT_SPIN_NS 30000
 #define LP_WAIT_POLL_NS 500000
+
+/* What is stolen back may be detached, wait, and steal back its own successor, without end. No wait
+ * needs stealing back to finish, so a cap bounds the stack and costs only some help. */
+#define LP_MOST_STOLEN_BACK 16

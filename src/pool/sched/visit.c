@@ -1,5 +1,6 @@
 #include "pool/sched/visit.h"
 
+#include "pool/sched/credit.h"
 #include "pool/sched/ready.h"
 #include "pool/sched/slot.h"
 
@@ -12,7 +13,7 @@ static void give_back(lp__thread_state *thread) {
 
 static int borrow(lp_pool *pool, lp__thread_state **out) {
     for (uint32_t external = 0; external < LP_MAX_EXTERNALS; external++) {
-        if (!lp__thread_ensure_external(pool, external))
+        if (external && !lp__thread_ensure_external(pool, external)) /* the first always exists */
             return LP_ERR_MEMORY;
         lp__thread_state *thread = lp__thread_at(pool, LP_FIRST_EXTERNAL + external);
         /* seq_cst, the exchange and the state: acquires from give_back. And either we see that the
@@ -30,7 +31,22 @@ static int borrow(lp_pool *pool, lp__thread_state **out) {
     return LP_ERR_LIMIT;
 }
 
-int lp__visit_begin(lp_pool *pool, lp__visit *visit) {
+static bool is_transient(const lp__thread_state *thread) {
+    return thread->number >= LP_FIRST_EXTERNAL + LP_RESIDENT_EXTERNALS;
+}
+
+static LP_RARE void set_present(lp__thread_state *thread, bool present) {
+    uint32_t external = thread->number - LP_FIRST_EXTERNAL;
+    LP_ATOMIC(uint64_t) *word = &thread->pool->transients[external / 64];
+    uint64_t bit = (uint64_t)1 << external % 64;
+    /* seq_cst, both: against scans of the threads. Leaving also releases the fold to them. */
+    if (present)
+        lp__fetch_or(word, bit, LP_SEQ_CST);
+    else
+        lp__fetch_and(word, ~bit, LP_SEQ_CST);
+}
+
+LP_FLAT int lp__visit_begin(lp_pool *pool, lp__visit *visit) {
     lp__thread_state *outer = lp__own_thread;
     *visit = (lp__visit){0};
     if (outer && outer->pool == pool) {
@@ -42,26 +58,35 @@ int lp__visit_begin(lp_pool *pool, lp__visit *visit) {
         return error;
     visit->borrowed = true;
     visit->thread->outer = outer;
-    lp__thread_occupy(visit->thread);
-    lp__note_place(visit->thread);
+    lp__own_thread = visit->thread;
+    if (is_transient(visit->thread))
+        set_present(visit->thread, true);
+    if (visit->thread->visits++ % LP_VISITS_PER_PLACE == 0)
+        lp__note_place(visit->thread);
     visit->changed_flush = pool->flush_to_zero || (outer && outer->pool->flush_to_zero);
     if (visit->changed_flush)
         visit->flush = lp__set_flush(pool->flush_to_zero);
     return 0;
 }
 
-/* Entries that the external thread leaves behind stay where thieves look, and were announced when
- * pushed. */
+/* Entries that a resident state's borrower leaves behind stay where thieves look, and were
+ * announced when pushed. */
 void lp__visit_end(lp__visit *visit) {
     if (!visit->borrowed)
         return;
+    lp__credit_flush(visit->thread);
     if (visit->changed_flush)
         lp__restore_flush(visit->flush);
     lp__own_thread = visit->thread->outer;
-    if (lp__pool_is_stopping(visit->thread->pool))
+    if (is_transient(visit->thread) || lp__pool_is_stopping(visit->thread->pool))
         lp__ready_hand_over(visit->thread);
-    lp__slot_release(visit->thread);
+    if (visit->thread->slot >= 0)
+        lp__slot_release(visit->thread);
     lp__report_finished(visit->thread);
+    if (is_transient(visit->thread)) {
+        lp__count_fold(&visit->thread->pool->tasks, &visit->thread->tasks);
+        set_present(visit->thread, false);
+    }
     give_back(visit->thread);
 }
 

@@ -1,6 +1,7 @@
 #include "pool/sched/worker.h"
 
 #include "base/topology.h"
+#include "pool/sched/credit.h"
 #include "pool/sched/find.h"
 #include "pool/sched/ready.h"
 #include "pool/sched/run.h"
@@ -22,15 +23,18 @@ static void work_until_surplus(lp__searcher *self) {
     while (!lp__is_surplus(thread)) {
         lp__entry *entry = lp__find_entry(thread, next);
         if (!entry) {
+            lp__credit_flush(thread);
             lp__report_finished(thread);
             entry = lp__await_work(self);
         }
         next = entry ? lp__entry_run(thread, entry, &interrupt) : NULL;
     }
     lp__ready_push_child(thread, next);
+    lp__credit_flush(thread);
     lp__ready_hand_over(thread);
     lp__slot_release(thread);
     lp__report_finished(thread);
+    lp__count_fold(&thread->pool->tasks, &thread->tasks);
 }
 
 /* Under the control lock. seq_cst: against scans of the threads, which must count one before
@@ -86,7 +90,7 @@ static void call_hook(lp__thread_state *thread, lp_worker_fn *hook) {
 }
 
 static void *run_worker(void *arg) {
-    lp__searcher self = {arg, LP_SHORTEST_SEARCH_NS};
+    lp__searcher self = {.thread = arg, .search_ns = LP_SHORTEST_SEARCH_NS};
     lp__thread_state *thread = self.thread;
     char name[32];
     (void)snprintf(name, sizeof name, "lp-worker-%u", thread->number + 1);
@@ -96,7 +100,7 @@ static void *run_worker(void *arg) {
     lp__set_flush(thread->pool->flush_to_zero);
     lp__note_place(thread);
     lp__heap_attach();
-    lp__thread_occupy(thread);
+    lp__own_thread = thread;
     do {
         call_hook(thread, thread->pool->worker_start);
         work_until_surplus(&self);

@@ -1,6 +1,5 @@
 #include "pool/task/group.h"
 
-#include "base/os/thread.h"
 #include "pool/task/memory.h"
 
 /* In `first_failed`, once the user can no longer ask. A member holds the group, so the group must
@@ -14,7 +13,7 @@ int lp_group_create(lp_group **out) {
     if (!group)
         return LP_ERR_MEMORY;
     lp__task_list_init(&group->members);
-    lp__store(&group->references, 1, LP_RELAXED);
+    lp__wait_group_init(&group->count);
     lp__store(&group->first_failed, NULL, LP_RELAXED);
     lp__store(&group->pool, NULL, LP_RELAXED);
     lp__store(&group->spans_pools, false, LP_RELAXED);
@@ -24,8 +23,12 @@ int lp_group_create(lp_group **out) {
 }
 
 void lp__group_drop(lp_group *group) {
-    /* acq_rel: every holder's accesses come before the last holder's free. */
-    if (lp__fetch_sub(&group->references, 1, LP_ACQ_REL) == 1)
+    if (lp__wait_group_release(&group->count))
+        lp__record_free(group);
+}
+
+void lp__group_count_off(lp_group *group, size_t members) {
+    if (lp__wait_group_done(&group->count, members))
         lp__record_free(group);
 }
 
@@ -42,13 +45,13 @@ void lp_group_release(lp_group *group) {
 /* seq_cst, both fields: a waiter reads them after registering with the task list that we then add
  * to. */
 void lp__group_add(lp_group *group, lp_task *task) {
-    lp__fetch_add(&group->references, 1, LP_RELAXED);
+    if (task->kind != LP_TASK_PLAIN)
+        lp__wait_group_retain(&group->count);
     lp_pool *pool = lp__load(&group->pool, LP_SEQ_CST);
     if (!pool && lp__cas(&group->pool, &pool, task->pool, LP_SEQ_CST, LP_SEQ_CST))
         pool = task->pool;
     if (pool != task->pool)
         lp__store(&group->spans_pools, true, LP_SEQ_CST);
-    lp__task_list_add(&group->members, &lp__extras_of(task)->in_group, task);
 }
 
 void lp__group_note_failure(lp_group *group, lp_task *task) {
@@ -63,8 +66,13 @@ lp_task *lp__group_first_failed(lp_group *group) {
     /* acquire: from lp__group_note_failure. */
     lp_task *task = lp__load(&group->first_failed, LP_ACQUIRE);
     /* Another member's waiter may ask in the few steps between the note and the finish. */
-    while (task && !lp__task_is_over(task))
-        lp__thread_yield();
+    while (task && !lp__task_is_over(task)) {
+        unsigned event = lp__own_event();
+        uint32_t key = lp__event_key(event);
+        lp__waiters_add(&task->node.waiters, event);
+        if (!lp__task_is_over(task))
+            lp__event_wait(event, key, LP_FOREVER);
+    }
     return task;
 }
 

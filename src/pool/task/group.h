@@ -1,20 +1,30 @@
-/* Groups: a list of members, a cancel flag that they all read, and the first that failed. */
+/* Groups: a count and a list of members, a cancel flag that they all read, and the first that
+ * failed. */
 #pragma once
 
 #include "pool/task/task.h"
+#include "queue/wait_group.h"
 
 struct lp_group {
-    lp__task_list members;
-    LP_ATOMIC(size_t) references;      /* the user's, and one for each member's record */
+
     LP_ATOMIC(lp_task *) first_failed; /* a reference; set by that member, taken by the release */
     LP_ATOMIC(lp_pool *) pool;         /* of the first member; its submitter */
     LP_ATOMIC(bool) spans_pools;       /* submitters */
     LP_ATOMIC(bool) cancelled;         /* anyone */
     unsigned epoch;                    /* fixed */
+    alignas(LP_CACHE_LINE) lp__wait_group count; /* loops and manual members also hold references */
+    alignas(LP_CACHE_LINE) lp__task_list members; /* but see sched/credit.h */
 };
 
-/* While the task's submitter still keeps it from running. */
+/* For each member, while its submitter still keeps it from running. Counting it is up to that. */
 void lp__group_add(lp_group *group, lp_task *task);
+
+static inline void lp__group_list(lp_task *task) {
+    lp__task_list_add(&lp__group_of(task)->members, &lp__extras_of(task)->in_group, task);
+}
+
+/* Takes finished members or unused credit off the count. The group may be gone afterwards. */
+void lp__group_count_off(lp_group *group, size_t members);
 
 /* Just before a failed member finishes. The caller holds a reference to it. */
 void lp__group_note_failure(lp_group *group, lp_task *task);

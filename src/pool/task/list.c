@@ -93,10 +93,9 @@ static void prune(lp__task_list *list) {
         go_through(list, 0, NULL, NULL);
 }
 
-void lp__task_list_finished(lp__task_list *list) {
-    LP_PAUSE("list.finished");
-    if (lp__fetch_add(&list->finished, 1, LP_SEQ_CST) + 1 == lp__task_list_added(list))
-        lp__notify(&list->waiters);
+void lp__task_list_finished(lp__task_list *list, uint64_t tasks) {
+    LP_PAUSE("task_list.finished");
+    lp__fetch_add(&list->finished, tasks, LP_SEQ_CST);
     prune(list);
 }
 

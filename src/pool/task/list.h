@@ -25,8 +25,8 @@ typedef struct lp__task_list {
     LP_ATOMIC(uint64_t) finished; /* finishers */
     LP_ATOMIC(uint64_t) pruned;   /* the holder of `busy` */
     LP_ATOMIC(bool) busy;         /* a thread is going through the list */
-    lp__waiters waiters;   /* notified when a task is added, and when the last one finishes */
-    lp__waiters iterators; /* notified when `busy` is cleared */
+    lp__waiters waiters;          /* notified when a task is added */
+    lp__waiters iterators;        /* notified when `busy` is cleared */
 } lp__task_list;
 
 void lp__task_list_init(lp__task_list *list);
@@ -34,8 +34,8 @@ void lp__task_list_init(lp__task_list *list);
 /* While the task's submitter still keeps it from running. */
 void lp__task_list_add(lp__task_list *list, lp__task_list_node *node, lp_task *task);
 
-/* After a listed task has finished. */
-void lp__task_list_finished(lp__task_list *list);
+/* After so many listed tasks have finished. */
+void lp__task_list_finished(lp__task_list *list, uint64_t tasks);
 
 /* An lp__task_list_for_each that follows this call sees at least so many of the additions. */
 uint64_t lp__task_list_added(lp__task_list *list);

@@ -12,29 +12,38 @@ bool lp__entry_is_stale(lp__entry *entry) {
                                         : lp__node_is_finished(node);
 }
 
-size_t lp__loop_units_done(lp__loop *loop) {
-    size_t done = lp__load(&loop->stray_units, LP_RELAXED);
-    for (lp__range_slot *slot = &loop->first; slot; slot = lp__range_slot_next(slot))
-        done += lp__load(&slot->units_done, LP_RELAXED);
-    return done;
+lp__workshare *lp__loop_hold_workshare(lp__loop *loop) {
+    lp__workshare *share = lp__loop_workshare(loop);
+    if (!share || !lp__workshare_hold(share))
+        return NULL;
+    if (!lp__node_is_finished(&loop->task.node))
+        return share;
+    lp__workshare_release(share);
+    return NULL;
 }
 
-static void free_range_slots(lp__loop *loop) {
-    for (lp__range_slot *slot = lp__range_slot_next(&loop->first), *next; slot; slot = next) {
-        next = lp__range_slot_next(slot);
-        lp__record_free(slot);
+size_t lp__loop_units_done(lp__loop *loop) {
+    size_t done =
+        lp__load(&loop->starters_units, LP_RELAXED) + lp__load(&loop->other_units, LP_RELAXED);
+    lp__workshare *share = lp__loop_hold_workshare(loop);
+    if (share) {
+        uint32_t width = lp__workshare_is_dealt(share) ? lp__workshare_width(share) : 0;
+        for (uint32_t slot = 0; slot < width; slot++)
+            done += lp__load(&share->slots[slot].units_done, LP_RELAXED);
+        lp__workshare_release(share);
     }
+    if (!lp__node_is_finished(&loop->task.node))
+        return done;
+    return lp__task_status(&loop->task) ? loop->final_units : loop->count;
 }
 
 static LP_RARE void free_with_parts(lp_task *task) {
     if (lp__load(&task->status, LP_RELAXED) != 0)
         lp__failure_free(task);
-    if (task->kind == LP_TASK_LOOP)
-        free_range_slots(lp__loop_of(task));
     if (task->kind == LP_TASK_MANUAL && lp__manual_of(task)->drop)
         lp__manual_of(task)->drop(lp__manual_of(task)->data);
     lp_group *group = lp__group_of(task);
-    if (group)
+    if (group && task->kind != LP_TASK_PLAIN)
         lp__group_drop(group);
     if (task->flags & LP_IS_LARGE)
         lp__large_free(task);

@@ -13,8 +13,7 @@
 #include "pool/task/list.h"
 #include "queue/completion.h"
 #include "queue/node.h"
-#include "queue/range.h"
-#include "queue/runner.h"
+#include "queue/workshare.h"
 
 typedef enum lp__task_kind { LP_TASK_PLAIN, LP_TASK_LOOP, LP_TASK_MANUAL } lp__task_kind;
 
@@ -59,9 +58,10 @@ struct lp_task {
 };
 
 typedef struct lp__extras {
-    lp_cleanup_fn *cleanup;    /* fixed */
-    struct lp_group *group;    /* a reference; fixed */
-    const char *name;          /* fixed */
+    lp_cleanup_fn *cleanup; /* fixed */
+    struct lp_group
+        *group;       /* fixed; a plain task holds no reference, so for it only until it ends */
+    const char *name; /* fixed */
     uint64_t start_ns, end_ns; /* the threads that start and conclude the task */
     lp__task_list_node in_group, in_pool;
 } lp__extras;
@@ -76,17 +76,6 @@ typedef struct lp__notes {
     char label[83];              /* fixed: what kind of task it is */
 } lp__notes;
 
-/* One thread's part in a loop. Range slots stay until their loop is freed. */
-typedef struct lp__range_slot {
-    alignas(LP_CACHE_LINE) lp__entry entry;
-    lp__range range;
-    LP_ATOMIC(struct lp__range_slot *) next; /* threads that add a slot, behind the first */
-    struct lp__loop *loop;                   /* fixed */
-    lp__runner runner;
-    LP_ATOMIC(size_t) units_done; /* its owner */
-    LP_ATOMIC(bool) owned;        /* its owner */
-} lp__range_slot;
-
 typedef struct lp__loop {
     lp_task task;
 
@@ -97,10 +86,18 @@ typedef struct lp__loop {
     uint32_t concurrency; /* 0 for no cap */
     bool has_grain, stays_on_caller;
 
+    uint8_t workshare_number;             /* in its pool; the dealer */
+    uint32_t starter;                     /* the number of that thread, which writes it */
+    LP_ATOMIC(lp__workshare *) workshare; /* the dealer sets it once */
+    size_t final_units;                   /* of a loop that has failed; its finisher */
+
+    alignas(LP_CACHE_LINE) lp__entry entry;
+    lp__advert advert;
+    lp__range range;             /* its blocks, until they are dealt out */
     LP_ATOMIC(uint32_t) members; /* with a cap: the threads that take part; each of them */
     lp__countdown countdown;
-    LP_ATOMIC(size_t) stray_units; /* done by threads that could not allocate a range slot */
-    lp__range_slot first;
+    /* Units done outside any range slot: by the starter, and by any other thread. */
+    LP_ATOMIC(size_t) starters_units, other_units;
 } lp__loop;
 
 typedef struct lp__manual {
@@ -181,17 +178,21 @@ static inline int lp__task_status(lp_task *task) {
     return lp__node_is_finished(&task->node) ? lp__load(&task->status, LP_RELAXED) : LP_ERR_FORKED;
 }
 
-static inline lp__range_slot *lp__range_slot_next(lp__range_slot *slot) {
-    /* seq_cst: acquires from the insertion, and is a waiter's look against it. */
-    return lp__load(&slot->next, LP_SEQ_CST);
+/* NULL until the loop is dealt out. Once the loop has finished, it may be another loop's. */
+static inline lp__workshare *lp__loop_workshare(lp__loop *loop) {
+    /* seq_cst: acquires from lp__loop_deal, and is a waiter's check against it. */
+    return lp__load(&loop->workshare, LP_SEQ_CST);
 }
+
+/* The workshare of an unfinished loop, for lp__workshare_release; or NULL. */
+lp__workshare *lp__loop_hold_workshare(lp__loop *loop);
 
 size_t lp__loop_units_done(lp__loop *loop);
 
 static inline lp_task *lp__entry_task(lp__entry *entry) {
     switch (entry->kind) {
-    case LP_ENTRY_RANGE:
-        return &LP_CONTAINER(entry, lp__range_slot, entry)->loop->task;
+    case LP_ENTRY_LOOP:
+        return &LP_CONTAINER(entry, lp__loop, entry)->task;
     case LP_ENTRY_CONTINUATION:
         return &LP_CONTAINER(entry, lp__manual, continuation)->task;
     default:

@@ -83,7 +83,7 @@ int lp_wait_timeout(lp_task *task, uint64_t timeout_ns, int *status) {
 /* ---- Groups ---- */
 
 static bool is_idle(void *group) {
-    return lp__task_list_is_idle(&((lp_group *)group)->members);
+    return lp__wait_group_is_idle(&((lp_group *)group)->count);
 }
 
 static bool is_member(const lp__frame *frame, const void *group) {
@@ -100,10 +100,10 @@ static int wait_for_members(lp_group *group) {
     lp_pool *pool = lp__own_frame ? NULL : lp__load(&group->pool, LP_SEQ_CST);
     return lp__wait_run(&(lp__wait){.done = is_idle,
                                     .arg = group,
-                                    .waiters = &group->members.waiters,
+                                    .waiters = &group->count.waiters,
                                     .any_work_of = pool,
                                     .list = &group->members,
-                                    .spans_pools = &group->spans_pools});
+                                    .group = group});
 }
 
 int lp_group_wait(lp_group *group) {

@@ -1,10 +1,13 @@
 #include "pool/wait/wait.h"
 
+#include "pool/sched/credit.h"
 #include "pool/sched/find.h"
 #include "pool/sched/ready.h"
 #include "pool/sched/run.h"
 #include "pool/sched/slot.h"
+#include "pool/sched/steal.h"
 #include "pool/sched/visit.h"
+#include "pool/task/group.h"
 #include "pool/task/track.h"
 #include "pool/wait/walk.h"
 #include "trace/switch.h"
@@ -40,14 +43,14 @@ static bool run_any_work(waiter *self) {
         return true;
     lp__helper_register(&self->helper, &thread->pool->helpers);
     if (!entry && !(entry = lp__find_entry(thread, self->next)))
-        return self->helper.registers && lp__pool_has_work(thread->pool);
+        return self->helper.registers && lp__pool_work(thread->pool, 1);
 
     /* Our own waiters must not take what unrelated work submits for ours. */
-    bool inside_task = !self->visit.borrowed;
+    uintptr_t marks = thread->marks;
     const lp__interrupt interrupt = {should_leave_loop, self, true};
-    thread->helping_anything += inside_task;
+    thread->marks |= self->visit.borrowed ? 0 : LP_UNRELATED;
     self->next = lp__entry_run(thread, entry, &interrupt);
-    thread->helping_anything -= inside_task;
+    thread->marks = marks;
     return true;
 }
 
@@ -57,6 +60,8 @@ static bool help_with_anything(waiter *self) {
         return false;
     }
     bool progress = run_any_work(self);
+    if (!progress)
+        lp__credit_flush(self->visit.thread);
     if (!self->next)
         lp__report_finished(self->visit.thread);
     return progress;
@@ -65,7 +70,7 @@ static bool help_with_anything(waiter *self) {
 static bool reaches_other_pools(const lp__wait *wait) {
     /* seq_cst, both: a waiter's look, against the submitters' stores. */
     return lp__load(&wait->any_work_of->has_foreign_edge, LP_SEQ_CST) ||
-           (wait->spans_pools && lp__load(wait->spans_pools, LP_SEQ_CST));
+           (wait->group && lp__load(&wait->group->spans_pools, LP_SEQ_CST));
 }
 
 static void add_task_list_to_walk(waiter *self) {
@@ -92,6 +97,7 @@ static bool help_with_related(waiter *self) {
         add_task_list_to_walk(self);
     return lp__walk_help(&self->walk, &self->helper) ||
            (self->walk.dropped_one && !self->walk.first.task) ||
+           (wait->group && lp__help_group(&self->helper, wait->group)) ||
            (wait->runner && lp__help_runner(&self->helper, wait->runner_pool, wait->runner));
 }
 

@@ -15,13 +15,13 @@ typedef struct lp__wait {
 
     lp_task *task;       /* help with it and its prerequisites */
     lp__task_list *list; /* help with each of these tasks and their prerequisites */
+    lp_group *group;     /* if `list` is its list: help with its unlisted members too */
     lp__runner *runner;  /* help with what that run has submitted, in `runner_pool` */
     lp_pool *runner_pool;
 
     /* Run anything of this pool. The graph is then only walked if it reaches into other pools. */
     lp_pool *any_work_of;
-    lp__pick_fn *first;           /* if set, its picks come even before `task` */
-    LP_ATOMIC(bool) *spans_pools; /* whether `list` has tasks of other pools */
+    lp__pick_fn *first; /* if set, its picks come even before `task` */
 } lp__wait;
 
 /* Returns 0, LP_ERR_TIMEOUT or LP_ERR_DEADLOCK. */
