@@ -1,9 +1,10 @@
 #include "base/process.h"
 
 #include "base/atomic.h"
-#include "base/os/thread.h"
+#include "base/os/loader.h"
 
 #include <pool/pool.h>
+#include <pthread.h>
 
 #ifdef LP_TESTING
 LP_ATOMIC(void (*)(const char *point)) lp__pause_hook;
@@ -53,9 +54,6 @@ bool lp__on_fork(lp__fork_stage stage, void (*in_child)(void)) {
 }
 
 int lp__process_prepare(void) {
-    /* Outside the once, because it takes the loader's lock, whose holder may be calling us too. */
-    static LP_ATOMIC(bool) resident;
-    if (!lp__load(&resident, LP_RELAXED) && !lp__exchange(&resident, true, LP_RELAXED))
-        lp__stay_resident();
+    lp__loader_prepare();
     return handle_fork() ? 0 : LP_ERR_MEMORY;
 }

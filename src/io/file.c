@@ -14,7 +14,6 @@
 #include <limits.h>
 #include <linux/magic.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -352,16 +351,6 @@ lp__file_error lp__file_write(const lp__file_job *job) {
     if (w.folder >= 0)
         close(w.folder);
     return w.error;
-}
-
-/* The kernel aims both signals at the thread that wrote. They stay pending there, and end with it.
- */
-void lp__file_prepare_thread(void) {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGPIPE);
-    sigaddset(&signals, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 
 /* ---- Paths ---- */

@@ -34,9 +34,6 @@ typedef struct lp__file_error {
  * and no temporary one, unless only the last sync of a durable job failed. */
 lp__file_error lp__file_write(const lp__file_job *job);
 
-/* Keeps the calling thread's failed writes from raising signals. */
-void lp__file_prepare_thread(void);
-
 /* Whether the last part of the path could be a file's name. */
 bool lp__path_names_file(const char *path);
 

@@ -1,5 +1,6 @@
 #include "io/flush.h"
 
+#include "base/os/priority.h"
 #include "io/process.h"
 #include "io/write.h"
 #include "pool/layer.h"
@@ -8,6 +9,7 @@
  * handle left, so the scheduler logs it. During exit, nobody is likely to look at a handle. */
 void lp__write_finish(void *arg, int status) {
     lp__write *write = arg;
+    lp__priority_report(); /* for the I/O threads */
     lp__io_lock();
     if (status && write->detached && lp__writes.kept < LP_MAX_FLUSH_FAILURES) {
         write->kept = true;

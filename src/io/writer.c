@@ -173,8 +173,8 @@ static void serve(void) {
 }
 
 static void *run_thread(void *unused) {
-    lp__thread_name("lp-io");
-    lp__file_prepare_thread();
+    /* This blocks SIGPIPE and SIGXFSZ too, which stay pending here and end with the thread. */
+    lp__thread_begin_quietly("lp-io");
     lp__io_lock();
     serve();
     writer.threads--;

@@ -34,7 +34,7 @@ class Transition {
         const uint64_t mark = uint64_t{lp__fork_epoch} + 1;
         // Acquire pairs with the release in the previous holder's destructor.
         while (shared.holder.exchange(mark, std::memory_order_acquire) == mark)
-            lp__thread_yield();
+            lp__thread_nap();
     }
     ~Transition() {
         shared.holder.store(0, std::memory_order_release);
@@ -199,7 +199,7 @@ void pool_work_until(lp_pool *pool, bool (*done)(void *), void *arg) {
         lp_pool *target = dropin::resolve(pool);
         if (target && lp__help_until(target, dropin::Criterion::poll, &criterion) == 0)
             break;
-        lp__thread_yield();
+        lp__thread_nap();
     }
     if (criterion.thrown)
         std::rethrow_exception(criterion.thrown);

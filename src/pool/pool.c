@@ -86,7 +86,7 @@ static int open_pool(const lp_pool_options *options, unsigned cpus, bool is_defa
     pool->stack_size = options->stack_size;
     pool->cpus = cpus;
     pool->pin = options->pin != 0;
-    pool->flush_to_zero = options->flush_to_zero != 0;
+    pool->float_mode = LP_FLOAT_DEFAULT | (options->flush_to_zero ? LP_FLOAT_FLUSH : 0);
     pool->worker_start = options->worker_start;
     pool->worker_stop = options->worker_stop;
     pool->worker_arg = options->worker_arg;

@@ -51,7 +51,7 @@ bool lp__recording_open(size_t size) {
 
 lp__recording lp__recording_close(void) {
     while (!lp__rundown_close(&shared.users))
-        lp__thread_yield();
+        lp__thread_nap();
     lp__recording recording = shared.recording;
     recording.end_ns = lp__now_ns();
     recording.dropped = lp__load(&shared.dropped, LP_RELAXED);

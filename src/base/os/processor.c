@@ -9,37 +9,27 @@ uint64_t lp__now_ns(void) {
 }
 
 #if defined(__x86_64__)
-#define FLUSH_BITS 0x8040u /* MXCSR: flush results, and treat operands as zero */
+#define X87_TRAP_MASKS 0x3fu
 
-static uint64_t float_control(void) {
-    return __builtin_ia32_stmxcsr();
+void lp__float_set(lp__float_mode mode) {
+    uint16_t x87 = (uint16_t)(mode >> 32);
+    if (~x87 & X87_TRAP_MASKS) /* a flag that was raised while masked would trap now */
+        __asm__ volatile("fnclex");
+    __asm__ volatile("fldcw %0" : : "m"(x87));
+    __builtin_ia32_ldmxcsr((uint32_t)mode | (__builtin_ia32_stmxcsr() & LP_MXCSR_FLAGS));
 }
 
-static void set_float_control(uint64_t control) {
-    __builtin_ia32_ldmxcsr((unsigned)control);
-}
-#elif defined(__aarch64__)
-#define FLUSH_BITS 0x1000000u /* FPCR.FZ */
-
-static uint64_t float_control(void) {
-    uint64_t control;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
-    return control;
-}
-
-static void set_float_control(uint64_t control) {
-    __asm__ volatile("msr fpcr, %0" : : "r"(control));
+void lp__float_reset(void) {
+    __asm__ volatile("fninit");
+    __builtin_ia32_ldmxcsr((uint32_t)LP_FLOAT_DEFAULT);
 }
 #else
-#error "libpool supports x86-64 and AArch64"
+void lp__float_set(lp__float_mode mode) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+
+void lp__float_reset(void) {
+    __asm__ volatile("msr fpsr, xzr");
+    lp__float_set(LP_FLOAT_DEFAULT);
+}
 #endif
-
-void lp__restore_flush(uint64_t saved) {
-    set_float_control((float_control() & ~(uint64_t)FLUSH_BITS) | saved);
-}
-
-uint64_t lp__set_flush(bool on) {
-    uint64_t saved = float_control() & FLUSH_BITS;
-    lp__restore_flush(on ? FLUSH_BITS : 0);
-    return saved;
-}

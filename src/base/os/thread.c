@@ -1,27 +1,53 @@
 #include "base/os/thread.h"
 
 #include "base/atomic.h"
+#include "base/os/loader.h"
+#include "base/os/priority.h"
+#include "base/os/processor.h"
+#include "base/process.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/prctl.h>
+#include <time.h>
 #include <unistd.h>
+
+#define NAP_NS 50000
+
+/* Whether the library has started this thread, and whether it has bound it. */
+static LP_THREAD_LOCAL bool is_ours, is_bound;
 
 /* ---- CPUs ---- */
 
-/* Whether we have bound this thread. Threads that it starts must not inherit that. */
-static LP_THREAD_LOCAL bool bound;
+/* Bits are only ever set, by lp__process_cpus_add. They publish nothing. */
+static LP_ATOMIC(uint64_t) added_cpus[LP_MAX_CPUS / 64];
+
+void lp__process_cpus_add(unsigned cpu) {
+    lp__fetch_or(&added_cpus[cpu / 64], (uint64_t)1 << cpu % 64, LP_RELAXED);
+}
+
+static bool read_mask(pid_t thread, lp__cpu_set *out) {
+    return sched_getaffinity(thread, sizeof *out, (cpu_set_t *)out) == 0;
+}
+
+static bool read_process_cpus(pid_t process, lp__cpu_set *out) {
+    if (!read_mask(process, out))
+        return false;
+    for (size_t i = 0; i < LP_MAX_CPUS / 64; i++)
+        out->words[i] |= lp__load(&added_cpus[i], LP_RELAXED);
+    return true;
+}
 
 bool lp__process_cpus(lp__cpu_set *out) {
-    return sched_getaffinity(getpid(), sizeof *out, (cpu_set_t *)out) == 0;
+    return read_process_cpus(getpid(), out);
 }
 
 bool lp__thread_bind(const lp__cpu_set *cpus) {
     if (sched_setaffinity(0, sizeof *cpus, (const cpu_set_t *)cpus) != 0)
         return false;
-    bound = true;
+    is_bound = true;
     return true;
 }
 
@@ -40,48 +66,68 @@ static void asynchronous_signals(sigset_t *set) {
         sigdelset(set, others[i]);
 }
 
-bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *arg) {
+/* A program that a task starts must not inherit what we did to its thread. */
+static void undo_in_child(void) {
+    if (!is_ours)
+        return;
+    sigset_t blocked;
+    asynchronous_signals(&blocked);
+    pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
+    lp__cpu_set cpus;
+    if (is_bound && read_process_cpus(getppid(), &cpus))
+        lp__thread_bind(&cpus);
+    is_ours = false;
+}
+
+/* The CPUs are set before the thread runs, since it might never get its creator's only CPU. */
+static bool create(pthread_t *thread, size_t stack_size, const lp__cpu_set *cpus,
+                   void *(*run)(void *), void *arg) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0)
         return false;
+    if (cpus)
+        pthread_attr_setaffinity_np(&attributes, sizeof *cpus, (const cpu_set_t *)cpus);
+    bool started = pthread_attr_setstacksize(&attributes, stack_size) == 0 &&
+                   pthread_create(thread, &attributes, run, arg) == 0;
+    pthread_attr_destroy(&attributes);
+    return started;
+}
+
+bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *arg) {
+    lp__on_fork(LP_FORK_THREAD, undo_in_child);
+    stack_size += lp__stack_overhead();
     if (stack_size < (size_t)PTHREAD_STACK_MIN) /* 128 KiB on AArch64 */
         stack_size = (size_t)PTHREAD_STACK_MIN;
-    lp__cpu_set cpus;
-    if (bound && lp__process_cpus(&cpus))
-        pthread_attr_setaffinity_np(&attributes, sizeof cpus, (cpu_set_t *)&cpus);
+    lp__cpu_set own, cpus;
+    bool moves = read_mask(0, &own) && read_process_cpus(getpid(), &cpus) &&
+                 memcmp(&own, &cpus, sizeof cpus) != 0;
 
     /* The thread inherits the mask, so there is no moment at which it could take a signal. */
     sigset_t blocked, callers;
     asynchronous_signals(&blocked);
     pthread_sigmask(SIG_BLOCK, &blocked, &callers);
-    bool started = pthread_attr_setstacksize(&attributes, stack_size) == 0 &&
-                   pthread_create(thread, &attributes, run, arg) == 0;
+    /* The creator's cpuset may lack the process's CPUs. */
+    bool started = (moves && create(thread, stack_size, &cpus, run, arg)) ||
+                   create(thread, stack_size, NULL, run, arg);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    pthread_attr_destroy(&attributes);
     return started;
 }
 
-void lp__thread_begin(const char *name) {
+void lp__thread_begin_quietly(const char *name) {
+    is_ours = true;
     sigset_t blocked;
     asynchronous_signals(&blocked);
     pthread_sigmask(SIG_SETMASK, &blocked, NULL);
-    lp__thread_name(name);
-}
-
-void lp__thread_name(const char *name) {
     prctl(PR_SET_NAME, name);
+    lp__float_reset();
+    lp__priority_adopt();
 }
 
-void lp__thread_yield(void) {
-    sched_yield();
+void lp__thread_begin(const char *name) {
+    lp__thread_begin_quietly(name);
+    lp__priority_report();
 }
 
-void lp__stay_resident(void) {
-    static const char anchor;
-    Dl_info object;
-    if (!dladdr(&anchor, &object) || !object.dli_fname)
-        return;
-    /* This finds nothing if we are part of the main program, which needs no help. */
-    if (!dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
-        dlerror();
+void lp__thread_nap(void) {
+    nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
 }

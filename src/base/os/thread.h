@@ -13,21 +13,25 @@ typedef struct lp__cpu_set {
     uint64_t words[LP_MAX_CPUS / 64];
 } lp__cpu_set;
 
-/* Starts a joinable thread that blocks asynchronous signals other than the profilers'. */
+/* Starts a joinable thread on the process's CPUs, with `stack_size` bytes for its own frames. It
+ * blocks asynchronous signals other than the profilers'. Call lp__process_prepare first. */
 bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *arg);
 
-/* For a new worker: names it, and unblocks the other signals even if its creator blocked them. */
+/* A new thread's first call. It replaces what the thread has from its creator: the name, of which
+ * 15 bytes count, the signal mask, the floating-point environment and the priority. It may log. */
 void lp__thread_begin(const char *name);
 
-/* Names the calling thread for debuggers; only 15 bytes count. */
-void lp__thread_name(const char *name);
-void lp__thread_yield(void);
+/* The same for a thread that must run no callback. Another has to call lp__priority_report. */
+void lp__thread_begin_quietly(const char *name);
 
-/* Keeps the shared object that holds this code mapped, even after dlclose. */
-void lp__stay_resident(void);
+/* One step of a wait for another thread that nothing signals. Unlike a yield, it gives the CPU to a
+ * thread of lower priority too. */
+void lp__thread_nap(void);
 
-/* The process's affinity mask, which is that of its main thread. False if it is unknown. */
+/* The process's CPUs: its main thread's affinity mask, and any that were added. False if unknown.
+ */
 bool lp__process_cpus(lp__cpu_set *out);
+void lp__process_cpus_add(unsigned cpu);
 
 /* Sets the calling thread's affinity mask. */
 bool lp__thread_bind(const lp__cpu_set *cpus);

@@ -1,10 +1,11 @@
 #include "cuda/driver/error.h"
 
 #include "base/alloc.h"
-#include "base/os/thread.h"
+#include "base/os/loader.h"
 
 #include <pool/cuda.h>
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,11 +23,11 @@ static void free_error(void *error) {
 }
 
 static void create_key(void) {
-    lp__stay_resident();
     have_key = pthread_key_create(&key, free_error) == 0;
 }
 
 static lp__cuda_error *current(void) {
+    lp__loader_prepare(); /* the key's destructor must stay mapped */
     pthread_once(&key_once, create_key);
     return have_key ? pthread_getspecific(key) : NULL;
 }

@@ -219,7 +219,7 @@ static void step(poller *self) {
 
 void *lp__poller_main(void *gpu) {
     poller self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda, .woken_at = lp__now_ns()};
-    lp__thread_name("lp-gpu-poller");
+    lp__thread_begin("lp-gpu-poller");
     lp__heap_attach(); /* so that the records it frees go home in batches */
     pthread_mutex_lock(&self.cuda->lock);
     while (!lp__load(&self.cuda->stopping, LP_RELAXED))

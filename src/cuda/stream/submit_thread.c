@@ -257,7 +257,7 @@ static void step(submit_thread *self) {
 
 void *lp__submit_thread_main(void *gpu) {
     submit_thread self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda};
-    lp__thread_name("lp-gpu-submit");
+    lp__thread_begin("lp-gpu-submit");
     lp__heap_attach(); /* so that the records it frees go home in batches */
     pthread_mutex_lock(&self.cuda->lock);
     while (!lp__load(&self.cuda->stopping, LP_RELAXED)) {

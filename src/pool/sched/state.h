@@ -6,6 +6,7 @@
  * destroyed. */
 #pragma once
 
+#include "base/os/processor.h"
 #include "pool/sched/backoff.h"
 #include "pool/task/entry.h"
 #include "pool/task/frame.h"
@@ -113,7 +114,8 @@ struct lp_pool {
     /* Fixed from creation to destruction. */
     size_t slots, stack_size;
     unsigned cpus;
-    bool pin, flush_to_zero;
+    bool pin;
+    lp__float_mode float_mode; /* of its work, on every thread */
     lp_worker_fn *worker_start, *worker_stop;
     void *worker_arg;
 

@@ -63,9 +63,7 @@ LP_FLAT int lp__visit_begin(lp_pool *pool, lp__visit *visit) {
         set_present(visit->thread, true);
     if (visit->thread->visits++ % LP_VISITS_PER_PLACE == 0)
         lp__note_place(visit->thread);
-    visit->changed_flush = pool->flush_to_zero || (outer && outer->pool->flush_to_zero);
-    if (visit->changed_flush)
-        visit->flush = lp__set_flush(pool->flush_to_zero);
+    visit->callers_mode = lp__float_switch(pool->float_mode);
     return 0;
 }
 
@@ -75,8 +73,7 @@ void lp__visit_end(lp__visit *visit) {
     if (!visit->borrowed)
         return;
     lp__credit_flush(visit->thread);
-    if (visit->changed_flush)
-        lp__restore_flush(visit->flush);
+    lp__float_switch(visit->callers_mode);
     lp__own_thread = visit->thread->outer;
     if (is_transient(visit->thread) || lp__pool_is_stopping(visit->thread->pool))
         lp__ready_hand_over(visit->thread);

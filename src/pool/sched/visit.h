@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/atomic.h"
+#include "base/os/processor.h"
 #include "pool/layer.h"
 
 /* A thread's stay in a pool. It borrows a thread state only if it has none there. */
 typedef struct lp__visit {
     lp__thread_state *thread;
-    bool borrowed, changed_flush;
-    uint64_t flush;
+    bool borrowed;
+    lp__float_mode callers_mode;
 } lp__visit;
 
 int lp__visit_begin(lp_pool *pool, lp__visit *visit);

@@ -97,7 +97,7 @@ static void *run_worker(void *arg) {
     lp__thread_begin(name);
     if (thread->pool->pin)
         pin(thread->number);
-    lp__set_flush(thread->pool->flush_to_zero);
+    lp__float_switch(thread->pool->float_mode);
     lp__note_place(thread);
     lp__heap_attach();
     lp__own_thread = thread;

@@ -19,7 +19,7 @@ static void trim(void) {
 }
 
 static void *scavenge(void *unused) {
-    lp__thread_begin("lp-scavenger");
+    lp__thread_begin_quietly("lp-scavenger");
     unsigned event = lp__own_event();
     for (uint64_t due = LP_FOREVER;;) {
         uint32_t key = lp__event_key(event);
@@ -56,7 +56,7 @@ void lp__scavenger_allow(void) {
 void lp__scavenger_stop(void) {
     int state;
     while ((state = lp__on_demand_bar(&scavenger)) == LP_STARTING)
-        lp__thread_yield();
+        lp__thread_nap();
     if (state == LP_RUNNING)
         pthread_join(handle, NULL);
     if (lp__demand_exceeds(&scavenger, BLOCK_ALLOWANCE)) {
