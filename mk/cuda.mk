@@ -2,9 +2,11 @@
 include mk/cudasim.mk
 
 CUDA_TESTS := $(BUILD)/tests/cuda
-# It links no driver, so it runs on whichever libcuda.so.1 the loader finds.
+# These link no driver, so they run on whichever libcuda.so.1 the loader finds.
 CUDA_CONFORMANCE := $(CUDA_TESTS)/conformance
-CUDA_SUITES := $(filter-out $(CUDA_CONFORMANCE),$(patsubst %.c,$(BUILD)/%,$(wildcard tests/cuda/*.c)))
+CUDA_REAL_DRIVER := $(CUDA_TESTS)/real_driver
+CUDA_SUITES := $(filter-out $(CUDA_CONFORMANCE) $(CUDA_REAL_DRIVER), \
+	$(patsubst %.c,$(BUILD)/%,$(wildcard tests/cuda/*.c)))
 CUDA_RIG := $(call objects,tests/cuda/support/rig.c tests/cuda/support/pipeline.c \
 	tests/cuda/support/following.c)
 
@@ -25,6 +27,7 @@ $(CUDA_SUITES): $(BUILD)/%: $(BUILD)/obj/%.c.o $(call objects,tests/cuda/support
 	$(link_cuda_suite)
 
 $(CUDA_TESTS)/starting: LINK_FLAGS += -Wl,--wrap=dlopen
+$(CUDA_TESTS)/shared_nodes: LINK_FLAGS += -Wl,--wrap=lp__memory_quota
 $(CUDA_TESTS)/steady_state: LINK_FLAGS += -Wl,--wrap=lp__alloc
 $(CUDA_TESTS)/ordinary_failures: LINK_FLAGS += \
 	-Wl,--wrap=lp__alloc,--wrap=lp__alloc_zeroed,--wrap=lp__thread_start
@@ -44,7 +47,14 @@ $(CUDA_CONFORMANCE)_simulated: $(CUDA_CONFORMANCE) $(CUDASIM_PLUGIN) mk/cuda.mk
 		$(call on_cudasim,$(CUDASIM_PLUGIN)) $(abspath $<)') > $@
 	chmod +x $@
 
-.PHONY: test-gpu
+$(CUDA_REAL_DRIVER): $(call objects,tests/cuda/real_driver.c) $(CHECK_MAIN) $(CHECK_SUPPORT) $(LIB)
+	@mkdir -p $(@D)
+	$(link_cuda_suite)
+
+.PHONY: test-gpu test-real-driver
+test-real-driver: needs-cuda-toolkit $(if $(HAVE_CUDA),$(CUDA_REAL_DRIVER)) ## Load NVIDIA's own libcuda from conda-forge, which needs no GPU
+	@tests/cuda/with-real-driver $(BUILD)/real-driver $(CUDA_REAL_DRIVER)
+
 test-gpu: $(if $(HAVE_CUDA),$(CUDA_CONFORMANCE)) ## Run the CUDA conformance suite on this machine's GPUs
 	@test -n '$^' || { echo 'test-gpu needs the CUDA 13 toolkit; `make setup` gets one.' >&2; exit 1; }
 	@scripts/run-suites $^

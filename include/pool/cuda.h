@@ -52,13 +52,19 @@ typedef struct lp_cuda_options {
     /* The log names a task that has run for this long. Default: 10 s, or with a watchdog 1 s. */
     uint64_t overrun_ns;
     /* Bytes of host memory that may be pinned; for a device with a watchdog, a quarter of that.
-     * Default: a quarter of the machine's memory. */
+     * Default: a quarter of the machine's memory or of the cgroup's limit, whichever is less,
+     * divided among the ranks on the node. */
     size_t max_pinned;
     /* Let copies between devices bypass the host where they can. PCIe peer traffic can corrupt data
-     * if the IOMMU is on, so this is for machines that are known to be set up for it. */
+     * if the IOMMU is on, so this is for machines that are known to be set up for it. Access
+     * stays on for as long as the contexts live. */
     int peer_access;
     /* List every visible device, even if other ranks of an MPI or Slurm job share the node. */
     int all_devices;
+    /* Keep compiled PTX in libpool's module cache, as setting LP_CACHE_DIR does. Its kernels may
+     * need more registers: see docs/gpus.md. Default: modules are loaded as in plain CUDA. */
+    int module_cache;
+    int reserved; /* leave it 0 */
 } lp_cuda_options;
 
 /* Loads the driver and lists the devices. A device gets its context and threads only when used.
@@ -67,7 +73,7 @@ typedef struct lp_cuda_options {
 static inline int lp_cuda_create(lp_pool *pool, const lp_cuda_options *options, lp_cuda **out);
 
 /* Waits for the GPU work and the cleanups of the manager's tasks, then frees its modules, buffers
- * and memory, and undoes all else that it did. Meanwhile only those tasks and their prerequisites
+ * and memory, and releases its contexts. Meanwhile only those tasks and their prerequisites
  * may use the manager. Task handles stay valid; ask lp_wait for their status. What hung work may
  * use after a fault is not freed. NULL is ignored. LP_ERR_DEADLOCK inside one of those tasks. */
 LP_API int lp_cuda_destroy(lp_cuda *cuda);

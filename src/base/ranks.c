@@ -76,15 +76,53 @@ lp__rank lp__local_rank(void) {
     return (lp__rank){0, 1};
 }
 
+/* The GPUs that --gpus-per-task asks for, or 0. It is a list such as "2" or "a100:1,t4:1". */
+static uint64_t gpus_per_task(void) {
+    uint64_t total = 0, count;
+    for (const char *text = variable("SLURM_GPUS_PER_TASK"); text && *text; total += count) {
+        size_t type = strcspn(text, ":,");
+        text += text[type] == ':' ? type + 1 : 0;
+        if (!lp__take_number(&text, UINT32_MAX, &count) || (*text && !take_word(&text, ",")))
+            return 0;
+    }
+    return total;
+}
+
+/* What --gpu-bind says, or else the GPUs' part of --tres-bind, which is a list such as
+ * "gres/gpu:verbose,per_task:1+gres/nic:closest". NULL if neither says anything. */
+static const char *gpu_binding(void) {
+    const char *text = variable("SLURM_GPU_BIND"), *all = variable("SLURM_TRES_BIND");
+    if (!text && all && (text = strstr(all, "gpu:")))
+        text += strlen("gpu:");
+    if (text && take_word(&text, "verbose") && !take_word(&text, ","))
+        return NULL;
+    return text;
+}
+
+/* The variables are inherited from the job, and an option of srun overrides them without a trace.
+ * So they count only for srun's own tasks, and only if no more GPUs are visible than they give. */
+static bool slurm_has_bound(unsigned visible) {
+    if (variable("OMPI_COMM_WORLD_LOCAL_RANK") || variable("MPI_LOCALRANKID"))
+        return false;
+    const char *binding = gpu_binding();
+    uint64_t own;
+    if (!binding)
+        return visible <= gpus_per_task();
+    if (take_word(&binding, "per_task:"))
+        return lp__take_number(&binding, UINT32_MAX, &own) && visible <= own;
+    if (take_word(&binding, "single:") || take_word(&binding, "map"))
+        return visible == 1;
+    return !take_word(&binding, "none");
+}
+
 /* Slurm also sets CUDA_VISIBLE_DEVICES when it gives every task all of the job's GPUs. */
-bool lp__ranks_share_gpus(unsigned visible) {
-    if (variable("SLURM_GPUS_PER_TASK") || variable("SLURM_GPU_BIND") ||
-        variable("SLURM_TRES_BIND"))
+bool lp__ranks_share_gpus(lp__rank rank, unsigned visible) {
+    if (slurm_has_bound(visible))
         return false;
     uint64_t allocated;
-    if (whole_number(variable("SLURM_GPUS_ON_NODE"), &allocated) && allocated > 0)
-        return visible == allocated;
-    return !getenv("CUDA_VISIBLE_DEVICES");
+    if (!whole_number(variable("SLURM_GPUS_ON_NODE"), &allocated) || allocated == 0)
+        allocated = gpus_per_task() * rank.count;
+    return allocated ? visible == allocated : !getenv("CUDA_VISIBLE_DEVICES");
 }
 
 lp__portion lp__portion_of(lp__rank rank, unsigned total) {

@@ -15,7 +15,7 @@ typedef struct lp__rank {
 lp__rank lp__local_rank(void);
 
 /* Whether the `visible` GPUs are common to the ranks, rather than chosen for this one. */
-bool lp__ranks_share_gpus(unsigned visible);
+bool lp__ranks_share_gpus(lp__rank rank, unsigned visible);
 
 typedef struct lp__portion {
     unsigned first, count;

@@ -2,12 +2,13 @@
 
 #include "base/alloc.h"
 #include "base/container.h"
+#include "base/os/thread.h"
 #include "base/process.h"
 #include "base/sized.h"
 #include "cuda/driver/device.h"
-#include "cuda/driver/system.h"
 #include "cuda/memory/blocks.h"
 #include "cuda/memory/buffer.h"
+#include "cuda/module/folder.h"
 #include "cuda/module/module.h"
 #include "cuda/stream/poller.h"
 #include "cuda/stream/stream.h"
@@ -124,7 +125,6 @@ static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
         return NULL;
     cuda->pool = pool;
     cuda->fork_epoch = lp__fork_epoch;
-    cuda->max_pinned = options->max_pinned ? options->max_pinned : lp__machine_memory() / 4;
     cuda->peer_access = options->peer_access != 0;
     pthread_mutex_init(&cuda->lock, NULL);
     pthread_mutex_init(&cuda->resource_lock, NULL);
@@ -153,7 +153,8 @@ int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t op
     status = lp__cu_load(&cuda->driver);
     if (status == 0)
         status = lp__gpus_list(cuda, &options);
-    if (status == 0 && !(cuda->cache = lp__cache_create(&cuda->driver)))
+    if (status == 0 && (options.module_cache || lp__cache_folder_is_chosen()) &&
+        !(cuda->cache = lp__cache_create(&cuda->driver)))
         status = lp__cuda_pass(LP_ERR_MEMORY);
     if (status)
         free_manager(cuda);
@@ -227,8 +228,7 @@ int lp_cuda_destroy(lp_cuda *cuda) {
     lp__blocks_free_all(cuda);
     for (int i = 0; i < cuda->gpu_count; i++)
         lp__gpu_close(&cuda->gpus[i]);
-    /* The contexts go last, since peer access names them. They stay if work was abandoned, for
-     * which the last release might wait. */
+    /* The contexts stay if work was abandoned, for which the last release might wait. */
     for (int i = 0; i < cuda->gpu_count && !lp__load(&cuda->abandoned, LP_RELAXED); i++)
         if (lp__load(&cuda->gpus[i].context, LP_RELAXED))
             LP_CU_RETRY(cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpus[i].handle));

@@ -68,8 +68,6 @@ typedef struct lp__stream_wait {
     lp__event *event;
 } lp__stream_wait;
 
-typedef enum lp__peer_state { LP_PEER_UNTRIED, LP_PEER_ENABLED, LP_PEER_NOT_OURS } lp__peer_state;
-
 /* What ends the poller's sleep early: nothing, new work, or the submit thread going to sleep. */
 typedef enum lp__sleep_kind { LP_SLEEP_BRIEF, LP_SLEEP_LONG, LP_SLEEP_STANDBY } lp__sleep_kind;
 
@@ -101,7 +99,7 @@ typedef struct lp__gpu {
     lp__event *events;                /* max_in_flight of them */
     lp__stream_wait *waits;           /* at most one for each stream of the manager */
     unsigned wait_count;
-    uint8_t *peers; /* lp__peer_state of each device */
+    bool *peers_tried; /* for each device, whether access to it was asked for */
 
     /* Under the lock. */
     lp__jobs immediate; /* they enqueue nothing, so they go first and need no room */
@@ -139,8 +137,8 @@ struct lp_cuda {
     lp_pool *pool;
     lp__gpu *gpus;
     int gpu_count;
-    int first_ordinal; /* the driver's number for device 0 */
-    struct lp__cache *cache;
+    int first_ordinal;       /* the driver's number for device 0 */
+    struct lp__cache *cache; /* NULL unless it was asked for */
     unsigned fork_epoch;
     size_t max_pinned;
     bool peer_access;

@@ -145,6 +145,18 @@ START_TEST(a_mount_point_past_the_path_limit_hides_no_later_mount) {
 }
 END_TEST
 
+START_TEST(the_memory_quota_comes_from_its_own_controller) {
+    put("proc/self/cgroup", _i ? "5:cpu:/b\n4:memory:/a/b\n" : "0::/a/b\n");
+    put("proc/self/mountinfo", _i ? V1("/", "/cg", "memory") : V2("/", "/cg"));
+    ck_assert_uint_eq(lp__memory_quota("."), 0);
+    put("cg/a/b/memory.max", "max\n");
+    put("cg/a/b/memory.limit_in_bytes", "9223372036854771712\n");
+    put(_i ? "cg/a/memory.limit_in_bytes" : "cg/a/memory.max", "8589934592\n");
+    ck_assert_uint_eq(lp__memory_quota("."), 8589934592);
+    ck_assert_uint_eq(lp__cpu_quota("."), 0);
+}
+END_TEST
+
 Suite *test_suite(void) {
     TCase *tests = tcase_create("fake trees");
     tcase_add_checked_fixture(tests, enter_scratch_folder, remove_scratch_folder);
@@ -153,6 +165,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, fractions_round_up_and_garbage_is_no_limit, 0,
                         sizeof limits / sizeof *limits);
     tcase_add_test(tests, a_mount_point_past_the_path_limit_hides_no_later_mount);
+    tcase_add_loop_test(tests, the_memory_quota_comes_from_its_own_controller, 0, 2);
     Suite *suite = suite_create("cgroup quotas");
     suite_add_tcase(suite, tests);
     return suite;

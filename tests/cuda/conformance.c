@@ -50,6 +50,43 @@ static bool device_holds(int device, lp_cuda_ptr words, uint32_t first, uint32_t
     return is_series(host, WORDS, first, step);
 }
 
+/* Where NVIDIA's documents allow several results, any of them passes. A list ends with 0. */
+static const int wrong_binary[] = {CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_INVALID_IMAGE,
+                                   CUDA_ERROR_INVALID_SOURCE, 0};
+static const int wrong_ptx[] = {
+    CUDA_ERROR_INVALID_PTX,       CUDA_ERROR_INVALID_IMAGE,           CUDA_ERROR_INVALID_SOURCE,
+    CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 0};
+static const int wrong_address[] = {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                                    CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_CONTAINED, 0};
+static const int too_large[] = {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_INVALID_VALUE, 0};
+
+/* The message must have the driver's own name for the code. */
+static void expect_one_of(const int *allowed, int code, const char *message) {
+    while (*allowed && *allowed != code)
+        allowed++;
+    if (!*allowed)
+        FAIL("the documents do not allow code %d here: %s", code, message);
+    const char *name;
+    EXPECT_OK(DRIVER(cuGetErrorName)((CUresult)code, &name));
+    EXPECT_CONTAINS(message, name);
+}
+
+static int expect_refusal_among(const int *allowed, int status) {
+    int code;
+    const char *message = lp_cuda_error(&code);
+    EXPECT_EQ(status, LP_ERR_GPU);
+    expect_one_of(allowed, code, message);
+    return code;
+}
+
+static int expect_failure_among(const int *allowed, lp_task *task) {
+    lp_failure failure;
+    EXPECT_EQ(lp_wait(task), LP_ERR_GPU);
+    EXPECT_OK(lp_task_failure(task, &failure));
+    expect_one_of(allowed, failure.code, failure.message);
+    return failure.code;
+}
+
 /* ---- Devices and modules ---- */
 
 GPU_TEST(devices_are_described) {
@@ -71,7 +108,7 @@ GPU_TEST_WITH(every_kind_of_image_runs, 3, 0) {
     lp_cuda_ptr words = device_words(gpu, WORDS);
     lp_task *task = IOTA(gpu, words, WORDS, 5);
     if (images[variant] == kernels_cubin && info.capability != 75)
-        EXPECT_FAILURE(task, LP_ERR_GPU, CUDA_ERROR_NO_BINARY_FOR_GPU, "NO_BINARY_FOR_GPU");
+        expect_failure_among(wrong_binary, task);
     else
         EXPECT(device_holds(gpu, words, 5, 1, task));
 }
@@ -80,7 +117,8 @@ GPU_TEST(bad_ptx_comes_with_the_jit_log) {
     static const char ptx[] = ".version 7.0\n.target sm_75\n.address_size 64\n.entry broken( {";
     lp_cuda_module *bad;
     EXPECT_CUDA(lp_cuda_module_create(cuda, ptx, sizeof ptx, NULL, &bad));
-    EXPECT_REFUSAL(lp_cuda_module_load(bad, gpu), LP_ERR_GPU, CUDA_ERROR_INVALID_PTX, "(218)\n");
+    if (expect_refusal_among(wrong_ptx, lp_cuda_module_load(bad, gpu)) == CUDA_ERROR_INVALID_PTX)
+        EXPECT_CONTAINS(lp_cuda_error(NULL), "(218)\n");
     EXPECT_DONE(NOTHING(gpu));
 }
 
@@ -234,8 +272,7 @@ GPU_TEST(an_ordinary_failure_stops_only_its_dependants) {
 
 GPU_TEST(a_full_device_says_so_and_goes_on) {
     lp_cuda_ptr words;
-    EXPECT_REFUSAL(lp_cuda_alloc(cuda, gpu, MIB * MIB * 64, &words), LP_ERR_GPU,
-                   CUDA_ERROR_OUT_OF_MEMORY, "cuMemAlloc");
+    expect_refusal_among(too_large, lp_cuda_alloc(cuda, gpu, MIB * MIB * 64, &words));
     run_pipeline(devices, 1);
 }
 
@@ -262,9 +299,9 @@ GPU_TEST(a_fault_is_reported_once_and_every_wait_returns) {
     lp_task *crash = CRASH(gpu, .name = "culprit"), *last = crash;
     for (int i = 0; i < 200; i++)
         last = NOTHING(gpu, AFTER(last));
-    EXPECT_FAILURE(crash, LP_ERR_GPU, CUDA_ERROR_ILLEGAL_ADDRESS, "faulted");
+    int code = expect_failure_among(wrong_address, crash);
     EXPECT_EQ(lp_wait(SUBMIT(pool, never_run, NULL, AFTER(last))), LP_ERR_GPU);
-    EXPECT_FAILURE(NOTHING(gpu), LP_ERR_GPU, CUDA_ERROR_ILLEGAL_ADDRESS, "faulted");
+    EXPECT_FAILURE(NOTHING(gpu), LP_ERR_GPU, code, "faulted");
     EXPECT_OK(run_as_task(pool, succeed, NULL));
     close_manager();
     EXPECT_EQ(log_lines_with("kernel poke of task \"culprit\""), 1);

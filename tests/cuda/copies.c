@@ -182,19 +182,31 @@ SIM_VARIANTS(peer_access_is_opt_in_and_may_be_one_way, 2) {
     start(2);
     run_pipeline((int[]){0, 1}, 2);
     EXPECT_EQ(cudasim_calls("cuCtxEnablePeerAccess"), 2 * variant);
-    close_manager();
-    EXPECT_EQ(cudasim_calls("cuCtxDisablePeerAccess"), variant);
 }
 
-SIM_VARIANTS(refused_peer_access_fails_no_copy_and_is_not_undone, 3) {
+SIM_TEST(peer_access_outlasts_the_manager_for_other_users_of_the_contexts) {
+    settings.peer_access = 1;
+    sim.device[1].peers = 1;
+    start(2);
+    CUcontext contexts[2];
+    for (int i = 0; i < 2; i++)
+        EXPECT_OK(cuDevicePrimaryCtxRetain(&contexts[i], i));
+    run_pipeline((int[]){0, 1}, 2);
+    close_manager();
+    EXPECT_OK(cuCtxPushCurrent(contexts[1]));
+    EXPECT_EQ(cuCtxEnablePeerAccess(contexts[0], 0), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+    EXPECT_OK(cuCtxPopCurrent(NULL) || cuDevicePrimaryCtxRelease(0) ||
+              cuDevicePrimaryCtxRelease(1));
+}
+
+SIM_VARIANTS(refused_peer_access_fails_no_copy, 3) {
     static const int results[] = {217, 704, 711};
     settings.peer_access = 1;
     sim.device[0].peers = sim.device[1].peers = 3;
     start(2);
     cudasim_fail("cuCtxEnablePeerAccess", 1, 0, results[variant]);
     run_pipeline((int[]){0, 1}, 2);
-    close_manager();
-    EXPECT_EQ(cudasim_calls("cuCtxDisablePeerAccess"), 0);
+    EXPECT_EQ(cudasim_calls("cuCtxEnablePeerAccess"), 2);
 }
 
 SUITE("cuda copies")

@@ -45,8 +45,8 @@ LP_CU_ERRORS(SAME_ERROR)
     static_assert(sizeof(type) == (fields), #type " has padding, or a field that is not listed");
 
 #define F(field) BYTES(lp_cuda_options, field)
-NO_PADDING(lp_cuda_options,
-           F(max_in_flight) + F(overrun_ns) + F(max_pinned) + F(peer_access) + F(all_devices))
+NO_PADDING(lp_cuda_options, F(max_in_flight) + F(overrun_ns) + F(max_pinned) + F(peer_access) +
+                                F(all_devices) + F(module_cache) + F(reserved))
 #undef F
 #define F(field) BYTES(lp_cuda_info, field)
 NO_PADDING(lp_cuda_info, F(name) + F(cpus) + F(cpu_count) + F(memory) + F(uuid) + F(capability) +
@@ -82,8 +82,21 @@ TEST(exactly_the_documented_errors_are_sticky) {
         next += wanted;
         EXPECT_EQ(lp__cu_error_kind(result) == LP_CU_STICKY, wanted);
     }
-    EXPECT_TEXT(lp__cu_error_name(700), "CUDA_ERROR_ILLEGAL_ADDRESS");
-    EXPECT_TEXT(lp__cu_error_name(998), "a CUDA error");
+}
+
+SIM_TEST(every_error_that_the_driver_knows_has_its_name) {
+    cudasim_reset(NULL);
+    lp__cu_driver driver;
+    EXPECT_CUDA(lp__cu_load(&driver));
+    int known = 0;
+    for (CUresult result = 1; result <= CUDA_ERROR_UNKNOWN; result++) {
+        const char *name;
+        bool named = cuGetErrorName(result, &name) == 0;
+        known += named;
+        EXPECT_TEXT(lp__cu_error_name(&driver, result), named ? name : "a CUDA error");
+    }
+    EXPECT_EQ(known, 100);
+    EXPECT_TEXT(lp__cu_error_name(&(lp__cu_driver){0}, 34), "CUDA_ERROR_STUB_LIBRARY");
 }
 
 SUITE("cuda declarations")

@@ -369,7 +369,17 @@ static void expect_memory_only(void) {
     EXPECT_EQ(compilations(), 1);
 }
 
+CACHE_VARIANTS(unless_it_is_asked_for_nothing_is_linked_or_written, 3) {
+    if (variant == 0)
+        unsetenv("LP_CACHE_DIR");
+    else
+        setenv("LP_CACHE_DIR", variant == 1 ? "" : "/dev/null", 1);
+    EXPECT_EQ(compilations(), 0);
+    EXPECT_EQ(files("*") + files(".cache") + log_lines_with(""), 0);
+}
+
 CACHE_TEST(each_place_gives_way_to_the_next) {
+    settings.module_cache = 1;
     point("LP_CACHE_DIR", "deep/er");
     expect_cached_in("deep/er/*");
     put_file("file", "", 0);
@@ -388,12 +398,14 @@ CACHE_TEST(each_place_gives_way_to_the_next) {
 }
 
 CACHE_TEST(dev_null_keeps_the_cache_off_the_disk) {
+    settings.module_cache = 1;
     setenv("LP_CACHE_DIR", "/dev/null", 1);
     expect_memory_only();
     EXPECT_EQ(files("*") + files(".cache") + log_lines_with(""), 0);
 }
 
 CACHE_VARIANTS(a_temporary_folder_that_is_not_private_is_neither_read_nor_written, 4) {
+    settings.module_cache = 1;
     unsetenv("LP_CACHE_DIR"), unsetenv("XDG_CACHE_HOME"), unsetenv("HOME");
     compilations();
     EXPECT_EQ(files("libpool-cache-*"), 1);

@@ -54,6 +54,16 @@ SIM_TEST(bad_ptx_fails_its_launches_with_the_log_and_is_compiled_once) {
     EXPECT_DONE(NOTHING(0));
 }
 
+SIM_VARIANTS(an_image_that_can_never_load_is_tried_once, 3) {
+    static const int codes[] = {225, 300, 302};
+    static const char *const names[] = {"DEVSIDE_SYNC", "INVALID_SOURCE", "SYMBOL_NOT_FOUND"};
+    start(1);
+    cudasim_fail("cuModuleLoadDataEx", 1, 0, codes[variant]);
+    for (int i = 0; i < 3; i++)
+        EXPECT_FAILURE(NOTHING(0), LP_ERR_GPU, codes[variant], names[variant]);
+    EXPECT_EQ(cudasim_calls("cuModuleLoadDataEx"), 1);
+}
+
 SIM_TEST(a_passing_load_failure_is_not_remembered) {
     start(1);
     cudasim_fail("cuModuleLoadDataEx", 1, 1, 2);

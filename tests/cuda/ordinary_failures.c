@@ -86,7 +86,8 @@ static int run_scene(void) {
 }
 
 static int create(void) {
-    settings = (lp_cuda_options){.max_in_flight = 3, .max_pinned = 512 * KIB, .peer_access = 1};
+    settings = (lp_cuda_options){
+        .max_in_flight = 3, .max_pinned = 512 * KIB, .peer_access = 1, .module_cache = 1};
     return lp_cuda_create(pool, &settings, &cuda);
 }
 
@@ -127,7 +128,7 @@ SIM_VARIANTS(each_driver_call_fails_in_turn, LENGTH(calls)) {
     unsigned nth = 1, most = is(call, "cuEventQuery") ? 12 : 100;
     while (nth <= most && fail_nth(call, nth, results[(nth - 1) % LENGTH(results)]))
         nth++;
-    if (nth == 1 && !is(call, "cuStreamWaitEvent"))
+    if (nth == 1 && !is(call, "cuStreamWaitEvent") && !is(call, "cuGetErrorName"))
         FAIL("the scene never calls %s", call);
     EXPECT_EQ(log_lines_with("faulted") + log_lines_with("unobserved"), 0);
 }

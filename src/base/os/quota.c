@@ -1,4 +1,4 @@
-/* The CPU quota of the process's cgroups. /proc/self/cgroup names the process's group in each
+/* The CPU and memory quotas of the process's cgroups. /proc/self/cgroup names its group in each
  * hierarchy, and /proc/self/mountinfo tells which part of that hierarchy can be seen, and where.
  * Whatever is missing or malformed counts as no quota. */
 #include "base/os/quota.h"
@@ -19,7 +19,12 @@ typedef struct cgroup_mount {
     char *point; /* where */
 } cgroup_mount;
 
-static unsigned tighter(unsigned a, unsigned b) {
+typedef struct controller {
+    const char *name;
+    uint64_t (*group_quota)(const char *folder, cgroup_version version);
+} controller;
+
+static uint64_t tighter(uint64_t a, uint64_t b) {
     return a == 0 || (b != 0 && b < a) ? b : a;
 }
 
@@ -50,7 +55,7 @@ static bool read_numbers(const char *folder, const char *name, long long *number
     return rest[strspn(rest, " \n")] == '\0';
 }
 
-static unsigned group_quota(const char *folder, cgroup_version version) {
+static uint64_t group_cpus(const char *folder, cgroup_version version) {
     long long times[2]; /* the quota and its period */
     bool limited = version == CGROUP_V2
                        ? read_numbers(folder, "cpu.max", times, 2)
@@ -60,6 +65,12 @@ static unsigned group_quota(const char *folder, cgroup_version version) {
         return 0;
     long long cpus = (times[0] - 1) / times[1] + 1;
     return cpus < UINT_MAX ? (unsigned)cpus : UINT_MAX;
+}
+
+static uint64_t group_memory(const char *folder, cgroup_version version) {
+    const char *name = version == CGROUP_V2 ? "memory.max" : "memory.limit_in_bytes";
+    long long bytes;
+    return read_numbers(folder, name, &bytes, 1) ? (uint64_t)bytes : 0;
 }
 
 /* ---- The groups that one mount shows ---- */
@@ -83,7 +94,8 @@ static const char *path_from_top(const char *group, const char *top) {
     return top ? "" : NULL;
 }
 
-static unsigned mount_quota(const char *root, const cgroup_mount *mount, const char *group) {
+static uint64_t mount_quota(const char *root, const controller *of, const cgroup_mount *mount,
+                            const char *group) {
     const char *below = path_from_top(group, mount->top);
     if (!below)
         return 0;
@@ -92,19 +104,19 @@ static unsigned mount_quota(const char *root, const cgroup_mount *mount, const c
     if (length < 0 || length >= PATH_MAX)
         return 0;
     char *inside = folder + length - strlen(below);
-    unsigned quota = group_quota(folder, mount->version);
+    uint64_t quota = of->group_quota(folder, mount->version);
     for (char *slash = strrchr(inside, '/'); slash; slash = strrchr(inside, '/')) {
         *slash = '\0';
-        quota = tighter(quota, group_quota(folder, mount->version));
+        quota = tighter(quota, of->group_quota(folder, mount->version));
     }
     return quota;
 }
 
 /* ---- The files in /proc ---- */
 
-static bool lists_cpu(char *list) {
+static bool lists(char *list, const controller *wanted) {
     while (list)
-        if (strcmp(strsep(&list, ",\n"), "cpu") == 0)
+        if (strcmp(strsep(&list, ",\n"), wanted->name) == 0)
             return true;
     return false;
 }
@@ -131,7 +143,7 @@ static char *next_field(char **line, int skip) {
 }
 
 /* A line is "id parent device top point options [tags] - type source type-options". */
-static bool parse_mount(char *line, cgroup_mount *out) {
+static bool parse_mount(char *line, const controller *of, cgroup_mount *out) {
     out->top = next_field(&line, 3);
     out->point = next_field(&line, 0);
     line = line ? strstr(line, " - ") : NULL;
@@ -142,11 +154,11 @@ static bool parse_mount(char *line, cgroup_mount *out) {
     unescape(out->point);
     out->version = strcmp(type, "cgroup2") == 0 ? CGROUP_V2 : CGROUP_V1;
     return out->version == CGROUP_V2 ||
-           (strcmp(type, "cgroup") == 0 && lists_cpu(next_field(&line, 1)));
+           (strcmp(type, "cgroup") == 0 && lists(next_field(&line, 1), of));
 }
 
 /* A line is "id:controllers:group", with no controllers for v2. The caller frees the groups. */
-static void read_own_groups(const char *root, char *groups[CGROUP_VERSIONS]) {
+static void read_own_groups(const char *root, const controller *of, char *groups[CGROUP_VERSIONS]) {
     FILE *file = open_in(root, "proc/self/cgroup");
     if (!file)
         return;
@@ -158,30 +170,38 @@ static void read_own_groups(const char *root, char *groups[CGROUP_VERSIONS]) {
         if (!group || group[0] != '/')
             continue;
         cgroup_version version = controllers[0] ? CGROUP_V1 : CGROUP_V2;
-        if (!groups[version] && (version == CGROUP_V2 || lists_cpu(controllers)))
+        if (!groups[version] && (version == CGROUP_V2 || lists(controllers, of)))
             groups[version] = strndup(group, strcspn(group, "\n"));
     }
     free(line);
     fclose(file);
 }
 
-unsigned lp__cpu_quota(const char *root) {
+static uint64_t tightest_quota(const char *root, const controller *of) {
     FILE *mounts = open_in(root, "proc/self/mountinfo");
     if (!mounts)
         return 0;
     char *groups[CGROUP_VERSIONS] = {NULL, NULL};
-    read_own_groups(root, groups);
+    read_own_groups(root, of, groups);
 
-    unsigned quota = 0;
+    uint64_t quota = 0;
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, mounts) > 0;) {
         cgroup_mount mount;
-        if (parse_mount(line, &mount) && groups[mount.version])
-            quota = tighter(quota, mount_quota(root, &mount, groups[mount.version]));
+        if (parse_mount(line, of, &mount) && groups[mount.version])
+            quota = tighter(quota, mount_quota(root, of, &mount, groups[mount.version]));
     }
     free(line);
     free(groups[CGROUP_V1]);
     free(groups[CGROUP_V2]);
     fclose(mounts);
     return quota;
+}
+
+unsigned lp__cpu_quota(const char *root) {
+    return (unsigned)tightest_quota(root, &(controller){"cpu", group_cpus});
+}
+
+uint64_t lp__memory_quota(const char *root) {
+    return tightest_quota(root, &(controller){"memory", group_memory});
 }

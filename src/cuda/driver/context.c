@@ -10,7 +10,7 @@ int lp__gpu_result(lp__gpu *gpu, lp__cu_result result, const char *call) {
         return lp__cuda_healthy(gpu->cuda);
     }
     return lp__cuda_fail(LP_ERR_GPU, result, "%s failed on GPU %d: %s (%u)", call, gpu->index,
-                         lp__cu_error_name(result), result);
+                         lp__cu_error_name(&gpu->cuda->driver, result), result);
 }
 
 /* Retaining takes long, so racing threads each do it rather than wait behind a lock. The context

@@ -1,11 +1,12 @@
 #include "cuda/driver/device.h"
 
 #include "base/alloc.h"
+#include "base/os/quota.h"
 #include "base/ranks.h"
 #include "cuda/driver/system.h"
 
 /* A job takes about three entries of a launch queue, which is said to block at about 1024. */
-enum { DEFAULT_IN_FLIGHT = 128, DEFAULT_OVERRUN_MS = 10000 };
+enum { DEFAULT_IN_FLIGHT = 128, DEFAULT_OVERRUN_MS = 10000, PINNED_DIVISOR = 4 };
 /* A desktop shares the device, and its watchdog ends a kernel after a few seconds. */
 enum { WATCHDOG_FLIGHT_DIVISOR = 16, WATCHDOG_PINNED_DIVISOR = 4, WATCHDOG_OVERRUN_MS = 1000 };
 
@@ -87,7 +88,7 @@ static int describe(lp__gpu *gpu, const lp_cuda_options *options) {
     if (result != 0)
         return lp__cuda_fail(LP_ERR_NO_GPU, result,
                              "no GPU: the driver cannot describe device %d: %s (%u)", gpu->index,
-                             lp__cu_error_name(result), result);
+                             lp__cu_error_name(&gpu->cuda->driver, result), result);
     set_caps(gpu, options);
     return list_nearby_cpus(gpu);
 }
@@ -112,7 +113,7 @@ static int nth_usable(const lp__cu_driver *driver, int visible, unsigned nth) {
 static int gpus_of_rank(const lp__cu_driver *driver, int visible, int *first) {
     *first = 0;
     lp__rank rank = lp__local_rank();
-    if (rank.count == 1 || !lp__ranks_share_gpus((unsigned)visible))
+    if (rank.count == 1 || !lp__ranks_share_gpus(rank, (unsigned)visible))
         return visible;
     unsigned usable = 0;
     for (int ordinal = 0; ordinal < visible; ordinal++)
@@ -123,6 +124,14 @@ static int gpus_of_rank(const lp__cu_driver *driver, int visible, int *first) {
     return last > *first ? last - *first + 1 : 1;
 }
 
+/* The ranks of a node share its memory, and as a rule one cgroup too. */
+static size_t default_max_pinned(void) {
+    uint64_t memory = lp__machine_memory(), quota = lp__memory_quota("");
+    if (quota && (quota < memory || memory == 0))
+        memory = quota;
+    return (size_t)(memory / PINNED_DIVISOR / lp__local_rank().count);
+}
+
 int lp__gpus_list(lp_cuda *cuda, const lp_cuda_options *options) {
     int count = 0;
     lp__cu_result result = cuda->driver.cuDeviceGetCount(&count);
@@ -130,6 +139,7 @@ int lp__gpus_list(lp_cuda *cuda, const lp_cuda_options *options) {
         return lp__cuda_fail(LP_ERR_NO_GPU, result, "no GPU: the driver lists no device");
     if (!options->all_devices)
         count = gpus_of_rank(&cuda->driver, count, &cuda->first_ordinal);
+    cuda->max_pinned = options->max_pinned ? options->max_pinned : default_max_pinned();
     cuda->gpus = lp__alloc_zeroed((size_t)count * sizeof *cuda->gpus);
     if (!cuda->gpus)
         return lp__cuda_pass(LP_ERR_MEMORY);

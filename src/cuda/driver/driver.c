@@ -22,8 +22,12 @@ static const struct error_row *find_error(lp__cu_result result) {
     return row;
 }
 
-const char *lp__cu_error_name(lp__cu_result result) {
-    return find_error(result)->name;
+const char *lp__cu_error_name(const lp__cu_driver *driver, lp__cu_result result) {
+    const struct error_row *row = find_error(result);
+    const char *name = NULL;
+    if (row->result == 0 && driver->cuGetErrorName && driver->cuGetErrorName(result, &name) != 0)
+        name = NULL;
+    return name ? name : row->name;
 }
 
 lp__cu_kind lp__cu_error_kind(lp__cu_result result) {
@@ -53,9 +57,9 @@ static const char *start_reason(lp__cu_result result) {
     }
 }
 
-static int no_start(lp__cu_result result) {
+static int no_start(const lp__cu_driver *driver, lp__cu_result result) {
     return lp__cuda_fail(LP_ERR_NO_GPU, result, "no GPU: %s: %s (%u)", start_reason(result),
-                         lp__cu_error_name(result), result);
+                         lp__cu_error_name(driver, result), result);
 }
 
 static int lacks(const char *call) {
@@ -67,7 +71,9 @@ static int lacks(const char *call) {
  * made them. The epoch is stored first; a child reads both as they were at the fork. */
 static LP_ATOMIC(unsigned) starts, start_epoch;
 
-static int start(void *library) {
+static int start(void *library, lp__cu_driver *driver) {
+    *driver = (lp__cu_driver){.cuGetErrorName = (lp__cu_result(*)(lp__cu_result, const char **))
+                                  lp__driver_function(library, "cuGetErrorName")};
     lp__cu_init_fn *init = (lp__cu_init_fn *)lp__driver_function(library, "cuInit");
     if (!init)
         return lacks("cuInit");
@@ -77,7 +83,7 @@ static int start(void *library) {
     if (result == 0)
         return 0;
     lp__fetch_sub(&starts, 1, LP_SEQ_CST);
-    return no_start(result);
+    return no_start(driver, result);
 }
 
 #define CALL_ROW(name, version, parameters) {#name, offsetof(lp__cu_driver, name), (version)},
@@ -107,7 +113,7 @@ static int find_call(const finder *find, const struct call_row *call, lp__cu_dri
         return 0;
     bool unknown =
         result == 0 || result == LP_CU_ERROR_INVALID_VALUE || result == LP_CU_ERROR_NOT_FOUND;
-    return unknown ? lacks(call->name) : no_start(result);
+    return unknown ? lacks(call->name) : no_start(driver, result);
 }
 
 static int find_calls(void *library, lp__cu_driver *driver) {
@@ -128,6 +134,6 @@ int lp__cu_load(lp__cu_driver *driver) {
     void *library = lp__driver_open(&reason);
     if (!library)
         return lp__cuda_fail(LP_ERR_NO_GPU, 0, "no GPU: no NVIDIA driver is installed: %s", reason);
-    int status = start(library);
+    int status = start(library, driver);
     return status ? status : find_calls(library, driver);
 }

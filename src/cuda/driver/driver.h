@@ -34,6 +34,7 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
 /* clang-format off */
 #define LP_CU_CALLS(X) \
     X(cuDriverGetVersion, 2020, (int *)) \
+    X(cuGetErrorName, 6000, (lp__cu_result, const char **)) \
     X(cuDeviceGetCount, 2000, (int *)) \
     X(cuDeviceGet, 2000, (int *, int)) \
     X(cuDeviceGetName, 2000, (char *, int, int)) \
@@ -48,7 +49,6 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
     X(cuCtxSetCurrent, 4000, (lp__cu_context)) \
     X(cuCtxGetStreamPriorityRange, 5050, (int *, int *)) \
     X(cuCtxEnablePeerAccess, 4000, (lp__cu_context, unsigned)) \
-    X(cuCtxDisablePeerAccess, 4000, (lp__cu_context)) \
     X(cuThreadExchangeStreamCaptureMode, 10010, (lp__cu_capture_mode *)) \
     X(cuStreamCreateWithPriority, 5050, (lp_cuda_stream *, unsigned, int)) \
     X(cuStreamDestroy, 4000, (lp_cuda_stream)) \
@@ -115,7 +115,8 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
     X(FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
     X(GET_PROC_ADDRESS_LEGACY_STREAM, 1)
 
-/* X(name without CUDA_ERROR_, value, kind). We carry the names, since a stub driver gives none. */
+/* X(name without CUDA_ERROR_, value, kind). These are the errors that we act on, or that may
+ * come from a driver too broken to name them. Any other is ordinary, and named by the driver. */
 #define LP_CU_ERRORS(X) \
     X(INVALID_VALUE, 1, ORDINARY) \
     X(OUT_OF_MEMORY, 2, ORDINARY) \
@@ -135,7 +136,10 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
     X(JIT_COMPILER_NOT_FOUND, 221, BAD_IMAGE) \
     X(UNSUPPORTED_PTX_VERSION, 222, BAD_IMAGE) \
     X(JIT_COMPILATION_DISABLED, 223, BAD_IMAGE) \
+    X(UNSUPPORTED_DEVSIDE_SYNC, 225, BAD_IMAGE) \
     X(CONTAINED, 226, STICKY) \
+    X(INVALID_SOURCE, 300, BAD_IMAGE) \
+    X(SHARED_OBJECT_SYMBOL_NOT_FOUND, 302, BAD_IMAGE) \
     X(OPERATING_SYSTEM, 304, ORDINARY) \
     X(INVALID_HANDLE, 400, ORDINARY) \
     X(NOT_FOUND, 500, ORDINARY) \
@@ -185,7 +189,8 @@ int lp__cu_load(lp__cu_driver *driver);
 /* LP_ERR_NO_GPU, with the thread's error saying that this is a forked child. */
 int lp__cu_forked(void);
 
-const char *lp__cu_error_name(lp__cu_result result);
+/* It calls the driver only for an ordinary error. */
+const char *lp__cu_error_name(const lp__cu_driver *driver, lp__cu_result result);
 lp__cu_kind lp__cu_error_kind(lp__cu_result result);
 
 /* Makes a call that nothing can stand in for, such as an undoing, up to three times. */

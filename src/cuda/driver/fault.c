@@ -45,7 +45,7 @@ static void report_fault(lp__gpu *gpu, lp__cu_result result) {
     lp_cuda *cuda = gpu->cuda;
     cuda->fault_code = result;
     (void)snprintf(cuda->fault_text, sizeof cuda->fault_text, "GPU %d (%.64s) faulted: %s (%u)",
-                   gpu->index, gpu->name, lp__cu_error_name(result), result);
+                   gpu->index, gpu->name, lp__cu_error_name(&gpu->cuda->driver, result), result);
     lp__store(&cuda->faulted, true, LP_RELEASE);
     job_names report = {"", 0};
     name_flight(&report, gpu);

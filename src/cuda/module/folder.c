@@ -31,6 +31,12 @@ static bool is_mine(const char *path) {
     return stat(path, &status) == 0 && status.st_uid == geteuid();
 }
 
+bool lp__cache_folder_is_chosen(void) {
+    char path[LP_ENV_PATH_SIZE];
+    return secure_getenv("LP_CACHE_DIR") && lp__env_path("LP_CACHE_DIR", path) &&
+           strcmp(path, "/dev/null") != 0;
+}
+
 void lp__cache_places_read(lp__cache_places *out) {
     memset(out, 0, sizeof *out);
     if (secure_getenv("LP_CACHE_DIR") && lp__env_path("LP_CACHE_DIR", out->chosen) &&

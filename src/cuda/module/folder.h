@@ -4,6 +4,7 @@
 
 #include "base/env.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define LP_CACHE_NAME_LENGTH 64 /* a name is this many lower-case hexadecimal digits */
@@ -13,6 +14,8 @@ typedef struct lp__cache_places {
     char chosen[LP_ENV_PATH_SIZE], home[LP_ENV_PATH_SIZE], temporary[LP_ENV_PATH_SIZE];
 } lp__cache_places;
 
+/* Whether LP_CACHE_DIR names a folder, which turns the cache on. */
+bool lp__cache_folder_is_chosen(void);
 void lp__cache_places_read(lp__cache_places *out);
 
 /* Opens the first place that will do, creating it if need be, or gives -1. `*refusal` gets the

@@ -203,8 +203,8 @@ static int compile(const lp_cuda_module *module, lp__gpu *gpu, loaded *out) {
     void *values[] = {log, (void *)(uintptr_t)(sizeof log - 1)};
     lp__cu_module handle = NULL;
     lp__cu_result result;
-    if (!lp__cache_load(gpu->cuda->cache, module->image, module->size, gpu->info.capability,
-                        &handle, &result))
+    if (!gpu->cuda->cache || !lp__cache_load(gpu->cuda->cache, module->image, module->size,
+                                             gpu->info.capability, &handle, &result))
         result = gpu->cuda->driver.cuModuleLoadDataEx(&handle, module->image, 2, options, values);
     if (lp__gpu_result(gpu, result, "cuModuleLoadDataEx") == 0) {
         out->handle = handle;

@@ -179,13 +179,12 @@ int lp__copy_create(lp__gpu *gpu, const lp_cuda_task_options *options, lp__devic
     return status;
 }
 
-/* Without access the driver goes through the host, so a refusal is no failure. If access was on
- * already, it is the application's, and stays on after us. */
+/* Without access the driver goes through the host, so a refusal is no failure. Access is never
+ * turned off: the driver does not count its users, and other code may have come to rely on it. */
 static void try_peer_access(lp__gpu *gpu, const lp__gpu *peer, lp__cu_context context) {
-    if (!gpu->cuda->peer_access || gpu->peers[peer->index] != LP_PEER_UNTRIED)
-        return;
-    bool enabled = gpu->cuda->driver.cuCtxEnablePeerAccess(context, 0) == 0;
-    gpu->peers[peer->index] = enabled ? LP_PEER_ENABLED : LP_PEER_NOT_OURS;
+    if (gpu->cuda->peer_access && !gpu->peers_tried[peer->index])
+        (void)gpu->cuda->driver.cuCtxEnablePeerAccess(context, 0);
+    gpu->peers_tried[peer->index] = true;
 }
 
 int lp__copy_enqueue(lp__job *job) {

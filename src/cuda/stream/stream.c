@@ -11,7 +11,7 @@ static int allocate_tables(lp__gpu *gpu) {
     if (!gpu->events)
         return lp__cuda_pass(LP_ERR_MEMORY);
     gpu->waits = (lp__stream_wait *)(gpu->events + gpu->max_in_flight);
-    gpu->peers = (uint8_t *)(gpu->waits + waits);
+    gpu->peers_tried = (bool *)(gpu->waits + waits);
     return 0;
 }
 
@@ -63,10 +63,6 @@ void lp__gpu_close(lp__gpu *gpu) {
         return;
     lp__gpu_guard guard;
     lp__gpu_enter_quietly(gpu, &guard);
-    for (int i = 0; gpu->peers && i < cuda->gpu_count; i++)
-        if (gpu->peers[i] == LP_PEER_ENABLED && !lp__load(&cuda->abandoned, LP_RELAXED))
-            LP_CU_RETRY(
-                cuda->driver.cuCtxDisablePeerAccess(lp__load(&cuda->gpus[i].context, LP_RELAXED)));
     for (unsigned i = 0; gpu->events && i < gpu->max_in_flight && gpu->events[i].handle; i++)
         LP_CU_RETRY(cuda->driver.cuEventDestroy(gpu->events[i].handle));
     for (int i = 0; i < LP_STREAMS && gpu->streams[i].handle; i++)

@@ -5,5 +5,4 @@
 
 /* Creates those that are still missing. On the submit thread, in the device's context. */
 int lp__gpu_open(lp__gpu *gpu);
-/* Destroys them, and turns off the peer access that we turned on. */
 void lp__gpu_close(lp__gpu *gpu);

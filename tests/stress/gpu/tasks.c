@@ -76,6 +76,7 @@ test_gpus *gpus_open(test_pool *pool, rng *random) {
     test_gpus *gpus = &managers[manager_count++];
     *gpus = (test_gpus){.pool = pool};
     lp_cuda_options options = {.max_in_flight = rng_spread(random, 255)};
+    options.module_cache = rng_one_in(random, 2);
     MUST(lp_cuda_create(pool->pool, &options, &gpus->cuda));
     lp_cuda_module *module;
     MUST(lp_cuda_module_create(gpus->cuda, kernels_fatbin, kernels_fatbin_size, NULL, &module));
