@@ -1,8 +1,8 @@
 /* Tells whether a pool is idle, without a counter that all its threads write.
  *
- * Each thread counts the tasks that it submits and finishes. A reader
- * sums the finishes first. Each finish that it counts shows it that task's submission and every
- * submission that the task made, so equal sums mean that there was a moment with no task at all.
+ * Each thread counts the tasks that it submits and finishes. A reader sums the finishes first. Each
+ * finish that it counts shows it that task's submission and every submission that the task made, so
+ * equal sums mean that there was a moment with no task at all.
  *
  * A thread that leaves folds its counts into the common ones, so that readers can pass it over. A
  * reader that meets a fold may miss finishes or count submissions twice, but never the reverse. */
@@ -25,7 +25,8 @@ typedef struct lp__task_count {
 /* Only inside a task that is counted and unfinished. A reader sees this through the finish of that
  * task or of the new one. */
 static inline void lp__count_submit(lp__own_count *own) {
-    lp__store(&own->submitted, lp__load(&own->submitted, LP_RELAXED) + 1, LP_RELAXED);
+    /* release: to lp__count_is_idle. This may replace the 0 that an earlier thread's fold left. */
+    lp__store(&own->submitted, lp__load(&own->submitted, LP_RELAXED) + 1, LP_RELEASE);
 }
 
 static inline void lp__count_finish(lp__task_count *count, lp__own_count *own, uint64_t tasks) {
@@ -57,6 +58,7 @@ static inline void lp__count_fold(lp__task_count *count, lp__own_count *own) {
     /* release: to lp__count_is_idle. */
     lp__store(&own->submitted, 0, LP_RELEASE);
     lp__store(&own->finished, 0, LP_RELAXED);
+    LP_PAUSE("count.fold_finishes");
     /* seq_cst: releases the 0 to lp__count_is_idle, and precedes the check for waiters. */
     lp__fetch_add(&count->finished, finished, LP_SEQ_CST);
     lp__notify(&count->waiters);
@@ -71,7 +73,7 @@ static inline bool lp__count_is_idle(lp__task_count *count, lp__next_count_fn *n
     for (lp__own_count *own = NULL; (own = next(arg, own));)
         finished += lp__load(&own->finished, LP_SEQ_CST);
     LP_PAUSE("count.sum");
-    /* acquire: from lp__count_fold. */
+    /* acquire: from lp__count_fold, or from a later lp__count_submit. */
     for (lp__own_count *own = NULL; (own = next(arg, own));)
         submitted += lp__load(&own->submitted, LP_ACQUIRE);
     /* seq_cst: against lp__count_submit_outside. */
