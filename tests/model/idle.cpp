@@ -29,7 +29,8 @@ struct pool : model::scenario {
             lp__store(wakes, UINT32_MAX, LP_RELAXED); /* about to wrap */
     }
 
-    virtual bool has_work() = 0;
+    /* As lp__pool_work. */
+    virtual size_t work() = 0;
 
     /* False if there is none. */
     virtual bool take_job(unsigned worker) = 0;
@@ -39,7 +40,7 @@ struct pool : model::scenario {
     }
 
     void notify() {
-        if (lp__idle_searchers(&idle) == 0 && lp__idle_first_asleep(&idle) >= 0)
+        if (lp__idle_may_have_sleeper(&idle) && lp__idle_searchers(&idle) == 0)
             lp__idle_wake_one(&idle);
     }
 
@@ -48,33 +49,63 @@ struct pool : model::scenario {
             notify();
     }
 
-    /* The part of lp__await_work for a worker that counts as searching. */
-    void search(unsigned worker) {
-        while (!is_surplus(worker) && !take_job(worker)) {
-            lp__idle_prepare_park(&idle, worker);
-            if (is_surplus(worker))
-                wake_worker(worker);
-            else if (has_work())
-                notify();
-            lp__idle_park(&idle, worker);
-        }
-        if (lp__idle_stop_search(&idle) && lp__idle_first_asleep(&idle) >= 0 && has_work())
-            notify();
+    void leave_search_to_others(bool &is_searcher) {
+        if (lp__idle_searchers(&idle) < 2)
+            return;
+        is_searcher = lp__idle_stop_search(&idle);
+        if (is_searcher)
+            lp__idle_start_search(&idle);
     }
 
-    void await_work(unsigned worker) {
-        lp__idle_start_search(&idle);
-        search(worker);
+    /* One round stands for all of the spinning. */
+    bool search(unsigned worker, bool &is_searcher) {
+        if (is_searcher && take_job(worker))
+            return true;
+        if (is_searcher)
+            leave_search_to_others(is_searcher);
+        if (!spins || is_surplus(worker))
+            return false;
+        is_searcher = is_searcher || lp__idle_try_search(&idle);
+        return take_job(worker);
+    }
+
+    void sleep_until_woken(unsigned worker, bool is_searcher) {
+        lp__idle_prepare_park(&idle, worker);
+        if (is_searcher)
+            lp__idle_stop_search(&idle);
+        if (is_surplus(worker))
+            wake_worker(worker);
+        else if (work())
+            notify();
+        lp__idle_park(&idle, worker);
+    }
+
+    void pass_on_work(bool was_woken) {
+        size_t jobs = lp__idle_may_have_sleeper(&idle) ? work() : 0;
+        if (!jobs)
+            return;
+        if (was_woken)
+            lp__idle_wake_some(&idle, jobs, LP_IDLE_WORKERS);
+        notify();
+    }
+
+    void await_work(unsigned worker, bool has_slept = false) {
+        bool is_searcher = has_slept, found;
+        while (!(found = search(worker, is_searcher)) && !is_surplus(worker)) {
+            sleep_until_woken(worker, is_searcher);
+            is_searcher = has_slept = true;
+        }
+        if (is_searcher && (lp__idle_stop_search(&idle) || has_slept))
+            pass_on_work(has_slept && found);
     }
 
     /* For a worker that the constructor has announced. */
     void await_wake(unsigned worker) {
         lp__idle_park(&idle, worker);
-        search(worker);
+        await_work(worker, true);
     }
 
     void put_to_sleep(unsigned worker) {
-        lp__idle_start_search(&idle);
         lp__idle_prepare_park(&idle, worker);
     }
 
@@ -86,10 +117,14 @@ struct pool : model::scenario {
         for (const entry &each : entries)
             EXPECT(!each.work.is_waiting());
         EXPECT(lp__idle_searchers(&idle) == 0);
+        int bits =
+            __builtin_popcountll(lp__idle_sleepers(&idle, 0)) + lp__idle_is_asleep(&idle, 64);
+        EXPECT(lp__load(&idle.sleepers, LP_RELAXED) == (uint32_t)bits);
     }
 
     lp__idle idle;
     entry entries[2];
+    bool spins = true; /* not on one CPU, where a worker searches only after it has been woken */
 };
 
 struct pool_with_deque : pool {
@@ -97,15 +132,18 @@ struct pool_with_deque : pool {
         lp__deque_init(&deque);
     }
 
-    void submit(unsigned number) {
+    void push(unsigned number) {
         entries[number].work.prepare();
         EXPECT(lp__deque_push(&deque, number + 1));
+    }
+
+    void submit(unsigned number) {
+        push(number);
         notify();
     }
 
-    bool has_work() override {
-        lp__offer offer;
-        return lp__deque_peek(&deque, &offer);
+    size_t work() override {
+        return lp__deque_size(&deque);
     }
 
     bool take_job(unsigned /*worker*/) override {
@@ -129,7 +167,7 @@ struct pool_with_injector : pool {
         notify();
     }
 
-    bool has_work() override {
+    size_t work() override {
         return !lp__stack_is_empty(&injector);
     }
 
@@ -159,6 +197,14 @@ using job_in_injector = one_job<pool_with_injector>;
 MODEL(job_in_deque, 2, 4, 7);
 MODEL(job_in_injector, 2, 5, 8);
 
+/* The worker goes to sleep without having counted as a searcher. */
+struct uncounted_worker : job_in_injector {
+    uncounted_worker() {
+        spins = false;
+    }
+};
+MODEL(uncounted_worker, 2, 5, 8);
+
 /* The submitter may leave both jobs to the searcher, which must then wake the sleeper. */
 struct work_is_passed_on : pool_with_deque {
     work_is_passed_on() {
@@ -176,7 +222,8 @@ struct work_is_passed_on : pool_with_deque {
 };
 MODEL(work_is_passed_on, 3, 2, 3);
 
-struct two_searchers : pool_with_deque {
+/* Only one of them becomes the searcher. */
+struct two_spinners : pool_with_deque {
     void thread(unsigned index) override {
         if (index < 2)
             return await_work(index);
@@ -184,7 +231,43 @@ struct two_searchers : pool_with_deque {
         submit(1);
     }
 };
+MODEL(two_spinners, 3, 2, 3);
+
+/* Two workers have been woken for work that is gone, and each may leave the search to the other. */
+struct two_searchers : pool_with_injector {
+    two_searchers() {
+        spins = false;
+        lp__idle_start_search(&idle);
+        lp__idle_start_search(&idle);
+    }
+
+    void thread(unsigned index) override {
+        if (index < 2)
+            return await_work(index, true);
+        submit(0);
+    }
+};
 MODEL(two_searchers, 3, 2, 3);
+
+/* As lp__loop_deal. Worker 0 may wake itself first, and worker 1 is past the limit. */
+struct woken_together : pool_with_deque {
+    woken_together() {
+        spins = false;
+        put_to_sleep(1);
+    }
+
+    void thread(unsigned index) override {
+        if (index == 0)
+            return await_work(0);
+        if (index == 1)
+            return await_wake(1);
+        push(0);
+        push(1);
+        lp__idle_wake_some(&idle, 2, 1);
+        notify();
+    }
+};
+MODEL(woken_together, 3, 2, 3);
 
 /* A worker that takes both jobs leaves one in its overflow list, and scans skip those of
  * sleepers. */
@@ -199,8 +282,8 @@ struct pool_with_overflows : pool_with_injector {
                !lp__stack_is_empty(&overflows[1 - worker]);
     }
 
-    bool has_work() override {
-        return pool_with_injector::has_work() || other_has_work(0) || other_has_work(1);
+    size_t work() override {
+        return pool_with_injector::work() || other_has_work(0) || other_has_work(1);
     }
 
     bool take_job(unsigned worker) override {

@@ -1,75 +1,79 @@
-/* Each block of a loop runs once, one thread finishes the loop, and no range is left with blocks
- * that idle threads cannot find. The steps follow src/pool/loop/loop.c. */
+/* Each block of a loop runs once, one thread finishes the loop, and a loop that only its entry
+ * leads to is never left with blocks and no entry. The steps follow loop.c and deal.c in
+ * src/pool/loop/; workshare.cpp has the dealing. */
 #include "queue/range.h"
 #include "model/checker/job.h"
 
 namespace {
 
-struct slot {
-    lp__range range;
-    LP_ATOMIC(bool) queued; /* stands for the ready queue, with no more order than it must have */
-    job entry;              /* stands for the entry's link */
-};
-
-template <uint32_t block_count> struct loop : model::scenario {
+template <uint32_t block_count, unsigned range_count> struct loop : model::scenario {
     loop() {
         lp__store(&countdown.left, block_count, LP_RELAXED);
-        for (slot &each : slots) {
-            lp__range_init(&each.range);
-            lp__store(&each.queued, false, LP_RELAXED);
-        }
+        lp__store(&advert.is_queued, false, LP_RELAXED);
+        lp__store(&queued, false, LP_RELAXED);
+        for (lp__range &range : ranges)
+            lp__store(&range.bounds, 0, LP_RELAXED);
     }
 
-    void start() {
+    /* The starter keeps block 0. */
+    lp__blocks open() {
         for (job &block : blocks)
             block.prepare();
-        lp__range_refill(&slots[0].range, {0, block_count});
+        lp__range_refill(&ranges[0], {1, block_count});
+        return {0, 1};
     }
 
-    static void advertise(slot *offered) {
-        if (!lp__range_needs_entry(&offered->range))
+    bool has_blocks() {
+        for (lp__range &range : ranges)
+            if (lp__range_size(&range))
+                return true;
+        return false;
+    }
+
+    void advertise() {
+        if (!has_blocks() || !lp__advert_needs_entry(&advert))
             return;
-        EXPECT(!offered->entry.is_waiting());
-        offered->entry.prepare();
-        lp__store(&offered->queued, true, LP_RELEASE);
+        EXPECT(!entry.is_waiting());
+        entry.prepare();
+        lp__store(&queued, true, LP_RELEASE);
     }
 
-    static bool take_entry(slot *offered) {
-        if (!lp__exchange(&offered->queued, false, LP_ACQUIRE))
+    bool take_entry() {
+        if (!lp__exchange(&queued, false, LP_ACQUIRE))
             return false;
-        offered->entry.run();
-        lp__range_entry_taken(&offered->range);
+        entry.run();
+        lp__advert_taken(&advert);
         return true;
     }
 
-    static bool move_half(slot *victim, slot *own) {
-        lp__blocks half;
-        if (!lp__range_split(&victim->range, &half))
+    /* As lp__loop_join for the taker of the entry. */
+    bool join(lp__blocks *first) {
+        if (!take_entry() || !has_blocks() || !lp__range_take(&ranges[0], 1, first))
             return false;
-        advertise(victim);
-        lp__range_refill(&own->range, half);
+        advertise();
         return true;
     }
 
-    /* Returns the number of blocks that it ran. */
-    uint32_t run_chunk(slot *own, uint32_t most, bool is_first) {
-        lp__blocks chunk;
-        if (!lp__range_take(&own->range, most, &chunk))
-            return 0;
-        EXPECT(chunk.begin < chunk.end && chunk.end <= block_count);
-        EXPECT(chunk.end - chunk.begin <= most);
-        if (is_first)
-            advertise(own);
-        for (uint32_t block = chunk.begin; block < chunk.end; block++)
-            blocks[block].run();
-        return chunk.end - chunk.begin;
+    /* As steal: keeps the first block of the half, and puts the rest in the thief's own range. */
+    bool steal(unsigned victim, unsigned own, lp__blocks *first) {
+        if (!lp__range_split(&ranges[victim], UINT32_MAX, first))
+            return false;
+        if (first->end - first->begin > 1)
+            lp__range_refill(&ranges[own], {first->begin + 1, first->end});
+        first->end = first->begin + 1;
+        return true;
     }
 
-    void run_slot(slot *own, uint32_t most) {
+    /* Runs `chunk`, and then what is in a range. */
+    void take_part(lp__blocks chunk, unsigned range, uint32_t most) {
         uint32_t done = 0;
-        while (uint32_t more = run_chunk(own, most, done == 0))
-            done += more;
-        if (!done || !lp__countdown_finish(&countdown, done))
+        do {
+            EXPECT(chunk.begin < chunk.end && chunk.end <= block_count);
+            EXPECT(chunk.end - chunk.begin <= most);
+            for (uint32_t block = chunk.begin; block < chunk.end; block++, done++)
+                blocks[block].run();
+        } while (lp__range_take(&ranges[range], most, &chunk));
+        if (!lp__countdown_finish(&countdown, done))
             return;
         finishers++;
         model::destroy(blocks, sizeof blocks);
@@ -81,69 +85,78 @@ template <uint32_t block_count> struct loop : model::scenario {
             EXPECT(block.has_run());
     }
 
-    slot slots[3];
+    lp__range ranges[range_count];
+    lp__advert advert;
+    LP_ATOMIC(bool) queued; /* stands for the ready queue, with no more order than it must have */
+    job entry;              /* stands for the entry's link */
     lp__countdown countdown;
     job blocks[block_count];
     int finishers = 0;
 };
 
 /* A waiter needs no entry, so only the range orders it after the loop's start. */
-struct owner_and_waiter : loop<2> {
+template <bool splits> struct starter_and_waiter : loop<4, 1> {
     void thread(unsigned index) override {
+        lp__blocks first;
         if (index == 0)
-            start();
-        if (index == 0 || move_half(&slots[0], &slots[1]))
-            run_slot(&slots[index], 1);
+            take_part(open(), 0, 2);
+        else if (splits ? lp__range_split(&ranges[0], 1, &first)
+                        : lp__range_take(&ranges[0], 1, &first))
+            take_part(first, 0, 1);
     }
 };
-MODEL(owner_and_waiter, 2, 4, model::exhaustive);
+using both_from_the_front = starter_and_waiter<false>;
+using from_both_ends = starter_and_waiter<true>;
+MODEL(both_from_the_front, 2, 4, model::exhaustive);
+MODEL(from_both_ends, 2, 4, model::exhaustive);
 
 /* The owner runs out, and splits the thief's range just as that is being filled. */
-struct stolen_back : loop<4> {
-    stolen_back() {
-        start();
+struct stolen_back : loop<5, 2> {
+    void thread(unsigned index) override {
+        lp__blocks chunk;
+        if (index == 0)
+            take_part(first, 0, 2);
+        if (steal(1 - index, index, &chunk))
+            take_part(chunk, index, 1);
     }
 
-    void thread(unsigned index) override {
-        if (index == 0)
-            run_slot(&slots[0], 2);
-        if (move_half(&slots[1 - index], &slots[index]))
-            run_slot(&slots[index], 1);
-    }
+    lp__blocks first = open();
 };
 MODEL(stolen_back, 2, 2, 4);
 
-/* Each thief splits the range of the thread before it. */
-struct chain_of_thieves : loop<5> {
+/* The one entry goes from each thread to the next. */
+struct entry_is_passed_on : loop<4, 1> {
     void thread(unsigned index) override {
-        if (index == 0)
-            start();
-        if (index == 0 ||
-            (take_entry(&slots[index - 1]) && move_half(&slots[index - 1], &slots[index])))
-            run_slot(&slots[index], index == 0 ? 2 : 1);
+        lp__blocks first;
+        if (index == 0) {
+            first = open();
+            advertise();
+        }
+        if (index == 0 || join(&first))
+            take_part(first, 0, index == 0 ? 2 : 1);
     }
 };
-MODEL(chain_of_thieves, 3, 3, 4);
+MODEL(entry_is_passed_on, 3, 2, 4);
 
 /* The entry is left over from earlier blocks, and each thread's first block never returns. */
-struct refill_or_drop : loop<3> {
+struct refill_or_drop : loop<3, 1> {
     refill_or_drop() {
         lp__blocks earlier;
-        lp__range_refill(&slots[0].range, {3, 4});
-        advertise(&slots[0]);
-        EXPECT(lp__range_take(&slots[0].range, 1, &earlier));
+        lp__range_refill(&ranges[0], {3, 4});
+        advertise();
+        EXPECT(lp__range_take(&ranges[0], 1, &earlier));
     }
 
     void thread(unsigned index) override {
-        if (index == 0)
-            start();
-        if (index == 0 || (take_entry(&slots[0]) && move_half(&slots[0], &slots[1])))
-            run_chunk(&slots[index], 1, true);
+        lp__blocks first;
+        if (index == 1)
+            return (void)join(&first);
+        open();
+        advertise();
     }
 
     void check() override {
-        for (slot &each : slots)
-            EXPECT(lp__range_size(&each.range) == 0 || each.entry.is_waiting());
+        EXPECT(!has_blocks() || entry.is_waiting());
     }
 };
 MODEL(refill_or_drop, 2, 5, model::exhaustive);
