@@ -1,6 +1,5 @@
-/* The libFuzzer target. An input is a pause schedule followed by a program
- * (tests/stress/program.h).
- */
+/* The libFuzzer target. An input is a pause schedule, a machine and a program
+ * (tests/stress/program.h). */
 #include "stress/program.h"
 #include "stress/watchdog.h"
 
@@ -34,8 +33,15 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     reader in = {data, size ? data + size : data};
     pause_schedule schedule = read_schedule(&in);
-    round_begin(&schedule, read_one_in(&in, 4));
-    program_run(&in, 0);
+    /* 0 leaves the CPUs to the machine, and the threads to the program. */
+    static const struct {
+        unsigned cpus, threads;
+    } machines[] = {{0, 0}, {6, 0}, {6, 0}, {1, 0}, {0, 0}, {3, 0}, {10, 10}, {18, 18}};
+    unsigned machine = read_byte(&in);
+    bool trim = machine % 4 == 3;
+    machine = machine / 4 % COUNT_OF(machines);
+    round_begin(&schedule, trim, machines[machine].cpus);
+    program_run(&in, machines[machine].threads);
     round_end();
     coverage_report();
     return 0;

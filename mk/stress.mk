@@ -5,8 +5,8 @@ STRESS_ARGS ?=
 STRESS_CORE := $(call objects,$(filter-out tests/stress/main.c tests/stress/options.c, \
 	$(wildcard tests/stress/*.c)))
 STRESS_OPS := $(call objects,$(wildcard tests/stress/ops/*.c))
-# What a scenario or an operation needs beyond libpool.a, for the harness and the fuzzers alike.
-STRESS_LIBS ?=
+# What a round, a scenario or an operation needs beyond libpool.a, for the harness and the fuzzers.
+STRESS_LIBS += -Wl,--wrap=lp__usable_cpus
 
 # $(call variant,FOLDER,SANITIZE) starts a make for a test build.
 variant = BUILD=$(BUILD)/$(1) SANITIZE=$(2) TESTING=1

@@ -40,6 +40,12 @@ static unsigned vary_threads(rng *random) {
     return rng_range(random, 1, most < MAX_THREADS ? most : MAX_THREADS);
 }
 
+/* One for each thread, any number up to twice that, or with 0 the machine's own. */
+static unsigned vary_cpus(unsigned threads, rng *random) {
+    const unsigned choices[] = {threads, threads, rng_range(random, 1, 2 * threads), 0};
+    return choices[rng_range(random, 0, COUNT_OF(choices) - 1)];
+}
+
 static uint64_t run_round(const options *given, uint64_t seed, const scenario *chosen,
                           current_round *current) {
     rng random = {scramble(seed)};
@@ -47,7 +53,8 @@ static uint64_t run_round(const options *given, uint64_t seed, const scenario *c
     *current = (current_round){.seed = seed, .scenario = chosen};
     current->threads = given->threads ? (unsigned)given->threads : varied;
     pause_schedule pauses = pause_pick(&random);
-    round_begin(&pauses, rng_one_in(&random, 2));
+    unsigned cpus = vary_cpus(current->threads, &random);
+    round_begin(&pauses, rng_one_in(&random, 2), given->cpus ? (unsigned)given->cpus : cpus);
     chosen->run(current->threads, &random);
     return round_end();
 }
@@ -121,8 +128,11 @@ static void report_failure(char **argv, const options *given, const current_roun
           "so this repeats the round until it fails again:\n  ",
           stderr);
     print_quoted(argv[0]);
-    fprintf(stderr, " --scenario %s --threads %u --seed %" PRIu64 " --repeat\n",
+    fprintf(stderr, " --scenario %s --threads %u --seed %" PRIu64 " --repeat",
             current->scenario->name, current->threads, current->seed);
+    if (given->cpus)
+        fprintf(stderr, " --cpus %" PRIu64, given->cpus);
+    fputc('\n', stderr);
 }
 
 int main(int argc, char **argv) {

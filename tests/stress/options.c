@@ -27,13 +27,14 @@ static _Noreturn void show_help(const char *program) {
            "  --seed N         the first round's seed; later ones count up (default: any)\n"
            "  --repeat         give every round the same seed, to bring a failure back\n"
            "  --threads N      threads in the pool, 1 to %d (default: it varies)\n"
+           "  --cpus N         CPUs that the pools believe in, 1 to %d (default: it varies)\n"
            "  --scenario A,B   run only these (default: all, in turn)\n"
            "  --patience N     seconds without progress that count as a hang (default: %d)\n"
            "  --points         list the pauses at each point at the end\n"
            "  --help           show this\n\n"
            "Exit status: 0 if all was well, 1 after a failure, 2 for a mistake in the options.\n\n"
            "Scenarios:\n",
-           program, DEFAULT_SECONDS, MAX_THREADS, DEFAULT_PATIENCE_S);
+           program, DEFAULT_SECONDS, MAX_THREADS, MAX_THREADS, DEFAULT_PATIENCE_S);
     for (size_t i = 0; i < COUNT_OF(scenarios); i++)
         printf("  %-16s %s\n", scenarios[i].name, scenarios[i].summary);
     exit(0);
@@ -106,6 +107,7 @@ static void parse_with_value(options *out, char ***at) {
         {"--seed", &out->seed, 0, UINT64_MAX},        {"--seconds", &out->seconds, 1, 1000000000},
         {"--rounds", &out->rounds, 1, UINT64_MAX},    {"--tasks", &out->tasks, 1, UINT64_MAX},
         {"--threads", &out->threads, 1, MAX_THREADS}, {"--patience", &out->patience, 1, 86400},
+        {"--cpus", &out->cpus, 1, MAX_THREADS},
     };
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         const char *text = value_of(numbers[i].flag, at);

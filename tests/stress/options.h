@@ -13,7 +13,7 @@ typedef struct scenario {
 
 typedef struct options {
     uint64_t seed, seconds, rounds, tasks; /* a limit of 0 is none */
-    uint64_t threads;                      /* 0: vary them */
+    uint64_t threads, cpus;                /* 0: vary them */
     uint64_t patience;
     bool repeat, points;
     const scenario *chosen[MAX_SCENARIOS];

@@ -4,7 +4,7 @@
 
 #define MAX_DEPTH 6
 #define MAX_STEPS 2048 /* at the top level */
-#define MAX_CALLERS 4
+#define MAX_CALLERS 8
 
 unsigned read_byte(reader *in) {
     return in->next < in->end ? *in->next++ : 0;
@@ -194,7 +194,8 @@ static void run_caller(void *scripts, unsigned member, rng *random) {
 void program_run(reader *in, unsigned threads) {
     parser from = {.in = in};
     open_pools(&from, threads);
-    unsigned callers = 1 + read_below(in, MAX_CALLERS);
+    static const unsigned teams[] = {1, 2, 3, 4, 1, 2, 6, MAX_CALLERS};
+    unsigned callers = teams[read_below(in, COUNT_OF(teams))];
     bool destroy_busy = read_one_in(in, 2) && from.pool_count == 1;
     step *scripts[MAX_CALLERS] = {0}, **ends[MAX_CALLERS];
     for (unsigned i = 0; i < MAX_CALLERS; i++)

@@ -42,7 +42,7 @@ typedef struct node {
 typedef struct parser {
     reader *in;
     unsigned depth; /* 0 in a thread's own script */
-    unsigned max_threads, pool_count, node_count, temporary_pools;
+    unsigned max_threads, pool_count, node_count, temporary_pools, workloads;
     bool unattended; /* every pool has workers, so tasks run without any wait */
     test_pool *pools[2];
     probe *groups[3];       /* those that still take members */

@@ -75,6 +75,16 @@ static void *keep_trimming(void *unused) {
 
 /* ---- Pools ---- */
 
+/* The number of CPUs decides how many range slots a loop has, and whether idle workers spin. */
+static atomic_uint pretended_cpus;
+
+unsigned __real_lp__usable_cpus(void);
+unsigned __wrap_lp__usable_cpus(void);
+
+unsigned __wrap_lp__usable_cpus(void) {
+    return peek(&pretended_cpus) ? peek(&pretended_cpus) : __real_lp__usable_cpus();
+}
+
 pool_plan pool_vary(unsigned threads, rng *random) {
     pool_plan plan = {.threads = threads};
     plan.slots = rng_one_in(random, 4) ? threads + rng_range(random, 1, 3) : 0;
@@ -154,7 +164,8 @@ static void check_log_line(void *unused, const char *message) {
         REQUIRE((unsigned char)*c >= ' ', "result", "a log line holds a control character");
 }
 
-void round_begin(const pause_schedule *pauses, bool trim) {
+void round_begin(const pause_schedule *pauses, bool trim, unsigned cpus) {
+    poke(&pretended_cpus, cpus);
     oracle_claim_thread();
     lp_set_log(check_log_line, NULL);
     pause_apply(pauses);
@@ -201,6 +212,8 @@ size_t round_end(void) {
 
 /* As in the dump of the tasks, nothing orders these reads. */
 __attribute__((no_sanitize("thread"))) void round_describe(FILE *out) {
+    if (peek(&pretended_cpus))
+        fprintf(out, "the pools believe in %u CPUs\n", peek(&pretended_cpus));
     for (unsigned i = 0; i < peek(&pool_count); i++)
         fprintf(out, "pool %u: created with %u threads and %d slots%s%s\n", i, pools[i].threads,
                 pools[i].slots, pools[i].no_workers ? ", no workers" : "",

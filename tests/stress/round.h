@@ -31,8 +31,9 @@ typedef struct pool_plan {
     bool no_workers, use_default, check_slots, pin, flush_to_zero;
 } pool_plan;
 
-/* `trim`: a thread keeps returning unused record blocks to the system. */
-void round_begin(const pause_schedule *pauses, bool trim);
+/* `trim`: a thread keeps returning unused record blocks to the system. The round's pools believe in
+ * `cpus` CPUs, or with 0 in those that there are. */
+void round_begin(const pause_schedule *pauses, bool trim, unsigned cpus);
 
 /* Lets the pools finish, destroys them and runs the audit. Returns the number of tasks. */
 size_t round_end(void);
