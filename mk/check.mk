@@ -25,6 +25,7 @@ $(CORE_TESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o $(CHECK_MAIN) $(CHECK_SUPPORT) $(L
 $(CORE)/resource_failures: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=mmap,--wrap=pthread_create
 $(CORE)/inherited_state: LINK_FLAGS += -lm
 $(CORE)/host_allocator: LINK_FLAGS += -Wl,--wrap=posix_memalign $(JEMALLOC_LIBS)
+$(CORE)/probing: LINK_FLAGS += -Wl,--wrap=lp__awake_from
 
 # What some suites load or run. They look for it beside themselves.
 $(CORE)/embedding: | $(CORE)/guests/plugin.so $(CORE)/guests/host.py

@@ -50,12 +50,14 @@ static bool has_normal_work(lp__thread_state *thread) {
 static lp__thread_state *find_victim(lp__thread_state *thief, uint32_t probes) {
     uint32_t here = lp__load(&thief->place, LP_RELAXED), probed = 0;
     uint32_t limit = probes > LP_PROBES ? UINT32_MAX : thief->backoff.empty_rounds + 1;
-    lp__thread_state *nearest = NULL, *first = NULL;
+    uint32_t start = thief->victim, wraps = 0;
+    lp__thread_state *nearest = NULL;
     for (; probed < probes && limit > 0; probed++) {
         lp__thread_state *other = lp__awake_around(thief->pool, thief->victim);
-        if (!other || other == first)
+        /* The round ends by the numbers, since its first thread may have slept or left since. */
+        wraps += other && other->number < thief->victim;
+        if (!other || wraps > 1 || (wraps && other->number >= start))
             break;
-        first = first ? first : other;
         thief->victim = other->number + 1;
         if (other == thief || !has_normal_work(other))
             continue;
