@@ -22,7 +22,9 @@ static LP_RARE bool dig_out(lp__thread_state *thread, const lp__join_half *secon
 
 static inline bool take_back(lp__thread_state *thread, const lp__join_half *second,
                              int64_t position) {
-    if (lp__deque_bottom(&thread->deque) == position + 1)
+    if (lp__deque_bottom(&thread->deque) == position + 1 &&
+        lp__entry_of(lp__load(lp__deque_cell(&thread->deque, position), LP_RELAXED)) ==
+            &second->entry)
         return lp__deque_pop(&thread->deque) != 0;
     return dig_out(thread, second, position);
 }
