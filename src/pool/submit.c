@@ -218,7 +218,7 @@ SPECIALISED bool connect(lp__thread_state *thread, lp_task *task, const request 
         lp__group_add(group, task);
         lp__credit_submit(thread, group);
         task->entry.is_unlisted = wanted->kind == LP_TASK_PLAIN && !listed && !out &&
-                                  !planned->edges && thread && lp__adopted_group(thread) == group;
+                                  !planned->edges && thread && lp__credit_covers(thread, group);
         if (task->entry.is_unlisted)
             thread->credit.has_unlisted = true;
         else

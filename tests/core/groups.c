@@ -164,3 +164,29 @@ POOL_TEST(a_group_goes_on_in_another_pool_after_its_first_is_destroyed) {
     EXPECT_OK(lp_group_wait(group));
     EXPECT_EQ(calls, 101);
 }
+
+/* ---- A thread that counts members by itself ---- */
+
+static lp_task *newest_other, *adder;
+
+static int wait_and_add_member(void *arg) {
+    EXPECT_OK(lp_wait(newest_other));
+    DETACH(pool, count_call, arg, .group = group);
+    return 0;
+}
+
+static int submit_others_and_adder(void *arg) {
+    for (int i = 0; i < 8; i++)
+        newest_other = SUBMIT(pool, succeed, NULL);
+    adder = SUBMIT(pool, wait_and_add_member, arg, .group = group);
+    return 0;
+}
+
+/* The new member takes the place in the deque of a task that is older than its submitter. */
+SHAPE_TEST(a_nested_wait_finds_a_member_that_was_added_after_a_wait, NO_WORKERS) {
+    group = new_group();
+    EXPECT_OK(run_as_task(pool, submit_others_and_adder, &calls));
+    EXPECT_OK(lp_wait(adder));
+    EXPECT_OK(lp_join(pool, wait_for_group, group, succeed, NULL));
+    EXPECT_EQ(calls, 1);
+}

@@ -25,6 +25,13 @@ static inline void lp__credit_switch(lp__thread_state *thread, lp_group *group) 
         lp__credit_adopt(thread, group);
 }
 
+/* Whether settling would find a member that the thread pushed now. A nested wait may have popped
+ * entries from before the adoption. */
+static inline bool lp__credit_covers(lp__thread_state *thread, const lp_group *group) {
+    return lp__adopted_group(thread) == group &&
+           lp__deque_bottom(&thread->deque) >= thread->credit.base;
+}
+
 /* `thread` is the caller's state in the member's pool, or NULL. */
 void lp__credit_submit(lp__thread_state *thread, lp_group *group);
 void lp__credit_finish(lp__thread_state *thread, lp_task *member);
