@@ -1,4 +1,5 @@
 /* Groups collect tasks, to wait for or cancel together. */
+#include "pool/layer.h"
 #include "support/fixture.h"
 
 SUITE("groups")
@@ -189,4 +190,40 @@ SHAPE_TEST(a_nested_wait_finds_a_member_that_was_added_after_a_wait, NO_WORKERS)
     EXPECT_OK(lp_wait(adder));
     EXPECT_OK(lp_join(pool, wait_for_group, group, succeed, NULL));
     EXPECT_EQ(calls, 1);
+}
+
+static lp_task *manual_member, *last_member;
+
+static int start_by_adding_member(void *arg, lp_task *task) {
+    manual_member = task;
+    last_member = submit_task(pool, count_call, arg, OPTIONS(.group = group));
+    return 0;
+}
+
+static int end_the_group(void *arg) {
+    EXPECT_OK(lp_complete(manual_member, 0));
+    EXPECT_OK(wait_and_release(last_member));
+    return succeed(arg);
+}
+
+static bool has_ended_elsewhere(void *spare_group) {
+    if (!last_member)
+        return false;
+    EXPECT_OK(join_thread(start_thread(end_the_group, NULL)));
+    lp_group_release(spare_group); /* the first free record of a batch is not poisoned */
+    lp_group_release(group);
+    return true;
+}
+
+/* The helper has finished one member, and added one, when another thread ends the rest. Only
+ * AddressSanitizer sees a late access. */
+SHAPE_TEST(a_group_outlasts_a_helper_that_has_yet_to_report_to_it, NO_WORKERS) {
+    lp_group *spare;
+    EXPECT_OK(lp_group_create(&spare));
+    EXPECT_OK(lp_group_create(&group));
+    DETACH(pool, count_call, &calls, .group = group);
+    EXPECT_OK(
+        lp_submit_manual(pool, start_by_adding_member, &calls, OPTIONS(.group = group), NULL));
+    EXPECT_OK(lp__help_until(pool, has_ended_elsewhere, spare));
+    EXPECT_EQ(calls, 2);
 }

@@ -62,9 +62,10 @@ void lp__credit_submit(lp__thread_state *thread, lp_group *group) {
         lp__wait_group_add(&group->count, 1);
         return;
     }
-    if (!thread->credit.members) {
+    /* The last count is never spent: it keeps the group alive for report_listed. */
+    if (thread->credit.members <= 1) {
         lp__wait_group_add(&group->count, LP_CREDIT_BATCH);
-        thread->credit.members = LP_CREDIT_BATCH;
+        thread->credit.members += LP_CREDIT_BATCH;
     }
     thread->credit.members--;
 }
