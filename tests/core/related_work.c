@@ -175,6 +175,33 @@ POOL_TEST(stack_depth_follows_the_nesting_of_the_program) {
     EXPECT_EQ(calls, SCALED(200) * 610);
 }
 
+static int add_urgent_member(void *group, size_t begin, size_t end) {
+    DETACH(pool, succeed, NULL, .group = group, .priority = LP_PRIORITY_HIGH);
+    return unrelated_range(NULL, begin, end);
+}
+
+static int complete(void *latch) {
+    return lp_complete(latch, 0);
+}
+
+static int wait_for_group_choosily(void *group, size_t begin, size_t end) {
+    EXPECT_EQ(end - begin, 1);
+    choosy = true;
+    EXPECT_OK(lp_group_wait(group));
+    choosy = false;
+    return 0;
+}
+
+/* A worker leaves the loop for each member, and queues the loop's entry again as it comes back. */
+SHAPE_TEST(a_group_wait_joins_no_loop_that_a_members_thread_goes_on_to, TWO_THREADS) {
+    lp_group *group = new_group();
+    lp_task *latch = MANUAL(pool, NULL, NULL, .group = group);
+    lp_task *loop =
+        SUBMIT_FOR(pool, SCALED(200000), add_urgent_member, group, .grain = 1, .concurrency = 2);
+    DETACH(pool, complete, latch, AFTER(loop));
+    EXPECT_OK(lp_for(pool, 1, wait_for_group_choosily, group, NULL));
+}
+
 /* ---- What the awaited task submitted ---- */
 
 static struct meeting pair = {.parties = 2};

@@ -362,6 +362,8 @@ lp__entry *lp__loop_join(lp__thread_state *thread, lp__loop *loop, bool has_entr
                          const lp__interrupt *interrupt) {
     participant self = {.thread = thread, .loop = loop, .interrupt = interrupt};
     lp__blocks blocks;
+    /* Before the entry is queued again, or the last group's waiters would take it for theirs. */
+    lp__credit_switch(thread, lp__group_of(&loop->task));
     if (has_entry)
         lp__advert_taken(&loop->advert);
     if ((has_entry && !lp__loop_has_room(loop, LP_EVERY_SLOT)) || !lp__loop_become_member(loop))
