@@ -80,12 +80,12 @@ struct pool : model::scenario {
         lp__idle_park(&idle, worker);
     }
 
-    void pass_on_work(bool was_woken) {
+    void pass_on_work(bool was_woken, size_t ours = 0) {
         size_t jobs = lp__idle_may_have_sleeper(&idle) ? work() : 0;
-        if (!jobs)
+        if (jobs <= ours)
             return;
         if (was_woken)
-            lp__idle_wake_some(&idle, jobs, LP_IDLE_WORKERS);
+            lp__idle_wake_some(&idle, jobs - ours, LP_IDLE_WORKERS);
         notify();
     }
 
@@ -363,6 +363,27 @@ struct shrinking_pool : pool_with_injector {
     bool has_left = false;
 };
 MODEL(shrinking_pool, 4, 1, 2);
+
+/* The searcher has seen a dealt block, which is gone by now, and is told to leave before it can
+ * search again. The end of work_until_surplus makes up for the job that it takes for that block. */
+struct found_block_is_gone : pool_with_deque {
+    found_block_is_gone() {
+        lp__idle_start_search(&idle);
+        put_to_sleep(1);
+    }
+
+    void thread(unsigned index) override {
+        if (index == 1)
+            return await_wake(1);
+        if (index == 2)
+            return submit(0);
+        if (lp__idle_stop_search(&idle))
+            pass_on_work(false, 1);
+        if (work())
+            notify();
+    }
+};
+MODEL(found_block_is_gone, 3, 2, 4);
 
 /* The first worker whose bit is in the second word. */
 struct growing_pool : pool_with_injector {

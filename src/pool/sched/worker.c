@@ -7,6 +7,7 @@
 #include "pool/sched/run.h"
 #include "pool/sched/search.h"
 #include "pool/sched/slot.h"
+#include "pool/sched/steal.h"
 #include "pool/sched/visit.h"
 #include "pool/task/scavenger.h"
 
@@ -32,6 +33,9 @@ static void work_until_surplus(lp__searcher *self) {
     lp__ready_push_child(thread, next);
     lp__credit_flush(thread);
     lp__ready_hand_over(thread);
+    /* The last search may have taken another's job for a block that was already gone. */
+    if (lp__pool_work(thread->pool, 1))
+        lp__ready_notify(thread->pool);
     lp__slot_release(thread);
     lp__report_finished(thread);
     lp__count_fold(&thread->pool->tasks, &thread->tasks);
