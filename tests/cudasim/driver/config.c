@@ -24,6 +24,7 @@ static const struct field config_fields[] = {
     FIELD(timing),
     FIELD(max_delay_us),
     FIELD(kernel_us),
+    FIELD(quiet_us),
     FIELD(deadlock_ms),
     FIELD(fail_on_leaks),
     FIELD(queues),
@@ -90,6 +91,7 @@ void cudasim_shuffle(cudasim_config *config, int seed) {
     config->queue_depth = (int[]){4, 32, 1024}[next_random(&state) % 3];
     config->fault_delay = (int[]){0, 1, 8}[next_random(&state) % 3];
     config->waiter = (int)(next_random(&state) % 3);
+    config->quiet_us = (int[]){0, 100, 400}[next_random(&state) % 3];
 }
 
 static bool parse_number(const char *text, int *out) {

@@ -88,6 +88,7 @@ struct op *enqueue(struct stream *stream, enum op_kind kind) {
     op->fault = self.fault;
     self.fault = CUDA_SUCCESS;
     self.enqueued = true;
+    sim.enqueued_at = now();
     if (!queue->first && sim.config.timing == CUDASIM_LATE && sim.config.max_delay_us > 0)
         op->due = now() + next_random(&sim.random) % ((uint64_t)sim.config.max_delay_us * 1000);
     *(queue->first ? &queue->last->next : &queue->first) = op;

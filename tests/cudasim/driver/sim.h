@@ -195,8 +195,9 @@ extern struct sim {
     unsigned slots;        /* ever used */
     struct clock observed; /* what some host thread has seen finish */
     uint64_t open_gates, ops, progress;
-    bool executing;     /* some thread runs an operation without the lock; only one does */
-    struct op *calling; /* what the callback thread runs */
+    uint64_t enqueued_at; /* of the last operation */
+    bool executing;       /* some thread runs an operation without the lock; only one does */
+    struct op *calling;   /* what the callback thread runs */
 
     uint64_t calls[CALL_COUNT + 1];
     struct injection injections[CUDASIM_MAX_INJECTIONS];

@@ -125,8 +125,15 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
 
 /* ---- Learning of completion ---- */
 
+static bool is_withheld(struct point point) {
+    if (!sim.config.quiet_us || point.number <= sim.observed.at[point.slot])
+        return false;
+    return now() - sim.enqueued_at < (uint64_t)sim.config.quiet_us * 1000 ||
+           next_random(&sim.random) % 2;
+}
+
 CUresult query_point(struct point point, const struct clock *after) {
-    if (!is_done(point) || is_lost(point))
+    if (!is_done(point) || is_lost(point) || is_withheld(point))
         return CUDA_ERROR_NOT_READY;
     merge(&sim.observed, after);
     return CUDA_SUCCESS;
