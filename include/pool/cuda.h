@@ -46,7 +46,8 @@ LP_API const char *lp_cuda_error(int *code);
 /* ---- The manager ---- */
 
 typedef struct lp_cuda_options {
-    /* Tasks that one device may have enqueued and unfinished; the rest wait on the host. A device
+    /* Tasks that one device may have enqueued and unfinished; the rest wait on the host. An eighth
+     * is kept for tasks whose parents are done, and another for those of high priority. A device
      * with a watchdog gets a sixteenth, rounded up. Default: 128. */
     size_t max_in_flight;
     /* The log names a task that has run for this long. Default: 10 s, or with a watchdog 1 s. */
@@ -187,9 +188,10 @@ LP_API void lp_cuda_module_release(lp_cuda_module *module);
  * has the status LP_ERR_GPU. After a sticky fault, such as a bad address in a kernel, all do,
  * except those that a healthy device already has.
  *
- * A task is enqueued once its parents of the same manager are enqueued and its other parents have
- * finished; the GPU keeps the order from there. So it may run before the cleanup of such a parent,
- * and once it is enqueued, it runs in spite of a cancel or a failure, though it reports them. */
+ * A task may be enqueued once its parents of the same manager are enqueued and its other parents
+ * have finished; the GPU keeps the order from there. So it may run before the cleanup of such a
+ * parent, and once it is enqueued, it runs in spite of a cancel or a failure, though it reports
+ * them. A task whose parents are done never queues behind another task's wait for its parents. */
 
 typedef struct lp_cuda_task_options {
     lp_task *const *after; /* these are as in lp_task_options */

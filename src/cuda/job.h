@@ -6,7 +6,7 @@
  *   task.c           Unfinished parents of this manager go into `parents`; a barrier awaits others.
  *   ready.c          The job waits until `parents` are enqueued, and then in its device's queue.
  *   placement/       If it has needs, it gets a device, and its buffers are brought there.
- *   dispatch.c       Once there is room, it gets a stream, an event and its stream waits.
+ *   dispatch.c       Once choose.c finds room and a stream, it gets an event and its stream waits.
  *   submit_thread.c  It is enqueued, and its event is recorded. Now its children may follow.
  *   poller.c         Its event has passed, so it is retired, and task.c completes its task.
  *
@@ -92,6 +92,7 @@ typedef struct lp__needs {
     bool deferred;         /* it was admitted while held, and must be admitted again */
     bool pending_readback; /* it counts in the `pending_readback` of the buffers that it reads */
     bool placed;           /* it counts in its device's `placed` */
+    bool placed_waiting;   /* and in `placed_waiting` */
     bool pending;          /* it counts in its device's `pending` */
     bool resident;         /* its replicas have addresses, and keep them */
     bool provided;         /* they also have the contents, and it counts among the `writers` */
@@ -135,7 +136,7 @@ struct lp__job {
     /* From the injector on, under the manager's lock. */
     lp__jobs waiters;     /* children that wait for its next stage */
     lp__jobs early;       /* retired children that must be finished after it */
-    lp__list_link flight; /* while it has an event */
+    lp__list_link flight; /* while it has an event, or is in its device's `held` */
     lp__list_link watch;  /* if it has a barrier or a cleanup */
     lp__stream *stream;
     lp__event *event;
@@ -152,6 +153,8 @@ struct lp__job {
     bool finishing; /* it is queued for lp__jobs_finish */
     bool no_op;     /* it has nothing to enqueue, and is only left to retire */
     bool followed;  /* a child was placed behind it */
+    bool waits;     /* it had a running parent when its stream was chosen */
+    bool held; /* it is in its device's `held`, and among the waiters of parents[parents_met] */
 
     lp__job *parents[]; /* fixed by the submitter */
 };
@@ -174,6 +177,18 @@ static inline lp__job *lp__jobs_take(lp__jobs *jobs) {
     if (job)
         jobs->first = job->next;
     return job;
+}
+
+static inline bool lp__job_is_copy(const lp__job *job) {
+    return job->kind == LP_JOB_UPLOAD || job->kind == LP_JOB_DOWNLOAD || job->kind == LP_JOB_COPY;
+}
+
+/* Locked. One of its parents that has not been retired, or NULL. */
+static inline lp__job *const *lp__job_running_parent(const lp__job *job) {
+    for (unsigned i = job->parent_count; i-- > 0;)
+        if (job->parents[i]->stage != LP_JOB_RETIRED)
+            return &job->parents[i];
+    return NULL;
 }
 
 /* The bytes to add to a job for its own use, and where they are. They are aligned for any type of

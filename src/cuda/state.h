@@ -25,13 +25,13 @@ typedef struct lp__jobs {
     lp__job *first, *last;
 } lp__jobs;
 
-/* A context has 8 hardware queues by default, and the application may want one. */
+/* As many as a context has hardware queues by default. stream/choose.h tells what each is for. */
 enum {
-    LP_COMPUTE_STREAMS = 3,
+    LP_COMPUTE_STREAMS = 4,
+    LP_URGENT_STREAMS = 2,
     LP_STREAM_URGENT = LP_COMPUTE_STREAMS,
-    LP_STREAM_UPLOAD,
+    LP_STREAM_UPLOAD = LP_STREAM_URGENT + LP_URGENT_STREAMS,
     LP_STREAM_DOWNLOAD,
-    LP_STREAM_COPY,
     LP_STREAMS
 };
 
@@ -44,6 +44,8 @@ typedef struct lp__stream {
     /* Under the lock. Only the submit thread appends, and only the thread that is polling takes. */
     lp__jobs jobs;
     uint64_t appended, taken;
+    lp__job *last_waiter; /* the last of its jobs that had a running parent, or NULL */
+    uint64_t moved_at;    /* the device's `dispatches` when its first job became the first */
     /* Of the thread that is polling, about the first job. */
     uint64_t running_since; /* or 0 */
     bool overran;
@@ -104,11 +106,14 @@ typedef struct lp__gpu {
     /* Under the lock. */
     lp__jobs immediate; /* they enqueue nothing, so they go first and need no room */
     lp__jobs urgent, ready;
+    lp__list held[2]; /* normal and urgent jobs that may not wait for their parents on the GPU */
     lp__stream streams[LP_STREAMS];
     lp__event *free_events;
     unsigned in_flight; /* the sum of its jobs' weights */
-    bool polling;       /* one of its two threads is in lp__gpu_poll */
-    bool hung;          /* its jobs were given up, so later ones are behind hung work */
+    unsigned window;    /* the most that it may be now */
+    uint64_t dispatches;
+    bool polling; /* one of its two threads is in lp__gpu_poll */
+    bool hung;    /* its jobs were given up, so later ones are behind hung work */
     unsigned submit_polls;
     uint64_t completed_at; /* when a poll last found a job done */
     lp__sleep_kind poller_sleep;
@@ -118,8 +123,10 @@ typedef struct lp__gpu {
     lp__list offers[2]; /* normal and urgent jobs that it could take */
     size_t offer_count;
     size_t placed, pending; /* offers that it took: unretired ones, and undispatched ones */
-    lp__list replicas;      /* that have memory, the longest unused first */
-    size_t refs;            /* the sum of the replicas' refs */
+    size_t placed_waiting,
+        placed_urgent; /* of `placed`: those with a running parent; urgent ones */
+    lp__list replicas; /* that have memory, the longest unused first */
+    size_t refs;       /* the sum of the replicas' refs */
     uint64_t replicas_freed;
     lp__jobs awaiting_memory;
 

@@ -96,7 +96,7 @@ SIM_TEST(only_devices_in_use_are_retained) {
     for (int device = 0; device < 8; device++)
         EXPECT_EQ(STATS(device).retains, device == 2 || device == 5);
     EXPECT_EQ(STATS(2).streams, 0);
-    EXPECT_LE(STATS(5).streams, 7);
+    EXPECT_LE(STATS(5).streams, 8);
 }
 
 static int first_use(void *number) {

@@ -13,19 +13,20 @@ SIM_TEST(edges_between_gpu_tasks_stay_on_the_gpu) {
     pool = new_shaped_pool(NO_WORKERS);
     start(3);
     lp_cuda_ptr a = device_words(0, WORDS), b = device_words(1, WORDS);
-    uint32_t *pinned = fill_series(pinned_words(0, WORDS), WORDS, 1), *plain = plain_words(WORDS);
+    uint32_t *pinned = fill_series(pinned_words(0, WORDS), WORDS, 1),
+             *back = pinned_words(1, WORDS);
     warm_up();
     cudasim_hold(CUDASIM_ALL);
     lp_task *first = UPLOAD(0, a, pinned, WORDS);
     lp_task *last = AFFINE(0, a, a, WORDS, 2, 0, AFTER(first));
     last = AFFINE(1, b, b, WORDS, 1, 1, AFTER(COPY(1, b, 0, a, WORDS, AFTER(last))));
-    last = DOWNLOAD(1, plain, b, WORDS, AFTER(last));
+    last = DOWNLOAD(1, back, b, WORDS, AFTER(last));
     await_enqueued(2, last);
     EXPECT(lp_task_state(first) != LP_STATE_FINISHED);
     EXPECT_EQ(STATS(CUDASIM_ALL).cross_device_waits, 2);
     cudasim_release(CUDASIM_ALL);
     EXPECT_DONE(last);
-    EXPECT(is_series(plain, WORDS, 3, 2));
+    EXPECT(is_series(back, WORDS, 3, 2));
 }
 
 SIM_TEST(a_handle_may_replace_its_parents) {

@@ -103,7 +103,7 @@ SIM_VARIANTS(waits_return_whether_other_devices_run_fail_or_hang, 6) {
     settings.overrun_ns = sim.waiter == CUDASIM_WAITER_HANGS ? 100 * MILLISECOND : 0;
     start(3);
     lp_cuda_ptr words = device_words(2, 4);
-    uint32_t *host = plain_words(4);
+    uint32_t *host = pinned_words(2, 4);
     EXPECT_DONE(DOWNLOAD(2, host, words, 4, AFTER(IOTA(2, words, 4, 0))));
     warm_up();
     cudasim_hold(0);

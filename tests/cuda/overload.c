@@ -3,7 +3,7 @@
 
 static void flood(int device, int count) {
     for (int i = 0; i < count; i++)
-        NOTHING(device);
+        NOTHING(device, .priority = LP_PRIORITY_HIGH); /* which may fill the whole window */
 }
 
 SIM_VARIANTS(work_in_flight_is_capped_more_tightly_with_a_watchdog, 3) {

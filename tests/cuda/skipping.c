@@ -110,7 +110,7 @@ SIM_TEST(a_cancelled_task_in_flight_keeps_its_memory_until_it_is_done) {
 }
 
 SIM_VARIANTS(cancelling_the_head_stops_the_rest_of_a_chain, 2) {
-    settings.max_in_flight = 4;
+    settings.max_in_flight = 6; /* of which tasks that wait may fill 4 */
     start(2);
     lp_group *group = new_group();
     lp_task *head = GATE(0, 0, .group = group), *last = counted_chain(2, head, 100);

@@ -78,6 +78,7 @@ static void set_caps(lp__gpu *gpu, const lp_cuda_options *options) {
         gpu->max_in_flight = (gpu->max_in_flight - 1) / WATCHDOG_FLIGHT_DIVISOR + 1;
         gpu->max_pinned /= WATCHDOG_PINNED_DIVISOR;
     }
+    gpu->window = gpu->max_in_flight;
     gpu->overrun_ns = options->overrun_ns ? options->overrun_ns : overrun_ms * LP_NS_PER_MS;
 }
 

@@ -26,6 +26,14 @@ static bool has_room(const lp__gpu *gpu) {
     return within_window(gpu) || (gpu->placed == 0 && load(gpu) < gpu->max_in_flight);
 }
 
+/* Offers are ready to run, so neither jobs that wait nor those of lower priority keep them out. */
+static bool has_reserved_room(const lp__gpu *gpu) {
+    if (gpu->in_flight >= gpu->window)
+        return false;
+    return (gpu->placed_waiting > 0 && gpu->placed - gpu->placed_waiting < MIN_WINDOW) ||
+           (gpu->offers[1].length > 0 && gpu->placed_urgent == 0);
+}
+
 static uint64_t bytes_there(const lp__job *job, const lp__gpu *gpu) {
     uint64_t bytes = 0;
     for (unsigned i = 0; i < job->needs->claim_count; i++) {
@@ -88,7 +96,10 @@ static lp__job *best_offer(lp__gpu *gpu) {
 static void assign(lp__job *job, lp__gpu *gpu) {
     job->gpu = gpu;
     job->needs->placed = job->needs->pending = true;
+    job->needs->placed_waiting = lp__job_running_parent(job) != NULL;
     gpu->placed++;
+    gpu->placed_waiting += job->needs->placed_waiting;
+    gpu->placed_urgent += job->urgent;
     gpu->pending++;
     lp__job_make_ready(job);
 }
@@ -102,7 +113,7 @@ static void withdraw(lp__job *job) {
 }
 
 void lp__gpu_take_offers(lp__gpu *gpu) {
-    while (gpu->offer_count > 0 && has_room(gpu)) {
+    while (gpu->offer_count > 0 && (has_room(gpu) || has_reserved_room(gpu))) {
         lp__job *job = best_offer(gpu);
         lp__gpu *best = best_device(job, gpu);
         withdraw(job);
@@ -149,6 +160,18 @@ static bool follow_parent(lp__job *job) {
     return false;
 }
 
+/* A job with a running parent is never offered, since ready jobs would queue behind it there. */
+static bool take_spare_room(lp__job *job) {
+    for (int i = 0; i < job->cuda->gpu_count; i++) {
+        lp__gpu *gpu = &job->cuda->gpus[i];
+        if (job->needs->offers[i].eligible && has_room(gpu)) {
+            assign(job, best_device(job, gpu));
+            return true;
+        }
+    }
+    return false;
+}
+
 bool lp__job_seek_place(lp__job *job) {
     lp__needs *needs = job->needs;
     if (needs->held)
@@ -158,8 +181,13 @@ bool lp__job_seek_place(lp__job *job) {
     needs->pending_readback = needs->on_host;
     if (!needs->offers || needs->placed || job->will_fail)
         return false;
-    if (!follow_parent(job))
+    lp__job *const *parent = lp__job_running_parent(job);
+    if (!parent) {
         offer(job);
+    } else if (!follow_parent(job) && !take_spare_room(job)) {
+        job->parents_met = (unsigned)(parent - job->parents);
+        lp__jobs_append(&(*parent)->waiters, job);
+    }
     return true;
 }
 
@@ -171,7 +199,9 @@ void lp__job_end_pending(lp__job *job) {
 void lp__job_leave_place(lp__job *job) {
     lp__job_end_pending(job);
     job->gpu->placed -= job->needs->placed;
-    job->needs->placed = false;
+    job->gpu->placed_waiting -= job->needs->placed_waiting;
+    job->gpu->placed_urgent -= job->needs->placed && job->urgent;
+    job->needs->placed = job->needs->placed_waiting = false;
     lp__gpu_take_offers(job->gpu);
 }
 

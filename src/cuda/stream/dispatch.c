@@ -4,6 +4,7 @@
 #include "base/os/processor.h"
 #include "cuda/placement/place.h"
 #include "cuda/placement/provide.h"
+#include "cuda/stream/choose.h"
 #include "cuda/stream/copy.h"
 #include "cuda/stream/ready.h"
 #include "pool/layer.h"
@@ -77,82 +78,45 @@ bool lp__job_unprepared(const lp__job *job) {
     return job->needs ? !job->needs->provided : !job->gpu->open || job->route == LP_ROUTE_UNPINNED;
 }
 
-static bool has_room(const lp__gpu *gpu) {
-    return gpu->in_flight < gpu->max_in_flight && gpu->free_events;
+/* A held job has its turn when its parent is retired, but may find room on the GPU before that. */
+static void retry_held(lp__gpu *gpu) {
+    for (int urgent = 0; urgent < 2; urgent++) {
+        lp__list_link *first = gpu->held[urgent].first;
+        lp__job *job = first ? LP_CONTAINER(first, lp__job, flight) : NULL;
+        if (job && (gpu->cuda->fault_reported || lp__job_choose_stream(job)))
+            lp__job_end_hold(job);
+    }
+}
+
+static lp__jobs *first_queue(lp__gpu *gpu) {
+    return gpu->immediate.first ? &gpu->immediate : gpu->urgent.first ? &gpu->urgent : &gpu->ready;
 }
 
 lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
     lp__cuda_notice_cancels(gpu->cuda);
-    for (int skips = 0; skips < MAX_SKIPS; skips++) {
-        lp__jobs *queue = gpu->immediate.first ? &gpu->immediate
-                          : gpu->urgent.first  ? &gpu->urgent
-                                               : &gpu->ready;
+    for (int skips = 0; skips < MAX_SKIPS;) {
+        retry_held(gpu);
+        lp__jobs *queue = first_queue(gpu);
         lp__job *job = queue->first;
         if (!job)
             break;
         update_will_fail(job);
         if (gpu->cuda->fault_reported)
             lp__job_fail_by_fault(job);
-        /* Skipped jobs are finished first, since the next call may block. */
-        bool may_go = skips == 0 && (lp__job_unprepared(job) || has_room(gpu));
-        if (!job->will_fail && !job->no_op)
-            return may_go ? lp__jobs_take(queue) : NULL;
-        retire(lp__jobs_take(queue), true, retired);
+        if (job->will_fail || job->no_op) {
+            retire(lp__jobs_take(queue), true, retired);
+            skips++;
+            continue;
+        }
+        if (skips > 0) /* Skipped jobs are finished first, since the next call may block. */
+            break;
+        if (lp__job_unprepared(job) || lp__job_choose_stream(job))
+            return lp__jobs_take(queue);
+        if (!job->waits)
+            break;
+        lp__job_hold(lp__jobs_take(queue));
     }
     return NULL;
-}
-
-static uint64_t stream_length(const lp__stream *stream) {
-    return stream->appended - stream->taken;
-}
-
-/* Best is right behind a parent, which needs no wait and adds no order. Next is an empty stream,
- * then any parent's, then the shortest. */
-static lp__stream *compute_stream(const lp__job *job) {
-    lp__gpu *gpu = job->gpu;
-    lp__stream *of_parent = NULL;
-    for (unsigned i = 0; i < job->parent_count; i++) {
-        const lp__job *parent = job->parents[i];
-        if (parent->stage != LP_JOB_ENQUEUED || parent->gpu != gpu ||
-            parent->stream >= gpu->streams + LP_COMPUTE_STREAMS)
-            continue;
-        of_parent = parent->stream;
-        if (of_parent->jobs.last == parent)
-            return of_parent;
-    }
-    lp__stream *shortest = gpu->streams;
-    for (lp__stream *stream = gpu->streams + 1; stream < gpu->streams + LP_COMPUTE_STREAMS;
-         stream++)
-        if (stream_length(stream) < stream_length(shortest))
-            shortest = stream;
-    return of_parent && stream_length(shortest) > 0 ? of_parent : shortest;
-}
-
-static lp__stream *choose_stream(const lp__job *job) {
-    lp__stream *streams = job->gpu->streams;
-    switch (job->kind) {
-    case LP_JOB_UPLOAD:
-        return &streams[LP_STREAM_UPLOAD];
-    case LP_JOB_DOWNLOAD:
-        return &streams[LP_STREAM_DOWNLOAD];
-    case LP_JOB_COPY:
-        return &streams[LP_STREAM_COPY];
-    default:
-        return job->urgent ? &streams[LP_STREAM_URGENT] : compute_stream(job);
-    }
-}
-
-/* Of several parents in one stream, only the last is waited for. */
-static void wait_for(lp__gpu *gpu, const lp__job *parent) {
-    lp__stream_wait *wait = gpu->waits;
-    lp__stream_wait *end = gpu->waits + gpu->wait_count;
-    while (wait < end && wait->stream != parent->stream)
-        wait++;
-    if (wait == end)
-        gpu->wait_count++;
-    else if (wait->serial >= parent->serial)
-        return;
-    *wait = (lp__stream_wait){parent->stream, parent->serial, parent->event};
 }
 
 static void offer_room(lp__gpu *gpu) {
@@ -175,14 +139,14 @@ static uint8_t weigh(const lp__job *job) {
     if (job->route != LP_ROUTE_STAGED)
         return 1;
     size_t chunks = lp__transfer_chunks(job);
-    size_t room = job->gpu->max_in_flight - job->gpu->in_flight;
+    size_t room = lp__job_room(job);
     size_t most = room < MAX_BATCH ? room : MAX_BATCH;
     return (uint8_t)(chunks < most ? chunks : most);
 }
 
 void lp__job_dispatch(lp__job *job) {
     lp__gpu *gpu = job->gpu;
-    job->stream = choose_stream(job);
+    gpu->dispatches++;
     job->traced_ns = lp__trace_clock();
     job->event = gpu->free_events;
     gpu->free_events = job->event->next_free;
@@ -192,9 +156,6 @@ void lp__job_dispatch(lp__job *job) {
     if (job->needs)
         lp__job_end_pending(job);
     lp__list_append(&gpu->cuda->flight, &job->flight);
-    for (unsigned i = 0; i < job->parent_count; i++)
-        if (job->parents[i]->stage == LP_JOB_ENQUEUED && job->parents[i]->stream != job->stream)
-            wait_for(gpu, job->parents[i]);
     for (unsigned i = 0; i < gpu->wait_count; i++)
         gpu->waits[i].event->users++;
 }
@@ -224,8 +185,12 @@ void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
         return;
     }
     lp__stream *stream = job->stream;
-    if (!stream->jobs.first)
+    if (!stream->jobs.first) {
+        stream->moved_at = gpu->dispatches;
         lp__gpu_wake_poller(gpu, LP_SLEEP_LONG);
+    }
+    if (job->waits)
+        stream->last_waiter = job;
     job->serial = stream->appended++;
     lp__jobs_append(&stream->jobs, job);
     if (!has_more_batches(job))
@@ -234,8 +199,9 @@ void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
 
 /* From when the host knew of nothing that held the job back, until it saw the job done. */
 static void trace_completion(lp__job *job) {
-    static const char *const names[LP_STREAMS] = {"compute 1", "compute 2", "compute 3", "urgent",
-                                                  "upload",    "download",  "copy"};
+    static const char *const names[LP_STREAMS] = {"compute 1", "compute 2", "compute 3",
+                                                  "compute 4", "urgent 1",  "urgent 2",
+                                                  "upload",    "download"};
     lp__stream *stream = job->stream;
     uint64_t start = job->traced_ns > stream->traced_until ? job->traced_ns : stream->traced_until;
     for (unsigned i = 0; i < job->parent_count; i++)
@@ -251,6 +217,9 @@ static void trace_completion(lp__job *job) {
 void lp__stream_complete(lp__stream *stream, lp__jobs *retired) {
     if (stream->jobs.first->traced_ns)
         trace_completion(stream->jobs.first);
+    if (stream->last_waiter == stream->jobs.first)
+        stream->last_waiter = NULL;
+    stream->moved_at = stream->jobs.first->gpu->dispatches;
     stream->taken++;
     stream->running_since = 0;
     stream->overran = false;

@@ -4,10 +4,10 @@
 
 #include "cuda/job.h"
 
-/* Gives the next job that has room or is unprepared. Jobs that must not run are retired. */
+/* Gives the next job that has a stream or is unprepared. Jobs that must not run are retired. */
 lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired);
 bool lp__job_unprepared(const lp__job *job);
-/* Gives the job a stream and an event, and fills the device's `waits`. */
+/* Gives the job an event and room. The lock has been held since its stream was chosen. */
 void lp__job_dispatch(lp__job *job);
 /* The submit thread is done with the job. If its event was recorded, its children may follow. */
 void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired);
@@ -16,5 +16,6 @@ void lp__stream_complete(lp__stream *stream, lp__jobs *retired);
 void lp__cuda_notice_cancels(lp_cuda *cuda);
 
 static inline bool lp__gpu_has_queued(const lp__gpu *gpu) {
-    return gpu->immediate.first || gpu->urgent.first || gpu->ready.first;
+    return gpu->immediate.first || gpu->urgent.first || gpu->ready.first || gpu->held[0].first ||
+           gpu->held[1].first;
 }

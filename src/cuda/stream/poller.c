@@ -50,16 +50,9 @@ static uint64_t count_done(const lp__job *first, const lp__job *last) {
     return done;
 }
 
-static bool parents_retired(const lp__job *job) {
-    for (unsigned i = 0; i < job->parent_count; i++)
-        if (job->parents[i]->stage != LP_JOB_RETIRED)
-            return false;
-    return true;
-}
-
 static void watch_for_overrun(lp__gpu *gpu, lp__stream *stream) {
     uint64_t now = lp__now_ns();
-    if (stream->running_since == 0 && parents_retired(stream->jobs.first))
+    if (stream->running_since == 0 && !lp__job_running_parent(stream->jobs.first))
         stream->running_since = now;
     if (stream->running_since == 0 || stream->overran ||
         now - stream->running_since < gpu->overrun_ns || gpu->cuda->fault_reported)

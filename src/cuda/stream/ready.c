@@ -3,10 +3,10 @@
 #include "base/container.h"
 #include "cuda/placement/place.h"
 
-/* The driver may touch pageable memory during the call, out of stream order. So such a copy waits
- * on the host until its parents are done. */
+/* The driver may touch pageable memory during the call, out of stream order, and only the streams
+ * for ready copies have staging buffers. So such copies wait on the host for their parents. */
 static lp__job *awaited_parent(lp__job *job) {
-    unsigned needed = job->route == LP_ROUTE_PAGEABLE ? LP_JOB_RETIRED : LP_JOB_ENQUEUED;
+    unsigned needed = job->route > LP_ROUTE_UNPINNED ? LP_JOB_RETIRED : LP_JOB_ENQUEUED;
     for (; job->parents_met < job->parent_count && !job->will_fail; job->parents_met++) {
         lp__job *parent = job->parents[job->parents_met];
         if (parent->stage < needed)
@@ -16,7 +16,34 @@ static lp__job *awaited_parent(lp__job *job) {
     return NULL;
 }
 
+void lp__job_hold(lp__job *job) {
+    job->parents_met = (unsigned)(lp__job_running_parent(job) - job->parents);
+    lp__jobs_append(&job->parents[job->parents_met]->waiters, job);
+    lp__list_append(&job->gpu->held[job->urgent], &job->flight);
+    job->held = true;
+}
+
+static void leave_held(lp__job *job) {
+    lp__list_remove(&job->gpu->held[job->urgent], &job->flight);
+    job->held = false;
+}
+
+/* Both lists are in the order of arrival, so the job is as a rule its parent's first waiter. */
+void lp__job_end_hold(lp__job *job) {
+    lp__jobs *waiters = &job->parents[job->parents_met]->waiters;
+    lp__job **link = &waiters->first, *before = NULL;
+    for (; *link != job; link = &before->next)
+        before = *link;
+    *link = job->next;
+    if (waiters->last == job)
+        waiters->last = before;
+    leave_held(job);
+    lp__jobs_prepend(lp__job_queue(job), job);
+}
+
 void lp__job_admit(lp__job *job) {
+    if (job->held)
+        leave_held(job);
     lp__job *parent = awaited_parent(job);
     if (parent)
         lp__jobs_append(&parent->waiters, job);

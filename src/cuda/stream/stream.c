@@ -20,9 +20,10 @@ static int create_streams(lp__gpu *gpu) {
     int status = LP_GPU_CALL(gpu, cuCtxGetStreamPriorityRange, &least, &greatest);
     for (int i = 0; i < LP_STREAMS && status == 0; i++) {
         lp_cuda_stream stream = gpu->streams[i].handle;
+        bool urgent = i >= LP_STREAM_URGENT && i < LP_STREAM_UPLOAD;
         if (!stream)
             status = LP_GPU_CALL(gpu, cuStreamCreateWithPriority, &stream,
-                                 LP_CU_STREAM_NON_BLOCKING, i == LP_STREAM_URGENT ? greatest : 0);
+                                 LP_CU_STREAM_NON_BLOCKING, urgent ? greatest : 0);
         if (status == 0)
             gpu->streams[i].handle = stream;
     }

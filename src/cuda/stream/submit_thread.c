@@ -156,7 +156,7 @@ static void prepare(submit_thread *self, lp__job *job) {
     if (status)
         lp__job_fail(job, status, error);
     job->route = (uint8_t)route;
-    if (route == LP_ROUTE_PAGEABLE && job->parent_count > 0) {
+    if (route > LP_ROUTE_UNPINNED && job->parent_count > 0) {
         job->parents_met = 0;
         lp__job_admit(job);
     } else {
