@@ -23,6 +23,8 @@ $(CORE_TESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o $(CHECK_MAIN) $(CHECK_SUPPORT) $(L
 		$(LINK_FLAGS) -o $@
 
 $(CORE)/resource_failures: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=mmap,--wrap=pthread_create
+$(CORE)/first_pool: LINK_FLAGS += -Wl,--wrap=hwloc_topology_init,--wrap=pthread_create,--wrap=pthread_join \
+	-Wl,--wrap=lp__process_cpus,--wrap=lp__cpu_quota
 $(CORE)/inherited_state: LINK_FLAGS += -lm
 $(CORE)/host_allocator: LINK_FLAGS += -Wl,--wrap=posix_memalign $(JEMALLOC_LIBS)
 $(CORE)/probing: LINK_FLAGS += -Wl,--wrap=lp__awake_from

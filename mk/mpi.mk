@@ -11,7 +11,7 @@ RENDER_MPI := $(BUILD)/render-mpi
 MPI_SIM_KERNEL := $(BUILD)/tests/render/support/kernel.kernels.so
 
 $(BUILD)/tests/core/shared_nodes: LINK_FLAGS += \
-	-Wl,--wrap=lp__process_cpus,--wrap=lp__widest_cpus,--wrap=lp__cpu_quota
+	-Wl,--wrap=lp__process_cpus,--wrap=lp__widest_cpus,--wrap=lp__cpu_quota,--wrap=lp__thread_bind
 
 .PHONY: render-mpi test-mpi needs-mpi
 

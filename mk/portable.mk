@@ -7,7 +7,7 @@ CI_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 test-portable: test-no-hwloc test-aarch64 ## Run the core suites with HWLOC=0, and for AArch64 under qemu
 
 # The suites that look at CPUs, pinning or linking. The AArch64 build has no hwloc either.
-NO_HWLOC_SUITES := cgroup_quotas embedding environment topologies worker_threads
+NO_HWLOC_SUITES := cgroup_quotas embedding environment first_pool shared_nodes topologies worker_threads
 
 test-no-hwloc:
 	@$(MAKE) -s BUILD=$(BUILD)/no-hwloc HWLOC=0 CFLAGS=-O0 SUITES='$(NO_HWLOC_SUITES)' run-portable
@@ -21,6 +21,8 @@ AARCH64_SUITES := $(filter-out memory_use host_allocator resource_failures, \
 QEMU_SKIPS := nothing_starts_at_load_time
 # They start an AArch64 program, or load AArch64 code into the host's Python.
 QEMU_SKIPS += workers_have_8_mib_of_stack_whatever_the_rlimit it_loads_inside_python
+# qemu ignores RLIMIT_AS and RLIMIT_DATA.
+QEMU_SKIPS += the_default_pool_leaves_room_under_a_limit_on_memory
 # qemu keeps host signals for itself, so it has none for SIGRTMAX.
 QEMU_SKIPS += workers_block_asynchronous_signals_and_the_caller_keeps_its_mask
 # qemu 7.2 aborts when the child of a process with threads starts one.

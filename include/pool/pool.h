@@ -81,15 +81,16 @@ typedef void lp_worker_fn(void *arg, unsigned worker); /* workers count from 0 *
 typedef struct lp_pool_options {
     /* Threads that work at once, counting one caller: n starts n - 1 workers. With 1, lp_for and
      * lp_join stay on the caller, and one worker runs submitted tasks. Default: LP_THREADS from the
-     * environment, else the CPUs that the affinity mask and the cgroup quota allow. The ranks of
-     * an MPI or Slurm job on one node divide those between them. */
+     * environment, else the CPUs that the affinity mask, the cgroup quota and Slurm allow. The
+     * ranks of an MPI, Slurm or torchrun job on one node divide those between them. */
     unsigned threads;
     /* Start no thread: tasks run only inside waits, until the pool is resized. For debugging.
      * `threads` must be 0 or 1. */
     int no_workers;
     /* Bind each worker to one CPU: separate cores before their second threads, fast cores first. */
     int pin;
-    /* Treat denormal numbers as zero in this pool's work, on whichever thread it runs. */
+    /* Treat denormal numbers as zero in this pool's work, on whichever thread it runs. Otherwise
+     * that work has the default floating-point mode, whatever its caller's is. */
     int flush_to_zero;
     /* lp_slot() stays below this, and no resize can take `threads` past it. At least 2.
      * Default: 2 * max(threads, CPUs) + 256. */
@@ -101,6 +102,11 @@ typedef struct lp_pool_options {
      * that help get no call. lp_pool_destroy returns after the last `worker_stop`. */
     lp_worker_fn *worker_start, *worker_stop;
     void *worker_arg;
+    /* With `confine`, the workers run only on the CPUs of `numa_node`, by the system's number, and
+     * the default `threads` counts only those. Callers and memory are not bound. LP_ERR_INVALID,
+     * with the reason in the log, if the process may use no CPU of such a node. */
+    int confine;
+    unsigned numa_node;
 } lp_pool_options;
 
 /* Creates a pool. If the system refuses some threads, the pool is smaller and the log says so; if

@@ -61,9 +61,9 @@ class LP_API error final : public std::runtime_error {
 // not share its inline functions. The number rises whenever an options struct grows. Neither the
 // namespace's name nor this macro is public.
 #ifdef _LIBCPP_VERSION
-#define LP_CXX_NAMESPACE v1_libcxx
+#define LP_CXX_NAMESPACE v2_libcxx
 #else
-#define LP_CXX_NAMESPACE v1_libstdcxx
+#define LP_CXX_NAMESPACE v2_libstdcxx
 #endif
 inline namespace LP_CXX_NAMESPACE {
 

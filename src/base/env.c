@@ -54,11 +54,37 @@ static const char *trimmed(const char *name, size_t *length) {
     return *length == 0 || (*length == 4 && strncasecmp(text, "auto", 4) == 0) ? NULL : text;
 }
 
-bool lp__env_path(const char *name, char path[LP_ENV_PATH_SIZE]) {
+static bool is_one_of(const char *name, const char *const *words) {
     size_t length;
     const char *text = trimmed(name, &length);
-    if (!text || (length == 1 && *text == '0'))
+    for (; text && *words; words++)
+        if (strlen(*words) == length && strncasecmp(text, *words, length) == 0)
+            return true;
+    return false;
+}
+
+bool lp__env_is_set(const char *name) {
+    size_t length;
+    return trimmed(name, &length) != NULL;
+}
+
+bool lp__env_is_off(const char *name) {
+    static const char *const words[] = {"off", "false", "no", "none", "disable", "disabled", NULL};
+    return is_one_of(name, words);
+}
+
+bool lp__env_path(const char *name, char path[LP_ENV_PATH_SIZE]) {
+    static const char *const on_words[] = {"1", "on", "true", "yes", "enable", "enabled", NULL};
+    size_t length;
+    const char *text = trimmed(name, &length);
+    if (!text || (length == 1 && *text == '0') || lp__env_is_off(name))
         return false;
+    if (is_one_of(name, on_words)) {
+        if (first_complaint(name))
+            lp__log("ignoring %s=\"%.*s\": expected a path; put \"./\" in front if it is one", name,
+                    (int)length, text);
+        return false;
+    }
     (void)snprintf(path, LP_ENV_PATH_SIZE, "%.*s", (int)length, text);
     return true;
 }

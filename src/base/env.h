@@ -11,7 +11,14 @@ uint64_t lp__env_count(const char *name, uint64_t max);
 
 #define LP_ENV_PATH_SIZE 4097 /* a longer path is cut, and still too long to open */
 
-/* Copies the variable's value without the spaces around it. False if it is empty, 0 or "auto". */
+/* Whether it has a value other than spaces or "auto". */
+bool lp__env_is_set(const char *name);
+
+/* Whether the value is a word such as "off", "false" or "no", in any letter case. */
+bool lp__env_is_off(const char *name);
+
+/* Copies the variable's value without the spaces around it. False if it is empty, 0, "auto" or off.
+ * Also false for a word such as "on" or 1, which is no file's name; that gives one warning. */
 bool lp__env_path(const char *name, char path[LP_ENV_PATH_SIZE]);
 
 /* Reads decimal digits and moves `*text` past them. False if there are none, or if above `max`. */

@@ -19,8 +19,10 @@ extern unsigned lp__fork_epoch;
 /* The modules that a forked child must put right, in the order in which it does so. */
 typedef enum lp__fork_stage {
     LP_FORK_THREAD,
+    LP_FORK_DESCRIPTORS,
     LP_FORK_LOG,
     LP_FORK_TRACE,
+    LP_FORK_HEAPS,
     LP_FORK_POOLS,
     LP_FORK_STAGES
 } lp__fork_stage;

@@ -66,7 +66,7 @@ static lp__rank read_rank(const char *index_name, const char *count_name,
 }
 
 /* Slurm comes last: under mpirun in an allocation, its variables describe mpirun's own daemons. */
-lp__rank lp__local_rank(void) {
+static lp__rank task_rank(void) {
     if (variable("OMPI_COMM_WORLD_LOCAL_RANK"))
         return read_rank("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", whole_number);
     if (variable("MPI_LOCALRANKID"))
@@ -74,6 +74,37 @@ lp__rank lp__local_rank(void) {
     if (in_slurm_task())
         return read_rank("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", tasks_on_this_node);
     return (lp__rank){0, 1};
+}
+
+/* torchrun starts several ranks inside one task of MPI or Slurm. But job scripts also copy the
+ * task's own rank into these variables, and then nothing is left to divide. */
+static lp__rank rank_in_task(lp__rank task) {
+    if (!variable("LOCAL_RANK") || !variable("LOCAL_WORLD_SIZE") ||
+        (task.count > 1 && !variable("TORCHELASTIC_RUN_ID")))
+        return (lp__rank){0, 1};
+    return read_rank("LOCAL_RANK", "LOCAL_WORLD_SIZE", whole_number);
+}
+
+lp__rank lp__local_rank(void) {
+    lp__rank task = task_rank(), inner = rank_in_task(task);
+    if (task.count * inner.count > LP_MAX_RANKS)
+        return task;
+    return (lp__rank){task.index * inner.count + inner.index, task.count * inner.count};
+}
+
+static bool under_mpirun(void) {
+    return variable("OMPI_COMM_WORLD_LOCAL_RANK") || variable("MPI_LOCALRANKID");
+}
+
+/* Under mpirun, the count for the node may be that of its daemon. */
+unsigned lp__granted_cpus(void) {
+    uint64_t cpus;
+    if (whole_number(variable("SLURM_CPUS_PER_TASK"), &cpus) && cpus > 0)
+        return lp__portion_of(rank_in_task(task_rank()), (unsigned)cpus).count;
+    if (!under_mpirun() &&
+        whole_number(variable("SLURM_CPUS_ON_NODE"), &cpus) && cpus > 0)
+        return lp__portion_of(lp__local_rank(), (unsigned)cpus).count;
+    return 0;
 }
 
 /* The GPUs that --gpus-per-task asks for, or 0. It is a list such as "2" or "a100:1,t4:1". */
@@ -102,7 +133,7 @@ static const char *gpu_binding(void) {
 /* The variables are inherited from the job, and an option of srun overrides them without a trace.
  * So they count only for srun's own tasks, and only if no more GPUs are visible than they give. */
 static bool slurm_has_bound(unsigned visible) {
-    if (variable("OMPI_COMM_WORLD_LOCAL_RANK") || variable("MPI_LOCALRANKID"))
+    if (under_mpirun())
         return false;
     const char *binding = gpu_binding();
     uint64_t own;
@@ -117,6 +148,9 @@ static bool slurm_has_bound(unsigned visible) {
 
 /* Slurm also sets CUDA_VISIBLE_DEVICES when it gives every task all of the job's GPUs. */
 bool lp__ranks_share_gpus(lp__rank rank, unsigned visible) {
+    lp__rank task = task_rank();
+    if (task.count == 1 && rank.count > 1 && gpus_per_task())
+        return visible == gpus_per_task(); /* torchrun's ranks share the one task's */
     if (slurm_has_bound(visible))
         return false;
     uint64_t allocated;

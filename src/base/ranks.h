@@ -14,6 +14,9 @@ typedef struct lp__rank {
  * malformed. That is logged once, so hold no lock. */
 lp__rank lp__local_rank(void);
 
+/* The CPUs that Slurm has granted to this process, whether or not it enforces that; or 0. */
+unsigned lp__granted_cpus(void);
+
 /* Whether the `visible` GPUs are common to the ranks, rather than chosen for this one. */
 bool lp__ranks_share_gpus(lp__rank rank, unsigned visible);
 

@@ -1,20 +1,18 @@
-/* hwloc describes the whole machine once, and only two small tables are kept. The affinity mask is
- * applied when a CPU is picked, so pinned threads stay inside it even if it has changed since. */
 #include "base/topology.h"
 
 #include "base/alloc.h"
 #include "base/atomic.h"
-#include "base/os/cpuset.h"
-#include "base/os/quota.h"
+#include "base/os/descriptor.h"
+#include "base/os/processor.h"
+#include "base/process.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #if LP_HWLOC
 #include <hwloc.h>
 #endif
 
-/* A core, cache or package is named by its lowest CPU number. A place is package << 16 | cache. */
+/* A core or a cache is named by its lowest CPU number. */
 _Static_assert(LP_MAX_CPUS <= UINT16_MAX, "a CPU number must fit half of a place");
 
 typedef struct cpu_entry {
@@ -24,49 +22,27 @@ typedef struct cpu_entry {
     uint16_t position; /* in the machine's tree, where CPUs that share a cache are adjacent */
 } cpu_entry;
 
-/* Written only by the first lp__topology_load. A flat machine has empty tables. */
-static struct {
+/* All that is kept of hwloc's description. */
+typedef struct tables {
     cpu_entry *cpus; /* by falling speed, then by position */
     unsigned cpu_count;
     uint32_t *places; /* by CPU number */
     unsigned place_count;
-} machine;
+} tables;
 
-static bool set_has(const lp__cpu_set *set, unsigned cpu) {
-    return (set->words[cpu / 64] >> cpu % 64 & 1) != 0;
+static const tables no_tables;
+
+/* Set once, by the first lp__topology_load; to `no_tables` if hwloc has failed. */
+static LP_ATOMIC(const tables *) loaded;
+
+static const tables *loaded_tables(void) {
+    /* acquire: from lp__topology_load. */
+    const tables *machine = lp__load(&loaded, LP_ACQUIRE);
+    return machine ? machine : &no_tables;
 }
 
-static unsigned set_size(const lp__cpu_set *set) {
-    unsigned size = 0;
-    for (size_t i = 0; i < LP_MAX_CPUS / 64; i++)
-        size += (unsigned)__builtin_popcountll(set->words[i]);
-    return size;
-}
-
-/* The rank that divides the mask, as index << 16 | count, or 0. lp__usable_cpus leaves it for the
- * workers, whose getenv could race with MPI_Init's setenv. Their start orders them after it. */
-static LP_ATOMIC(uint32_t) pinning_rank;
-_Static_assert(LP_MAX_RANKS <= UINT16_MAX, "a rank must fit half of pinning_rank");
-
-/* Whether the launcher or the user has given this process some of the CPUs already. */
-static bool is_bound(const lp__cpu_set *mask) {
-    lp__cpu_set widest;
-    return lp__widest_cpus(&widest) && set_size(mask) < set_size(&widest);
-}
-
-unsigned lp__usable_cpus(void) {
-    lp__cpu_set mask;
-    bool known = lp__process_cpus(&mask);
-    long all = known ? (long)set_size(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
-    unsigned cpus = all < 1 ? 1 : (unsigned)all, quota = lp__cpu_quota("");
-    lp__rank rank = lp__local_rank();
-    bool divide = rank.count > 1 && !(known && is_bound(&mask));
-    lp__store(&pinning_rank, divide ? rank.index << 16 | rank.count : 0, LP_RELAXED);
-    if (divide)
-        cpus = lp__portion_of(rank, cpus).count;
-    /* Binding does not divide a quota, which is common to all the ranks. */
-    unsigned allowed = quota ? lp__portion_of(rank, quota).count : cpus;
-    return allowed < cpus ? allowed : cpus;
+bool lp__topology_is_given(void) {
+    return getenv("HWLOC_SYNTHETIC") || getenv("HWLOC_XMLFILE") || getenv("HWLOC_FSROOT");
 }
 
 /* ---- Loading ---- */
@@ -107,15 +83,18 @@ static uint16_t name_of(hwloc_obj_t object) {
     return (uint16_t)hwloc_bitmap_first(object->cpuset);
 }
 
+/* Of a CPU's nodes, the first is its ordinary memory. */
 static uint32_t place_of(hwloc_topology_t topology, hwloc_obj_t pu) {
     hwloc_obj_t package = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_PACKAGE, pu);
-    if (!package)
-        package = hwloc_get_root_obj(topology);
-    hwloc_obj_t cache = package;
-    for (hwloc_obj_t above = pu; above; above = above->parent)
+    unsigned cache = 0;
+    hwloc_obj_t node = NULL;
+    for (hwloc_obj_t above = pu; above; above = above->parent) {
         if (hwloc_obj_type_is_dcache(above->type))
-            cache = above;
-    return (uint32_t)name_of(package) << 16 | name_of(cache);
+            cache = name_of(above);
+        if (!node)
+            node = above->memory_first_child;
+    }
+    return lp__place(package ? package->logical_index : 0, node ? node->os_index : 0, cache);
 }
 
 static int compare_cpus(const void *left, const void *right) {
@@ -123,14 +102,15 @@ static int compare_cpus(const void *left, const void *right) {
     return a->speed != b->speed ? b->speed - a->speed : a->position - b->position;
 }
 
-static void build_tables(hwloc_topology_t topology) {
+static const tables *build_tables(hwloc_topology_t topology) {
+    static tables machine;
     int last = hwloc_bitmap_last(hwloc_topology_get_topology_cpuset(topology));
     if (last < 0)
-        return;
+        return &no_tables;
     unsigned bound = last < LP_MAX_CPUS ? (unsigned)last + 1 : LP_MAX_CPUS;
     cpu_entry *cpus = lp__alloc_zeroed(bound * (sizeof(cpu_entry) + sizeof(uint32_t)));
     if (!cpus)
-        return;
+        return &no_tables;
     uint32_t *places = (uint32_t *)(void *)(cpus + bound);
 
     uint16_t count = 0;
@@ -147,23 +127,33 @@ static void build_tables(hwloc_topology_t topology) {
         count++;
     }
     qsort(cpus, count, sizeof *cpus, compare_cpus);
-    machine.cpus = cpus;
-    machine.cpu_count = count;
-    machine.places = places;
-    machine.place_count = bound;
+    machine = (tables){cpus, count, places, bound};
+    return &machine;
 }
 
-void lp__topology_load(void) {
-    static bool tried; /* under the control lock */
-    if (tried)
-        return;
-    tried = true;
+static const tables *read_machine(void) {
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0)
-        return;
-    if (discover(topology))
-        build_tables(topology);
+        return &no_tables;
+    const tables *machine = discover(topology) ? build_tables(topology) : &no_tables;
     hwloc_topology_destroy(topology);
+    return machine;
+}
+
+/* A second caller stays out of hwloc, and waits only so long: it may be a constructor, holding the
+ * loader's lock that the first one needs. In a forked child, the first one may be gone. */
+void lp__topology_load(void) {
+    static LP_ATOMIC(unsigned) begun_in; /* the fork epoch plus one; it publishes nothing */
+    unsigned first = 0, ours = lp__fork_epoch + 1;
+    if (lp__cas(&begun_in, &first, ours, LP_RELAXED, LP_RELAXED)) {
+        lp__standard_descriptors_hold();
+        /* release: to loaded_tables. */
+        lp__store(&loaded, read_machine(), LP_RELEASE);
+        lp__standard_descriptors_release();
+    }
+    uint64_t until = lp__now_ns() + LP_SECOND_NS;
+    while (first == ours && !lp__load(&loaded, LP_RELAXED) && lp__now_ns() < until)
+        lp__thread_nap();
 }
 
 #else
@@ -174,67 +164,77 @@ void lp__topology_load(void) {}
 
 /* ---- Queries ---- */
 
+/* Threads that race for an entry store the same value, which publishes nothing else. */
+static uint32_t place_from_kernel(unsigned cpu) {
+    static LP_ATOMIC(uint32_t) known[LP_MAX_CPUS]; /* each place plus one, or 0 */
+    uint32_t entry = lp__load(&known[cpu], LP_RELAXED);
+    if (!entry)
+        lp__store(&known[cpu], entry = lp__place_read("", cpu) + 1, LP_RELAXED);
+    return entry - 1;
+}
+
 uint32_t lp__cpu_place(int cpu) {
-    return cpu >= 0 && (unsigned)cpu < machine.place_count ? machine.places[cpu] : 0;
+    const tables *machine = loaded_tables();
+    if (cpu < 0 || (unsigned)cpu >= (machine->places ? machine->place_count : LP_MAX_CPUS))
+        return 0;
+    return machine->places ? machine->places[cpu] : place_from_kernel((unsigned)cpu);
+}
+
+void lp__keep_node(lp__cpu_set *cpus, unsigned node) {
+    for (unsigned cpu = 0; cpu < LP_MAX_CPUS; cpu++)
+        if (lp__cpu_set_has(cpus, cpu) && lp__place_node(lp__cpu_place((int)cpu)) != node)
+            lp__cpu_set_remove(cpus, cpu);
 }
 
 static int nth_by_number(const lp__cpu_set *allowed, unsigned nth) {
-    unsigned size = set_size(allowed);
+    unsigned size = lp__cpu_set_size(allowed);
     if (size == 0)
         return -1;
     nth %= size;
     for (unsigned cpu = 0;; cpu++)
-        if (set_has(allowed, cpu) && nth-- == 0)
+        if (lp__cpu_set_has(allowed, cpu) && nth-- == 0)
             return (int)cpu;
 }
 
 /* Each round takes one more allowed hardware thread from every core that still has one. `nth` is
  * below the number of allowed CPUs in the table. */
-static int nth_by_core(const lp__cpu_set *allowed, unsigned nth) {
+static int nth_by_core(const tables *machine, const lp__cpu_set *allowed, unsigned nth) {
     for (unsigned round = 0;; round++) {
         unsigned seen_in_core = 0;
-        for (unsigned i = 0; i < machine.cpu_count; i++) {
-            const cpu_entry *cpu = &machine.cpus[i];
+        for (unsigned i = 0; i < machine->cpu_count; i++) {
+            const cpu_entry *cpu = &machine->cpus[i];
             if (i > 0 && cpu->core != cpu[-1].core)
                 seen_in_core = 0;
-            if (set_has(allowed, cpu->number) && seen_in_core++ == round && nth-- == 0)
+            if (lp__cpu_set_has(allowed, cpu->number) && seen_in_core++ == round && nth-- == 0)
                 return cpu->number;
         }
     }
 }
 
-static unsigned in_table(const lp__cpu_set *allowed) {
+static unsigned in_table(const tables *machine, const lp__cpu_set *allowed) {
     unsigned known = 0;
-    for (unsigned i = 0; i < machine.cpu_count; i++)
-        known += set_has(allowed, machine.cpus[i].number);
+    for (unsigned i = 0; i < machine->cpu_count; i++)
+        known += lp__cpu_set_has(allowed, machine->cpus[i].number);
     return known;
 }
 
 void lp__keep_portion(lp__cpu_set *cpus, lp__rank rank) {
-    unsigned total = set_size(cpus), seen = 0;
+    const tables *machine = loaded_tables();
+    unsigned total = lp__cpu_set_size(cpus), seen = 0;
     lp__portion mine = lp__portion_of(rank, total);
-    bool by_table = in_table(cpus) == total;
+    bool by_table = in_table(machine, cpus) == total;
     for (unsigned i = 0; seen < total; i++) {
-        unsigned cpu = by_table ? machine.cpus[i].number : i;
-        if (!set_has(cpus, cpu))
+        unsigned cpu = by_table ? machine->cpus[i].number : i;
+        if (!lp__cpu_set_has(cpus, cpu))
             continue;
         if (seen < mine.first || seen >= mine.first + mine.count)
-            cpus->words[cpu / 64] &= ~((uint64_t)1 << cpu % 64);
+            lp__cpu_set_remove(cpus, cpu);
         seen++;
     }
 }
 
 int lp__pinned_cpu_among(const lp__cpu_set *allowed, unsigned nth) {
-    unsigned known = in_table(allowed);
-    return known ? nth_by_core(allowed, nth % known) : nth_by_number(allowed, nth);
-}
-
-int lp__pinned_cpu(unsigned nth) {
-    lp__cpu_set mask;
-    if (!lp__process_cpus(&mask))
-        return -1;
-    uint32_t rank = lp__load(&pinning_rank, LP_RELAXED);
-    if (rank)
-        lp__keep_portion(&mask, (lp__rank){rank >> 16, rank & UINT16_MAX});
-    return lp__pinned_cpu_among(&mask, nth);
+    const tables *machine = loaded_tables();
+    unsigned known = in_table(machine, allowed);
+    return known ? nth_by_core(machine, allowed, nth % known) : nth_by_number(allowed, nth);
 }

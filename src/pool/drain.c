@@ -63,7 +63,7 @@ static int begin_draining(lp_pool *pool) {
 static void seal(lp_pool *pool) {
     LP_PAUSE("pool.seal");
     lp__control_lock();
-    if (pool->is_default)
+    if (lp__pool_or_default(NULL) == pool)
         lp__store(&lp__default_pool, NULL, LP_RELAXED);
     lp__set_state(pool, LP_POOL_SEALED);
     lp__control_unlock();
@@ -105,11 +105,8 @@ int lp_pool_destroy(lp_pool *pool) {
     lp__track_let_go();
 
     lp__control_lock();
-    lp__set_state(pool, LP_POOL_DEAD);
-    bool any_left = false;
-    for (lp_pool *other = lp__all_pools; other; other = other->next)
-        any_left |= lp__state_of(other) != LP_POOL_DEAD;
-    if (!any_left)
+    lp__pool_bury(pool);
+    if (!lp__any_pool_lives())
         lp__scavenger_stop();
     lp__control_unlock();
     return 0;

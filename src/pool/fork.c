@@ -4,7 +4,6 @@
 #include "pool/counters.h"
 #include "pool/pool.h"
 #include "pool/stall.h"
-#include "pool/task/memory.h"
 #include "pool/task/scavenger.h"
 #include "pool/task/track.h"
 
@@ -30,16 +29,18 @@ static void empty_after_fork(lp_pool *pool) {
 }
 
 static void in_forked_child(void) {
-    lp__heaps_forked();
     lp__scavenger_forked();
     lp__task_list_init(&lp__tracked);
     lp__stall_forked();
     for (lp_pool *pool = lp__all_pools; pool; pool = pool->next) {
         empty_after_fork(pool);
-        bool closed = lp__is_closed(lp__state_of(pool));
-        if (closed)
+        int state = lp__state_of(pool);
+        if (state == LP_POOL_SEALED) {
             lp__store(&pool->workers, 0, LP_RELAXED);
-        lp__set_state(pool, closed ? LP_POOL_DEAD : LP_POOL_FORKED);
+            lp__pool_bury(pool);
+        } else if (state != LP_POOL_DEAD) {
+            lp__set_state(pool, LP_POOL_FORKED);
+        }
     }
 }
 

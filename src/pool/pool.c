@@ -1,8 +1,10 @@
 #include "pool/pool.h"
 
-#include "base/alloc.h"
+#include "base/cpus.h"
 #include "base/env.h"
 #include "base/log.h"
+#include "base/os/pages.h"
+#include "base/os/room.h"
 #include "base/process.h"
 #include "base/sized.h"
 #include "base/topology.h"
@@ -11,6 +13,7 @@
 #include "pool/sched/visit.h"
 #include "pool/sched/worker.h"
 #include "pool/wait/wait.h"
+#include "queue/records.h"
 #include "trace/switch.h"
 
 #define SMALLEST_STACK ((size_t)64 << 10)
@@ -19,15 +22,50 @@
 
 lp_pool *lp__all_pools;
 
+/* Under the control lock. A default pool is only reused as one, so that a thread that has just
+ * resolved NULL gets a valid pool. */
+static lp_pool *dead_pools, *dead_default_pools;
+static size_t live_pools;
+
 static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
 /* ---- Size ---- */
 
+static lp__cpu_share share_on(int node) {
+    lp__cpu_share share = lp__cpu_share_read();
+    if (node != LP_ANY_NODE)
+        share.own = (unsigned)smaller(share.own, lp__node_cpus((unsigned)node));
+    return share;
+}
+
+/* The default size: a thread for each CPU, if that leaves the program room. */
+static unsigned threads_for(unsigned cpus, size_t stack_size) {
+    static LP_ATOMIC(bool) logged; /* any thread; it publishes nothing */
+    size_t workers = lp__room_for_threads(stack_size);
+    if (cpus <= 2 || cpus - 1 <= workers)
+        return cpus ? (unsigned)smaller(cpus, LP_MAX_THREADS) : 1;
+    unsigned threads = (unsigned)smaller(workers ? workers + 1 : 2, LP_MAX_THREADS);
+    if (!lp__exchange(&logged, true, LP_RELAXED))
+        lp__log("the default size is %u threads instead of %u, to leave room under the limit on "
+                "memory (ulimit -v or -d); LP_THREADS overrides that",
+                threads, cpus);
+    return threads;
+}
+
+static unsigned chosen_threads(void) {
+    return (unsigned)lp__env_count("LP_THREADS", LP_MAX_THREADS);
+}
+
+static unsigned default_threads(int node, size_t stack_size) {
+    unsigned threads = chosen_threads();
+    return threads ? threads : threads_for(lp__cpus_within_quota(share_on(node)), stack_size);
+}
+
 unsigned lp__default_threads(void) {
-    uint64_t threads = lp__env_count("LP_THREADS", LP_MAX_THREADS);
-    return (unsigned)(threads ? threads : smaller(lp__usable_cpus(), LP_MAX_THREADS));
+    lp__process_prepare();
+    return default_threads(LP_ANY_NODE, LP_DEFAULT_STACK_SIZE);
 }
 
 /* Under the control lock. A pool of one thread still has a worker, unless `workers` is 0. */
@@ -58,16 +96,25 @@ static bool has_external(lp_pool *pool) {
     return false;
 }
 
-/* A default pool is only reused as one, so a thread that has just resolved NULL gets a valid
- * pool. */
-static lp_pool *dead_pool(bool is_default) {
-    for (lp_pool *pool = lp__all_pools; pool; pool = pool->next)
-        if (lp__state_of(pool) == LP_POOL_DEAD && pool->is_default == is_default &&
-            !has_external(pool))
-            return pool;
-    lp_pool *pool = lp__alloc_zeroed(sizeof *pool);
+void lp__pool_bury(lp_pool *pool) {
+    lp_pool **list = pool->is_default ? &dead_default_pools : &dead_pools;
+    lp__set_state(pool, LP_POOL_DEAD);
+    pool->next_dead = *list;
+    *list = pool;
+    live_pools--;
+}
+
+bool lp__any_pool_lives(void) {
+    return live_pools > 0;
+}
+
+/* Most of a pool is tables for thousands of threads. As a mapping, it takes memory only for the
+ * entries that are used. */
+static lp_pool *new_pool(bool is_default) {
+    lp_pool *pool = lp__map(sizeof *pool);
     if (!pool)
         return NULL;
+    lp__add_root(pool, sizeof *pool);
     lp__idle_init(&pool->idle);
     lp__set_state(pool, LP_POOL_DEAD);
     pool->is_default = is_default;
@@ -75,16 +122,40 @@ static lp_pool *dead_pool(bool is_default) {
     return lp__all_pools = pool;
 }
 
-/* Under the control lock. Sets `*out` if there is a pool, which after an error is a smaller one. */
-static int open_pool(const lp_pool_options *options, unsigned cpus, bool is_default,
-                     lp_pool **out) {
-    lp__topology_load();
-    lp_pool *pool = dead_pool(is_default);
-    if (!pool || !lp__thread_ensure_external(pool, 0))
+/* It passes over only the pools that a late thread is still inside. */
+static lp_pool *take_dead_pool(bool is_default) {
+    lp_pool **link = is_default ? &dead_default_pools : &dead_pools;
+    while (*link && has_external(*link))
+        link = &(*link)->next_dead;
+    lp_pool *pool = *link;
+    if (pool)
+        *link = pool->next_dead;
+    else
+        pool = new_pool(is_default);
+    live_pools += pool != NULL;
+    return pool;
+}
+
+/* A pool to create, with every default filled in. */
+typedef struct recipe {
+    lp_pool_options options;
+    int node;
+    lp__cpu_share share;
+    bool is_default;
+    bool is_our_size; /* so the quota has been read, and it must not take the last threads there are
+                       */
+} recipe;
+
+static int start_pool(lp_pool *pool, const recipe *wanted) {
+    const lp_pool_options *options = &wanted->options;
+    if (!lp__thread_ensure_external(pool, 0))
         return LP_ERR_MEMORY;
     pool->slots = options->slots;
     pool->stack_size = options->stack_size;
-    pool->cpus = cpus;
+    pool->share = wanted->share;
+    lp__store(&pool->cpus, wanted->share.own, LP_RELAXED);
+    lp__store(&pool->quota_is_unread, !wanted->is_our_size, LP_RELAXED);
+    pool->node = wanted->node;
     pool->pin = options->pin != 0;
     pool->float_mode = LP_FLOAT_DEFAULT | (options->flush_to_zero ? LP_FLOAT_FLUSH : 0);
     pool->worker_start = options->worker_start;
@@ -93,20 +164,41 @@ static int open_pool(const lp_pool_options *options, unsigned cpus, bool is_defa
     lp__store(&pool->stopping, false, LP_RELAXED);
     lp__store(&pool->has_foreign_edge, false, LP_RELAXED);
     lp__counters_restart(pool);
+    return set_size(pool, options->threads,
+                    options->no_workers ? 0 : workers_for(options->threads));
+}
 
-    int error =
-        set_size(pool, options->threads, options->no_workers ? 0 : workers_for(options->threads));
-    if (error && lp__load(&pool->workers, LP_RELAXED) == 0)
+static bool must_shrink(lp_pool *pool, const recipe *wanted, int error) {
+    return error && pool && wanted->is_our_size && lp__load(&pool->workers, LP_RELAXED) > 1;
+}
+
+/* Under the control lock. Sets `*out` if there is a pool, which after an error is a smaller one. */
+static int open_pool(const recipe *wanted, lp_pool **out) {
+    lp_pool *pool = take_dead_pool(wanted->is_default);
+    if (!pool)
+        return LP_ERR_MEMORY;
+    int error = start_pool(pool, wanted);
+    if (error && lp__load(&pool->workers, LP_RELAXED) == 0) {
+        lp__pool_bury(pool);
         return error;
+    }
     lp__set_state(pool, LP_POOL_OPEN);
-    if (is_default) /* release: to lp__pool_or_default. */
-        lp__store(&lp__default_pool, pool, LP_RELEASE);
+    if (wanted->is_default && !must_shrink(pool, wanted, error))
+        lp__store(&lp__default_pool, pool, LP_RELEASE); /* release: to lp__pool_or_default. */
     *out = pool;
     return error;
 }
 
+static int open_unless_there(const recipe *wanted, lp_pool **out) {
+    lp__control_lock();
+    *out = wanted->is_default ? lp__pool_or_default(NULL) : NULL;
+    int error = *out ? 0 : open_pool(wanted, out);
+    lp__control_unlock();
+    return error;
+}
+
 static int check_options(const lp_pool_options *options) {
-    if (options->no_workers && options->threads > 1)
+    if ((options->no_workers && options->threads > 1) || (options->numa_node && !options->confine))
         return LP_ERR_INVALID;
     if (options->threads > LP_MAX_THREADS || options->slots > LP_MAX_SLOTS)
         return LP_ERR_LIMIT;
@@ -118,16 +210,30 @@ static int check_options(const lp_pool_options *options) {
     return 0;
 }
 
-static void fill_in_defaults(lp_pool_options *options, unsigned cpus) {
+static int fill_in_defaults(recipe *wanted) {
+    lp_pool_options *options = &wanted->options;
+    wanted->node = options->confine ? (int)smaller(options->numa_node, INT32_MAX) : LP_ANY_NODE;
+    wanted->share = share_on(wanted->node);
+    if (!wanted->share.own) {
+        lp__log("NUMA node %u does not exist, or has no CPU that this process may use",
+                options->numa_node);
+        return LP_ERR_INVALID;
+    }
+    if (!options->stack_size)
+        options->stack_size = LP_DEFAULT_STACK_SIZE;
     if (!options->threads)
-        options->threads = options->no_workers ? 1 : lp__default_threads();
+        options->threads = options->no_workers ? 1 : chosen_threads();
+    wanted->is_our_size = !options->threads;
+    if (wanted->is_our_size) {
+        wanted->share.own = lp__cpus_within_quota(wanted->share);
+        options->threads = threads_for(wanted->share.own, options->stack_size);
+    }
     if (!options->slots) {
-        size_t most = options->threads > cpus ? options->threads : cpus;
+        size_t most = options->threads > wanted->share.own ? options->threads : wanted->share.own;
         options->slots = smaller(2 * most + SPARE_SLOTS, LP_MAX_SLOTS);
     }
     options->threads = (unsigned)smaller(options->threads, options->slots);
-    if (!options->stack_size)
-        options->stack_size = LP_DEFAULT_STACK_SIZE;
+    return 0;
 }
 
 static int create(lp_pool_options options, bool is_default, lp_pool **out) {
@@ -135,16 +241,23 @@ static int create(lp_pool_options options, bool is_default, lp_pool **out) {
     if (error || (error = lp__fork_prepare()))
         return error;
     lp__tracking_prepare();
-    unsigned cpus = lp__usable_cpus();
-    fill_in_defaults(&options, cpus);
+    if (options.pin || lp__topology_is_given())
+        lp__topology_load();
+    recipe wanted = {.options = options, .is_default = is_default};
+    if ((error = fill_in_defaults(&wanted)))
+        return error;
 
-    lp__control_lock();
-    *out = is_default ? lp__pool_or_default(NULL) : NULL;
-    if (!*out)
-        error = open_pool(&options, cpus, is_default, out);
-    lp__control_unlock();
+    unsigned threads = wanted.options.threads;
+    error = open_unless_there(&wanted, out);
+    if (must_shrink(*out, &wanted, error)) {
+        /* Nobody else has seen this pool, so its workers are idle and leave at once. */
+        wanted.options.threads = lp__load(&(*out)->workers, LP_RELAXED) / 2 + 1;
+        wanted.is_our_size = false;
+        lp_pool_destroy(*out);
+        open_unless_there(&wanted, out);
+    }
     if (error && *out)
-        log_smaller_pool(*out, options.threads, error);
+        log_smaller_pool(*out, threads, error);
     return *out ? 0 : error;
 }
 
@@ -177,6 +290,14 @@ static int resize(lp_pool *pool, unsigned threads, unsigned workers) {
     return error;
 }
 
+static unsigned default_size_of(lp_pool *pool) {
+    lp__control_lock();
+    size_t slots = pool->slots, stack_size = pool->stack_size;
+    int node = pool->node;
+    lp__control_unlock();
+    return (unsigned)smaller(default_threads(node, stack_size), slots);
+}
+
 int lp_pool_resize(lp_pool *pool, unsigned threads) {
     if (threads > LP_MAX_THREADS)
         return LP_ERR_LIMIT;
@@ -185,11 +306,7 @@ int lp_pool_resize(lp_pool *pool, unsigned threads) {
         lp_pool *resolved = lp__pool_or_default(pool);
         if (!resolved && (error = create((lp_pool_options){.threads = threads}, true, &resolved)))
             return error;
-        unsigned wanted = threads;
-        if (!wanted) {
-            int slots = lp_pool_slots(resolved);
-            wanted = (unsigned)smaller(lp__default_threads(), slots > 0 ? (size_t)slots : 1);
-        }
+        unsigned wanted = threads ? threads : default_size_of(resolved);
         error = resize(resolved, wanted, workers_for(wanted));
     } while (error == LP_ERR_CLOSED && !pool);
     return error;

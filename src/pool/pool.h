@@ -6,6 +6,10 @@
 /* Every pool that has existed, linked by `next`. Under the control lock. */
 extern lp_pool *lp__all_pools;
 
+/* Under the control lock: marks a pool as dead, and so free for reuse. */
+void lp__pool_bury(lp_pool *pool);
+bool lp__any_pool_lives(void);
+
 /* Under the control lock: opens a pool in a forked child, without the parent's workers. */
 static inline void lp__reopen_after_fork(lp_pool *pool) {
     lp__set_state(pool, LP_POOL_OPEN);

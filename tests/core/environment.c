@@ -1,6 +1,6 @@
 /* Promise 10: how LP_THREADS, and every other LP_ variable, is read. */
+#include "base/cpus.h"
 #include "base/env.h"
-#include "base/topology.h"
 #include "support/suite.h"
 
 #include <pool/pool.h>
@@ -33,7 +33,7 @@ static int size_of_new_pool(unsigned threads) {
 
 /* A count that differs from this machine's default. */
 static int unusual_count(void) {
-    return lp__usable_cpus() == 5 ? 7 : 5;
+    return lp__cpus_within_quota(lp__cpu_share_read()) == 5 ? 7 : 5;
 }
 
 /* Each spelling is what goes before and after the count. */

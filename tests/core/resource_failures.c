@@ -1,7 +1,6 @@
 /* Out of memory or threads gives an error or a smaller pool. The linker sends the library's
  * posix_memalign, mmap and pthread_create through the wrappers here, which refuse each call in
  * turn, each in a fresh process. */
-#include "base/topology.h"
 #include "support/fixture.h"
 #include "support/process.h"
 
@@ -208,8 +207,6 @@ static int take_turn(void *arg) {
 
 static void take_every_turn(bool and_all_later) {
     setenv("LP_THREADS", "3", 1);
-    if (variant >= SHAPES) /* it takes longer than a turn, and the first scenario covers it */
-        lp__topology_load();
     struct turn turn = {scenarios[variant / SHAPES], variant % SHAPES, 0, and_all_later};
     for (int code; (code = run_in_child(take_turn, &turn)) != NEVER_REFUSED; turn.request++)
         if (code != 0)

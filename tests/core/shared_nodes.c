@@ -1,6 +1,8 @@
 /* Reading the launchers' variables, and dividing a node's CPUs among its ranks. */
+#include "base/cpus.h"
 #include "base/os/cpuset.h"
 #include "base/topology.h"
+#include "pool/sched/state.h"
 #include "support/fixture.h"
 
 #include <sched.h>
@@ -11,9 +13,10 @@
 #define MPICH(rank, size) "MPI_LOCALRANKID=" rank, "MPI_LOCALNRANKS=" size
 #define SLURM(rank, node, list)                                                                    \
     "SLURM_LOCALID=" rank, "SLURM_NODEID=" node, "SLURM_STEP_TASKS_PER_NODE=" list
+#define TORCH(rank, size) "LOCAL_RANK=" rank, "LOCAL_WORLD_SIZE=" size
 
 static const struct {
-    char *variables[6];
+    char *variables[7];
     lp__rank rank; /* with a count of 0: alone, after a warning */
 } launches[] = {
     {{NULL}, {0, 1}},
@@ -26,6 +29,14 @@ static const struct {
     {{SLURM("8", "7", "4(x2),3,9(x5)")}, {8, 9}},
     {{SLURM("0", "1", "1(x2)"), OMPI("1", "4")}, {1, 4}},
     {{SLURM("0", "1", "1(x2)"), MPICH("1", "4")}, {1, 4}},
+    /* torchrun: alone, inside a task, and as a script's copy of the task's rank. */
+    {{TORCH("2", "4")}, {2, 4}},
+    {{TORCH("2", "4"), SLURM("0", "1", "1(x2)")}, {2, 4}},
+    {{TORCH("2", "4"), SLURM("1", "0", "2"), "TORCHELASTIC_RUN_ID=none"}, {6, 8}},
+    {{TORCH("2", "4"), SLURM("2", "0", "4")}, {2, 4}},
+    {{TORCH("2", "4"), OMPI("2", "4")}, {2, 4}},
+    {{"LOCAL_RANK=3"}, {0, 1}},
+    {{TORCH("4", "4")}, {0, 0}},
     /* A batch script, and the shell of salloc. */
     {{"SLURM_LOCALID=0", "SLURM_NODEID=0", "SLURM_TASKS_PER_NODE=8", "SLURM_NTASKS=8"}, {0, 1}},
     {{SLURM("0", "0", "8"), "SLURM_STEP_ID=4294967290"}, {0, 1}},
@@ -153,8 +164,8 @@ TEST(ranks_pin_their_workers_to_different_cpus) {
 }
 
 /* A machine of 16 CPUs, whatever this one is. */
-static uint64_t pretended_mask;
-static unsigned pretended_quota;
+static atomic_ulong pretended_mask;
+static atomic_uint pretended_quota;
 
 bool __real_lp__process_cpus(lp__cpu_set *out);
 bool __wrap_lp__process_cpus(lp__cpu_set *out) {
@@ -168,22 +179,127 @@ bool __wrap_lp__widest_cpus(lp__cpu_set *out) {
     return pretended_mask || __real_lp__widest_cpus(out);
 }
 
+static atomic_ulong bound_to[8];
+static counter binds;
+
+bool __real_lp__thread_bind(const lp__cpu_set *cpus);
+bool __wrap_lp__thread_bind(const lp__cpu_set *cpus) {
+    if (!pretended_mask)
+        return __real_lp__thread_bind(cpus);
+    bound_to[binds++ % LENGTH(bound_to)] = cpus->words[0];
+    return true;
+}
+
 unsigned __wrap_lp__cpu_quota(const char *root) {
     (void)root;
     return pretended_quota;
 }
 
+static unsigned usable_cpus(void) {
+    return lp__cpus_within_quota(lp__cpu_share_read());
+}
+
 TEST(a_narrowed_mask_is_not_divided_again_but_a_quota_is) {
     become(1, 4);
     pretended_mask = 0xffff;
-    EXPECT_EQ(lp__usable_cpus(), 4);
-    EXPECT(lp__pinned_cpu(0) == 4 && lp__pinned_cpu(3) == 7 && lp__pinned_cpu(4) == 4);
+    EXPECT_EQ(usable_cpus(), 4);
+    EXPECT(lp__pinned_cpu(LP_ANY_NODE, 0) == 4 && lp__pinned_cpu(LP_ANY_NODE, 3) == 7 &&
+           lp__pinned_cpu(LP_ANY_NODE, 4) == 4);
     pretended_mask = 0xff00;
-    EXPECT_EQ(lp__usable_cpus(), 8);
-    EXPECT(lp__pinned_cpu(0) == 8 && lp__pinned_cpu(7) == 15);
+    EXPECT_EQ(usable_cpus(), 8);
+    EXPECT(lp__pinned_cpu(LP_ANY_NODE, 0) == 8 && lp__pinned_cpu(LP_ANY_NODE, 7) == 15);
     pretended_quota = 12;
-    EXPECT_EQ(lp__usable_cpus(), 3);
+    EXPECT_EQ(usable_cpus(), 3);
 }
+
+static const struct {
+    char *variables[7];
+    uint64_t mask;
+    unsigned cpus;
+} grants[] = {
+    {{"SLURM_CPUS_PER_TASK=3", "SLURM_CPUS_ON_NODE=6"}, 0xffff, 3},
+    {{"SLURM_CPUS_ON_NODE=6"}, 0xffff, 6},
+    {{"SLURM_CPUS_PER_TASK=64"}, 0xffff, 16},
+    {{"SLURM_CPUS_PER_TASK=0", "SLURM_CPUS_ON_NODE=x"}, 0xffff, 16},
+    {{"SLURM_CPUS_PER_TASK=4", SLURM("1", "0", "2")}, 0xffff, 4},
+    {{"SLURM_CPUS_PER_TASK=4", SLURM("1", "0", "2")}, 0x00f0, 4},
+    {{"SLURM_CPUS_PER_TASK=4", SLURM("1", "0", "2"), TORCH("1", "2")}, 0xffff, 4},
+    {{"SLURM_CPUS_ON_NODE=6", SLURM("1", "0", "2")}, 0xffff, 3},
+    {{"SLURM_CPUS_ON_NODE=1", OMPI("1", "2")}, 0xffff, 8},
+    {{TORCH("1", "4")}, 0xffff, 4},
+    {{TORCH("1", "4")}, 0x00f0, 4},
+    {{"SLURM_CPUS_PER_TASK=8", SLURM("0", "0", "1"), TORCH("1", "4")}, 0x00ff, 2},
+};
+
+VARIANT_TEST(what_a_launcher_has_granted_is_divided_once, LENGTH(grants)) {
+    clearenv();
+    for (char *const *variable = grants[variant].variables; *variable; variable++)
+        putenv(*variable);
+    pretended_mask = grants[variant].mask;
+    EXPECT_EQ(pool_size(0), grants[variant].cpus);
+}
+
+TEST(torchrun_divides_the_gpus_of_its_one_task) {
+    clearenv();
+    char *const variables[] = {SLURM("0", "0", "1"), TORCH("1", "4"), "SLURM_GPUS_PER_TASK=4"};
+    for (size_t i = 0; i < LENGTH(variables); i++)
+        putenv(variables[i]);
+    EXPECT(lp__ranks_share_gpus(lp__local_rank(), 4));
+    EXPECT(!lp__ranks_share_gpus(lp__local_rank(), 1));
+}
+
+TEST(a_pool_of_a_given_size_learns_the_quota_when_it_first_rests) {
+    pretended_mask = 0xffff;
+    pretended_quota = 3;
+    pool = new_shaped_pool(EIGHT_THREADS);
+    await_others_asleep();
+    EXPECT_EQ(lp__working_cpus(pool), 3);
+}
+
+/* The same machine, in two NUMA nodes of four cores. */
+#if LP_HWLOC
+static void pretend_two_nodes(uint64_t allowed) {
+    setenv("HWLOC_SYNTHETIC", "pack:2 [numa(indexes=0,2)] l3:1 core:4 pu:2", 1);
+    pretended_mask = allowed;
+}
+
+TEST(a_confined_pool_has_the_size_and_the_cpus_of_its_node) {
+    pretend_two_nodes(0x3fff);
+    pool = new_pool((lp_pool_options){.confine = 1, .numa_node = 2});
+    EXPECT_EQ(lp_pool_threads(pool), 6);
+    await_count(&binds, 5);
+    await_others_asleep();
+    for (int i = 0; i < 5; i++)
+        EXPECT_EQ(bound_to[i], 0x3f00);
+    EXPECT(lp_pool_resize(pool, 2) == 0 && lp_pool_resize(pool, 0) == 0);
+    EXPECT_EQ(lp_pool_threads(pool), 6);
+    EXPECT_EQ(lp_pool_threads(new_pool((lp_pool_options){.confine = 1})), 8);
+    pretended_quota = 3;
+    EXPECT_EQ(lp_pool_threads(new_pool((lp_pool_options){.confine = 1})), 3);
+}
+
+TEST(pinned_workers_take_the_cores_of_their_node_first) {
+    pretend_two_nodes(0xffff);
+    new_pool((lp_pool_options){.threads = 4, .pin = 1, .confine = 1, .numa_node = 2});
+    await_count(&binds, 3);
+    await_others_asleep();
+    EXPECT_EQ(bound_to[0] | bound_to[1] | bound_to[2], 0x5400);
+    become(3, 4);
+    lp__cpu_share_read();
+    EXPECT_EQ(lp__pinned_cpu(2, 0), 12); /* the rank's own part of the node */
+    EXPECT_EQ(lp__pinned_cpu(0, 0), 0);
+}
+
+TEST(a_node_without_an_allowed_cpu_is_refused) {
+    pretend_two_nodes(0xff00);
+    static const unsigned nodes[] = {0, 1, 3, 1026, UINT32_MAX};
+    for (size_t i = 0; i < LENGTH(nodes); i++)
+        EXPECT_EQ(lp_pool_create(&(lp_pool_options){.confine = 1, .numa_node = nodes[i]}, &pool),
+                  LP_ERR_INVALID);
+    EXPECT_EQ(log_lines_with("does not exist, or has no CPU"), LENGTH(nodes));
+    EXPECT_EQ(lp_pool_create(&(lp_pool_options){.numa_node = 2}, &pool), LP_ERR_INVALID);
+}
+#endif
 
 TEST(the_widest_mask_is_found_from_a_bound_thread_which_stays_bound) {
     unbind();

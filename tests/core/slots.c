@@ -1,4 +1,5 @@
 /* A slot index belongs to one running thread at a time. */
+#include "base/cpus.h"
 #include "pool/layer.h"
 #include "support/fixture.h"
 
@@ -158,7 +159,7 @@ VARIANT_TEST(callers_that_wait_do_not_use_up_the_slots, SHAPES) {
 }
 
 POOL_TEST(the_default_bound_is_generous) {
-    int cpus = (int)lp__default_threads(), threads = shape_threads(variant);
+    int cpus = (int)lp__cpu_share_read().own, threads = shape_threads(variant);
     EXPECT_EQ(lp_pool_slots(pool), 256 + 2 * (cpus > threads ? cpus : threads));
     pthread_t callers[SANITIZED ? 40 : 256];
     for (size_t i = 0; i < LENGTH(callers); i++)

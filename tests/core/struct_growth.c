@@ -119,7 +119,7 @@ TEST(layers_copy_their_structs_the_same_way) {
     EXPECT_EQ(offsetof(type, field) + sizeof(__typeof__((type){0}.field)), sizeof(type))
 
 TEST(no_struct_that_may_grow_ends_in_padding) {
-    EXPECT_LAST(lp_pool_options, worker_arg);
+    EXPECT_LAST(lp_pool_options, numa_node);
     EXPECT_LAST(lp_task_options, concurrency);
     EXPECT_LAST(lp_failure, code);
     EXPECT_LAST(lp_write_options, no_block);

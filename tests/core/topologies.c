@@ -1,5 +1,6 @@
 /* Promise 9: sizes, places and pinning, on this machine and on synthetic ones. A process reads its
  * topology once, so each test needs a process of its own. */
+#include "base/cpus.h"
 #include "base/os/quota.h"
 #include "base/topology.h"
 #include "support/scratch.h"
@@ -43,14 +44,13 @@ static unsigned distance(int a, int b) {
 START_TEST(a_flat_machine_is_pinned_by_number) {
     EXPECT_ORDER(0x1a, 1, 3, 4);
     EXPECT_ORDER(0, -1);
-    ck_assert_uint_eq(distance(0, 4), 0);
 }
 END_TEST
 
 START_TEST(unknown_cpus_are_accepted) {
     load("pack:1 core:2 pu:1");
     EXPECT_ORDER(0x30, 4, 5);
-    ck_assert_uint_eq(distance(-1, 2), 0);
+    ck_assert_uint_eq(distance(-1, LP_MAX_CPUS - 1), 0);
     ck_assert_uint_eq(distance(INT32_MIN, INT32_MAX), 0);
 }
 END_TEST
@@ -61,6 +61,21 @@ START_TEST(distance_follows_caches_and_sockets) {
     static const unsigned from_cpu_2[] = {1, 1, 0, 0, 2, 2, 2, 2};
     for (int cpu = 0; cpu < 16; cpu++)
         ck_assert_uint_eq(distance(2, cpu), from_cpu_2[cpu % 8]);
+}
+END_TEST
+
+START_TEST(distance_follows_numa_nodes_inside_a_socket) {
+    load("pack:2 numa:2 l3:2 core:2 pu:1");
+    static const unsigned from_cpu_4[] = {2, 2, 2, 2, 0, 0, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2};
+    for (int cpu = 0; cpu < 16; cpu++)
+        ck_assert_uint_eq(distance(4, cpu), from_cpu_4[cpu]);
+}
+END_TEST
+
+START_TEST(another_node_is_far_even_under_the_same_cache) {
+    load("pack:1 l3:1 numa:2 core:2 pu:1");
+    ck_assert_uint_eq(distance(0, 1), 0);
+    ck_assert_uint_eq(distance(1, 2), 2);
 }
 END_TEST
 
@@ -223,7 +238,7 @@ START_TEST(pinned_workers_spread_over_the_allowed_cpus) {
     }
     CPU_AND_S(sizeof used, used.parts, used.parts, process.parts);
     int period = 1; /* the CPUs that are both allowed and in the topology */
-    while (lp__pinned_cpu((unsigned)period) != lp__pinned_cpu(0))
+    while (lp__pinned_cpu(LP_ANY_NODE, (unsigned)period) != lp__pinned_cpu(LP_ANY_NODE, 0))
         period++;
     if (!machines[_i])
         ck_assert_int_eq(period, cpus_in(&process));
@@ -261,6 +276,8 @@ Suite *test_suite(void) {
     tcase_add_test(tables, unknown_cpus_are_accepted);
 #if LP_HWLOC
     tcase_add_test(tables, distance_follows_caches_and_sockets);
+    tcase_add_test(tables, distance_follows_numa_nodes_inside_a_socket);
+    tcase_add_test(tables, another_node_is_far_even_under_the_same_cache);
     tcase_add_test(tables, without_caches_a_socket_is_one_place);
     tcase_add_test(tables, cores_come_before_second_threads_and_neighbours_together);
     tcase_add_test(tables, a_second_thread_stands_for_its_core_if_the_first_is_masked);

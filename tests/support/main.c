@@ -48,6 +48,9 @@ int main(void) {
     unsetenv("OMPI_COMM_WORLD_LOCAL_RANK"); /* and so does a job that the tests run in. */
     unsetenv("MPI_LOCALRANKID");
     unsetenv("SLURM_LOCALID");
+    unsetenv("SLURM_CPUS_PER_TASK");
+    unsetenv("SLURM_CPUS_ON_NODE");
+    unsetenv("LOCAL_RANK");
     SRunner *runner = srunner_create(test_suite());
     srunner_run_all(runner, CK_ENV);
     int failed = srunner_ntests_failed(runner);

@@ -35,11 +35,19 @@ TEST(an_unwritable_variable_is_logged_once_and_tasks_run) {
     EXPECT_EQ(log_lines_with("cannot write the trace"), 1);
 }
 
-VARIANT_TEST(some_values_of_the_variable_mean_unset, 3) {
-    setenv("LP_TRACE", (const char *[]){"", " 0\r", "AUTO"}[variant], 1);
+VARIANT_TEST(some_values_of_the_variable_mean_unset, 7) {
+    setenv("LP_TRACE", (const char *[]){"", " 0\r", "AUTO", "off", "False ", "NO", "none"}[variant],
+           1);
     new_shaped_pool(NO_WORKERS);
     EXPECT_EQ(lp_trace_stop(), LP_ERR_STATE);
     EXPECT_EQ(log_lines_with(""), 0);
+}
+
+VARIANT_TEST(a_word_for_yes_is_no_file_name, 3) {
+    setenv("LP_TRACE", (const char *[]){"1", "on", " True\r"}[variant], 1);
+    new_shaped_pool(NO_WORKERS);
+    EXPECT_EQ(lp_trace_stop(), LP_ERR_STATE);
+    EXPECT_EQ(log_lines_with("expected a path"), 1);
 }
 
 static int exit_now(void *unused) {

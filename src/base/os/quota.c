@@ -3,11 +3,12 @@
  * Whatever is missing or malformed counts as no quota. */
 #include "base/os/quota.h"
 
+#include "base/os/lines.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,22 +29,15 @@ static uint64_t tighter(uint64_t a, uint64_t b) {
     return a == 0 || (b != 0 && b < a) ? b : a;
 }
 
-static FILE *open_in(const char *folder, const char *name) {
-    char path[PATH_MAX];
-    int length = snprintf(path, sizeof path, "%s/%s", folder, name);
-    return length > 0 && length < PATH_MAX ? fopen(path, "re") : NULL;
-}
-
 /* ---- One group's quota ---- */
 
 /* Whether the file's first line is just `count` positive numbers. "max" and -1 are not. */
 static bool read_numbers(const char *folder, const char *name, long long *numbers, int count) {
-    FILE *file = open_in(folder, name);
-    if (!file)
+    lp__lines file;
+    if (!lp__lines_open(&file, folder, name))
         return false;
-    char line[64];
-    char *rest = fgets(line, sizeof line, file);
-    fclose(file);
+    char *rest = lp__lines_next(&file);
+    lp__lines_close(&file);
     if (!rest)
         return false;
     for (int i = 0; i < count; i++) {
@@ -52,7 +46,7 @@ static bool read_numbers(const char *folder, const char *name, long long *number
         if (errno != 0 || numbers[i] <= 0)
             return false;
     }
-    return rest[strspn(rest, " \n")] == '\0';
+    return rest[strspn(rest, " ")] == '\0';
 }
 
 static uint64_t group_cpus(const char *folder, cgroup_version version) {
@@ -97,13 +91,11 @@ static const char *path_from_top(const char *group, const char *top) {
 static uint64_t mount_quota(const char *root, const controller *of, const cgroup_mount *mount,
                             const char *group) {
     const char *below = path_from_top(group, mount->top);
-    if (!below)
-        return 0;
     char folder[PATH_MAX];
-    int length = snprintf(folder, sizeof folder, "%s%s%s", root, mount->point, below);
-    if (length < 0 || length >= PATH_MAX)
+    if (!below || strlen(root) + strlen(mount->point) + strlen(below) >= sizeof folder)
         return 0;
-    char *inside = folder + length - strlen(below);
+    char *inside = stpcpy(stpcpy(folder, root), mount->point);
+    stpcpy(inside, strcmp(below, "/") == 0 ? "" : below);
     uint64_t quota = of->group_quota(folder, mount->version);
     for (char *slash = strrchr(inside, '/'); slash; slash = strrchr(inside, '/')) {
         *slash = '\0';
@@ -116,7 +108,7 @@ static uint64_t mount_quota(const char *root, const controller *of, const cgroup
 
 static bool lists(char *list, const controller *wanted) {
     while (list)
-        if (strcmp(strsep(&list, ",\n"), wanted->name) == 0)
+        if (strcmp(strsep(&list, ","), wanted->name) == 0)
             return true;
     return false;
 }
@@ -157,44 +149,36 @@ static bool parse_mount(char *line, const controller *of, cgroup_mount *out) {
            (strcmp(type, "cgroup") == 0 && lists(next_field(&line, 1), of));
 }
 
-/* A line is "id:controllers:group", with no controllers for v2. The caller frees the groups. */
-static void read_own_groups(const char *root, const controller *of, char *groups[CGROUP_VERSIONS]) {
-    FILE *file = open_in(root, "proc/self/cgroup");
-    if (!file)
-        return;
-    char *line = NULL;
-    for (size_t capacity = 0; getline(&line, &capacity, file) > 0;) {
-        char *group = line;
+/* A line is "id:controllers:group", with no controllers for v2. An unknown group stays "". */
+static void read_own_groups(lp__lines *file, const controller *of, char groups[CGROUP_VERSIONS][PATH_MAX]) {
+    for (char *group; (group = lp__lines_next(file));) {
         strsep(&group, ":");
         char *controllers = strsep(&group, ":");
-        if (!group || group[0] != '/')
+        if (!group || group[0] != '/' || strlen(group) >= PATH_MAX)
             continue;
         cgroup_version version = controllers[0] ? CGROUP_V1 : CGROUP_V2;
-        if (!groups[version] && (version == CGROUP_V2 || lists(controllers, of)))
-            groups[version] = strndup(group, strcspn(group, "\n"));
+        if (!groups[version][0] && (version == CGROUP_V2 || lists(controllers, of)))
+            stpcpy(groups[version], group);
     }
-    free(line);
-    fclose(file);
 }
 
 static uint64_t tightest_quota(const char *root, const controller *of) {
-    FILE *mounts = open_in(root, "proc/self/mountinfo");
-    if (!mounts)
+    char groups[CGROUP_VERSIONS][PATH_MAX];
+    groups[CGROUP_V1][0] = groups[CGROUP_V2][0] = '\0';
+    lp__lines file;
+    if (!lp__lines_open(&file, root, "proc/self/cgroup"))
         return 0;
-    char *groups[CGROUP_VERSIONS] = {NULL, NULL};
-    read_own_groups(root, of, groups);
-
+    read_own_groups(&file, of, groups);
+    lp__lines_close(&file);
+    if (!lp__lines_open(&file, root, "proc/self/mountinfo"))
+        return 0;
     uint64_t quota = 0;
-    char *line = NULL;
-    for (size_t capacity = 0; getline(&line, &capacity, mounts) > 0;) {
+    for (char *line; (line = lp__lines_next(&file));) {
         cgroup_mount mount;
-        if (parse_mount(line, of, &mount) && groups[mount.version])
+        if (parse_mount(line, of, &mount) && groups[mount.version][0])
             quota = tighter(quota, mount_quota(root, of, &mount, groups[mount.version]));
     }
-    free(line);
-    free(groups[CGROUP_V1]);
-    free(groups[CGROUP_V2]);
-    fclose(mounts);
+    lp__lines_close(&file);
     return quota;
 }
 

@@ -131,3 +131,7 @@ void lp__thread_begin(const char *name) {
 void lp__thread_nap(void) {
     nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
 }
+
+void lp__thread_give_way(void) {
+    sched_yield();
+}

@@ -13,6 +13,21 @@ typedef struct lp__cpu_set {
     uint64_t words[LP_MAX_CPUS / 64];
 } lp__cpu_set;
 
+static inline bool lp__cpu_set_has(const lp__cpu_set *set, unsigned cpu) {
+    return (set->words[cpu / 64] >> cpu % 64 & 1) != 0;
+}
+
+static inline void lp__cpu_set_remove(lp__cpu_set *set, unsigned cpu) {
+    set->words[cpu / 64] &= ~((uint64_t)1 << cpu % 64);
+}
+
+static inline unsigned lp__cpu_set_size(const lp__cpu_set *set) {
+    unsigned size = 0;
+    for (size_t i = 0; i < LP_MAX_CPUS / 64; i++)
+        size += set->words[i] ? (unsigned)__builtin_popcountll(set->words[i]) : 0;
+    return size;
+}
+
 /* Starts a joinable thread on the process's CPUs, with `stack_size` bytes for its own frames. It
  * blocks asynchronous signals other than the profilers'. Call lp__process_prepare first. */
 bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *arg);
@@ -27,6 +42,9 @@ void lp__thread_begin_quietly(const char *name);
 /* One step of a wait for another thread that nothing signals. Unlike a yield, it gives the CPU to a
  * thread of lower priority too. */
 void lp__thread_nap(void);
+
+/* Lets a thread that is ready on this CPU go first. It is no way to wait for one. */
+void lp__thread_give_way(void);
 
 /* The process's CPUs: its main thread's affinity mask, and any that were added. False if unknown.
  */

@@ -62,7 +62,7 @@ static uint32_t width_for(lp_pool *pool) {
 
 /* Its capacity is final, so a pool that has grown since uses fewer slots than it has threads. */
 static lp__workshare *new_workshare(lp_pool *pool, unsigned number) {
-    uint32_t capacity = pool->cpus < 2 ? 2 : pool->cpus;
+    uint32_t capacity = pool->share.process < 2 ? 2 : pool->share.process;
     lp__workshare *other = NULL;
     lp__workshare *share = lp__alloc_zeroed(sizeof *share + capacity * sizeof(lp__range_slot));
     if (!share)

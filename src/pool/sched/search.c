@@ -12,7 +12,7 @@ void lp__wake_worker(lp_pool *pool, unsigned number) {
 /* Whether the awake workers before this one, and a caller, already fill the CPUs. */
 static bool lacks_cpu(const lp__thread_state *thread) {
     lp_pool *pool = thread->pool;
-    if (thread->number + 1 < pool->cpus)
+    if (thread->number + 1 < lp__pool_cpus(pool))
         return false;
     unsigned before = thread->number;
     for (unsigned word = 0; word * 64 < thread->number; word++) {
@@ -21,7 +21,7 @@ static bool lacks_cpu(const lp__thread_state *thread) {
             sleepers &= ((uint64_t)1 << thread->number % 64) - 1;
         before -= (unsigned)__builtin_popcountll(sleepers);
     }
-    return before > 0 && before + 1 >= pool->cpus;
+    return before > 0 && before + 1 >= lp__pool_cpus(pool);
 }
 
 /* Spinning would take the CPU from the threads that have work. While it naps the worker counts as a
@@ -32,8 +32,8 @@ static lp__entry *search_between_naps(lp__searcher *self) {
     if (!self->is_searcher)
         lp__idle_start_search(&pool->idle);
     self->is_searcher = true;
-    for (int nap = 0; nap < LP_NAPS && (!nap || lp__idle_searchers(&pool->idle) <= pool->cpus);
-         nap++) {
+    for (int nap = 0;
+         nap < LP_NAPS && (!nap || lp__idle_searchers(&pool->idle) <= lp__pool_cpus(pool)); nap++) {
         LP_ATOMIC(uint32_t) never_woken = 0;
         lp__futex_wait(&never_woken, 0, lp__now_ns() + LP_NAP_NS);
         if (lp__is_surplus(thread))
@@ -62,7 +62,8 @@ static lp__entry *search(lp__searcher *self) {
     lp__entry *entry = self->is_searcher ? lp__find_elsewhere(thread, LP_LOOK_EVERYWHERE) : NULL;
     if (!entry && self->is_searcher)
         leave_search_to_others(self);
-    uint64_t start = entry ? 0 : lp__rough_ns(), search_ns = pool->cpus > 1 ? self->search_ns : 0;
+    uint64_t start = entry ? 0 : lp__rough_ns(),
+             search_ns = lp__pool_cpus(pool) > 1 ? self->search_ns : 0;
     for (uint64_t spent = 0, next_try = 0;
          !entry && spent < search_ns && !lp__is_surplus(thread);) {
         /* Each spinner tries at times of its own, or all would pounce when the searcher stops. */
@@ -83,6 +84,7 @@ static lp__entry *search(lp__searcher *self) {
 static void sleep_until_woken(lp__searcher *self) {
     lp__thread_state *thread = self->thread;
     lp__heap_flush();
+    lp__note_quota(thread->pool);
     uint64_t start = lp__rough_ns();
     lp__idle_prepare_park(&thread->pool->idle, thread->number);
     if (self->is_searcher)

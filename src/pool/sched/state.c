@@ -1,6 +1,6 @@
 #include "pool/sched/state.h"
 
-#include "base/alloc.h"
+#include "base/os/pages.h"
 #include "base/topology.h"
 
 LP_ATOMIC(lp_pool *) lp__default_pool;
@@ -24,7 +24,7 @@ void lp__thread_reset(lp__thread_state *thread) {
 
 lp__thread_state *lp__thread_ensure(lp_pool *pool, uint32_t number) {
     lp__thread_state *thread = lp__thread_at(pool, number), *other = NULL;
-    if (thread || !(thread = lp__alloc_zeroed(sizeof *thread)))
+    if (thread || !(thread = lp__map(sizeof *thread)))
         return thread;
     lp__thread_reset(thread);
     thread->pool = pool;
@@ -33,7 +33,7 @@ lp__thread_state *lp__thread_ensure(lp_pool *pool, uint32_t number) {
     /* acq_rel: releases to lp__thread_at, and on failure acquires the winner's thread. */
     if (lp__cas(&pool->states[number], &other, thread, LP_ACQ_REL, LP_ACQUIRE))
         return thread;
-    lp__free(thread);
+    lp__pages_unmap(thread, sizeof *thread);
     return other;
 }
 
@@ -92,7 +92,17 @@ lp__thread_state *lp__awake_from(lp_pool *pool, uint32_t number) {
     return external_from(pool, number < LP_FIRST_EXTERNAL ? 0 : number - LP_FIRST_EXTERNAL);
 }
 
+void lp__note_quota(lp_pool *pool) {
+    if (!lp__load(&pool->quota_is_unread, LP_RELAXED) || lp__pool_is_stopping(pool) ||
+        !lp__exchange(&pool->quota_is_unread, false, LP_RELAXED))
+        return;
+    lp__thread_give_way(); /* a new worker often shares the CPU of its creator */
+    lp__store(&pool->cpus, lp__cpus_within_quota(pool->share), LP_RELAXED);
+}
+
 void lp__note_place(lp__thread_state *thread) {
+    if (lp__load(&thread->pool->workers, LP_RELAXED) < 2)
+        return; /* a thief has no workers to choose between */
     uint32_t place = lp__cpu_place(lp__current_cpu());
     if (place != lp__load(&thread->place, LP_RELAXED))
         lp__store(&thread->place, place, LP_RELAXED);

@@ -6,6 +6,7 @@
  * destroyed. */
 #pragma once
 
+#include "base/cpus.h"
 #include "base/os/processor.h"
 #include "pool/sched/backoff.h"
 #include "pool/task/entry.h"
@@ -113,14 +114,17 @@ typedef enum lp__pool_state {
 struct lp_pool {
     /* Fixed from creation to destruction. */
     size_t slots, stack_size;
-    unsigned cpus;
+    lp__cpu_share share;
+    int node; /* to which the workers are confined, or LP_ANY_NODE */
     bool pin;
     lp__float_mode float_mode; /* of its work, on every thread */
     lp_worker_fn *worker_start, *worker_stop;
     void *worker_arg;
 
     /* Written under the control lock. */
-    lp_pool *next; /* among all pools, dead ones too */
+    lp_pool *next;              /* among all pools, dead ones too */
+    lp_pool *next_dead;         /* among those that can be reused */
+    lp_counters counted_before; /* by the pools that were here earlier */
     bool is_default;
     LP_ATOMIC(bool) stopping; /* its last task has finished, and it is being destroyed or is dead */
     LP_ATOMIC(int) state;
@@ -128,6 +132,11 @@ struct lp_pool {
     LP_ATOMIC(unsigned) workers;       /* a worker with this number or a higher one is surplus */
     LP_ATOMIC(unsigned) worker_span;   /* no worker is left from this number on */
     LP_ATOMIC(unsigned) worker_states; /* that exist for workers */
+
+    /* A pool whose size was given does not wait for the cgroup quota. The first worker that goes to
+     * sleep reads it, and lowers `cpus`. They publish nothing. */
+    LP_ATOMIC(unsigned) cpus;
+    LP_ATOMIC(bool) quota_is_unread;
 
     LP_ATOMIC(unsigned) externals;    /* states that exist for external threads; whoever adds one */
     LP_ATOMIC(bool) has_foreign_edge; /* some task had a parent in another pool; its submitter */
@@ -153,8 +162,6 @@ struct lp_pool {
     LP_ATOMIC(uint64_t) transients[LP_MAX_EXTERNALS / 64]; /* each sets its bit while it is here */
     LP_ATOMIC(lp__thread_state *)
     states[LP_FIRST_EXTERNAL + LP_MAX_EXTERNALS]; /* each is set once */
-
-    lp_counters counted_before; /* by the pools that were here earlier; under the control lock */
 };
 
 /* The default pool, or NULL. Written under the control lock. */
@@ -183,6 +190,9 @@ static inline lp__thread_state *lp__awake_around(lp_pool *pool, uint32_t number)
     lp__thread_state *thread = lp__awake_from(pool, number);
     return thread ? thread : lp__awake_from(pool, 0);
 }
+
+/* For a worker with nothing to do: reads the cgroup quota, if that is still due. */
+void lp__note_quota(lp_pool *pool);
 
 /* Tells thieves where the calling thread runs now. */
 void lp__note_place(lp__thread_state *thread);
@@ -239,10 +249,14 @@ static inline bool lp__has_workers(lp_pool *pool) {
     return lp__load(&pool->workers, LP_RELAXED) != 0;
 }
 
+static inline uint32_t lp__pool_cpus(lp_pool *pool) {
+    return lp__load(&pool->cpus, LP_RELAXED);
+}
+
 /* How many of the pool's threads can run at once. */
 static inline uint32_t lp__working_cpus(lp_pool *pool) {
     uint32_t threads = lp__load(&pool->threads, LP_RELAXED);
-    return threads < pool->cpus ? threads : pool->cpus;
+    return threads < lp__pool_cpus(pool) ? threads : lp__pool_cpus(pool);
 }
 
 /* About what it costs to deal a loop out to spinning workers, and to see it finish. */

@@ -1,6 +1,7 @@
 #include "pool/sched/worker.h"
 
-#include "base/topology.h"
+#include "base/cpus.h"
+#include "base/os/thread.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/find.h"
 #include "pool/sched/ready.h"
@@ -70,16 +71,6 @@ static bool leave(lp__thread_state *thread) {
     return leaving;
 }
 
-/* The first CPU is left to the caller. */
-static void pin(unsigned number) {
-    int cpu = lp__pinned_cpu(number + 1);
-    if (cpu < 0 || cpu >= LP_MAX_CPUS)
-        return;
-    lp__cpu_set only = {{0}};
-    only.words[cpu / 64] = (uint64_t)1 << cpu % 64;
-    lp__thread_bind(&only);
-}
-
 /* The hook runs as an outside thread, so that it leaves nothing in the thread's queues. */
 static void call_hook(lp__thread_state *thread, lp_worker_fn *hook) {
     if (!hook)
@@ -99,8 +90,8 @@ static void *run_worker(void *arg) {
     char name[32];
     (void)snprintf(name, sizeof name, "lp-worker-%u", thread->number + 1);
     lp__thread_begin(name);
-    if (thread->pool->pin)
-        pin(thread->number);
+    /* The first CPU is left to the caller. */
+    lp__bind_worker(thread->pool->node, thread->pool->pin, thread->number + 1);
     lp__float_switch(thread->pool->float_mode);
     lp__note_place(thread);
     lp__heap_attach();

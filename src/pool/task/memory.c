@@ -15,6 +15,10 @@ static LP_ATOMIC(bool) trimming;     /* held by the thread that is in lp__heaps_
 static pthread_key_t thread_end_key; /* fixed by create_key */
 static bool has_thread_end_key;      /* fixed by create_key */
 
+/* The heaps whose threads have ended. Nothing else is taken under the lock. */
+static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
+static lp__heap *spare_heaps;
+
 static void flush(lp__heap *heap) {
     for (int size_class = 0; size_class < LP_SIZE_CLASSES; size_class++)
         lp__class_flush(&heap->classes[size_class]);
@@ -29,11 +33,25 @@ static void give_up_heap(void *arg) {
     lp__heap *heap = arg;
     lp__own_heap = NULL;
     flush(heap);
-    /* release: to take_over_heap. */
-    lp__store(&heap->taken, false, LP_RELEASE);
+    pthread_mutex_lock(&spare_lock);
+    heap->next_spare = spare_heaps;
+    spare_heaps = heap;
+    pthread_mutex_unlock(&spare_lock);
+}
+
+/* The heaps of threads that are gone stay unused, since they may be in the middle of a change. So
+ * may the list of spare ones, if its lock is held. */
+static void in_forked_child(void) {
+    lp__store(&trimming, false, LP_RELAXED);
+    if (pthread_mutex_trylock(&spare_lock) == 0)
+        pthread_mutex_unlock(&spare_lock);
+    else
+        spare_heaps = NULL;
+    pthread_mutex_init(&spare_lock, NULL);
 }
 
 static void create_key(void) {
+    lp__on_fork(LP_FORK_HEAPS, in_forked_child);
     has_thread_end_key = pthread_key_create(&thread_end_key, give_up_heap) == 0;
 }
 
@@ -43,15 +61,17 @@ static lp__heap *first_heap(void) {
 }
 
 static lp__heap *take_over_heap(void) {
-    for (lp__heap *heap = first_heap(); heap; heap = heap->next)
-        /* acquire: from give_up_heap. */
-        if (!lp__load(&heap->taken, LP_RELAXED) && !lp__exchange(&heap->taken, true, LP_ACQUIRE))
-            return heap;
-    return NULL;
+    pthread_mutex_lock(&spare_lock);
+    lp__heap *heap = spare_heaps;
+    if (heap)
+        spare_heaps = heap->next_spare;
+    pthread_mutex_unlock(&spare_lock);
+    return heap;
 }
 
+/* A thread's first malloc sets up a whole arena, which a worker may never need. */
 static lp__heap *new_heap(void) {
-    lp__heap *heap = lp__alloc_zeroed(sizeof *heap);
+    lp__heap *heap = lp__map(sizeof *heap);
     if (!heap)
         return NULL;
     size_t size = 0;
@@ -59,7 +79,6 @@ static lp__heap *new_heap(void) {
         size += size_class < LP_FINE_CLASSES ? LP_CACHE_LINE : size;
         lp__class_init(&heap->classes[size_class], size);
     }
-    lp__store(&heap->taken, true, LP_RELAXED);
     heap->next = lp__load(&heaps, LP_RELAXED);
     /* release: to first_heap. */
     while (!lp__cas(&heaps, &heap->next, heap, LP_RELEASE, LP_RELAXED)) {
@@ -90,11 +109,6 @@ size_t lp__heaps_trim(void) {
             unmapped += lp__class_trim(&heap->classes[size_class]);
     lp__store(&trimming, false, LP_RELEASE);
     return unmapped;
-}
-
-/* The heaps of threads that are gone stay taken, since they may be in the middle of a change. */
-void lp__heaps_forked(void) {
-    lp__store(&trimming, false, LP_RELAXED);
 }
 
 void *lp__record_new_slow(unsigned number) {

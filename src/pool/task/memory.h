@@ -12,9 +12,9 @@
 /* Heaps are never freed. When a thread ends, the next new thread takes its heap over. */
 typedef struct lp__heap {
     lp__size_class classes[LP_SIZE_CLASSES];
-    lp__hint_history pushed; /* the owner's pushes on injectors; here to keep TLS small */
-    struct lp__heap *next;   /* fixed */
-    LP_ATOMIC(bool) taken;   /* set and cleared by the owner */
+    lp__hint_history pushed;     /* the owner's pushes on injectors; here to keep TLS small */
+    struct lp__heap *next;       /* fixed */
+    struct lp__heap *next_spare; /* while it has no thread; under the lock of the spare heaps */
 } lp__heap;
 
 #ifdef LP_TESTING
@@ -28,7 +28,6 @@ extern LP_THREAD_LOCAL lp__heap *lp__own_heap; /* NULL until the thread needs on
 
 /* Unmaps the blocks that are wholly free, and returns their number. Any thread, at any time. */
 size_t lp__heaps_trim(void);
-void lp__heaps_forked(void);
 
 /* Over LP_MAX_RECORD bytes get their own mapping, since malloc may keep a burst's memory. */
 void *lp__large_new(size_t size);
