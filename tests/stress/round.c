@@ -1,5 +1,6 @@
 #include "stress/round.h"
 
+#include "base/cpus.h"
 #include "pool/task/testing.h"
 #include "stress/files.h"
 #include "stress/gpus.h"
@@ -78,11 +79,12 @@ static void *keep_trimming(void *unused) {
 /* The number of CPUs decides how many range slots a loop has, and whether idle workers spin. */
 static atomic_uint pretended_cpus;
 
-unsigned __real_lp__usable_cpus(void);
-unsigned __wrap_lp__usable_cpus(void);
+lp__cpu_share __real_lp__cpu_share_read(void);
+lp__cpu_share __wrap_lp__cpu_share_read(void);
 
-unsigned __wrap_lp__usable_cpus(void) {
-    return peek(&pretended_cpus) ? peek(&pretended_cpus) : __real_lp__usable_cpus();
+lp__cpu_share __wrap_lp__cpu_share_read(void) {
+    unsigned cpus = peek(&pretended_cpus);
+    return cpus ? (lp__cpu_share){cpus, cpus, {0, 1}} : __real_lp__cpu_share_read();
 }
 
 pool_plan pool_vary(unsigned threads, rng *random) {
