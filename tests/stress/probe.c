@@ -221,8 +221,8 @@ probe *probe_prepare(const task_plan *plan, lp_task_options *options) {
 
 void probe_adopt(probe *task, lp_task *handle) {
     task->task = handle;
-    if (handle)
-        poke(&task->handles, 1);
+    if (handle) /* release: to the dump of a hang. Every other reader is relaxed. */
+        atomic_store_explicit(&task->handles, 1, memory_order_release);
     if (task->submitter && task->submitter->plan.pool != task->plan.pool)
         round_note_crossing();
 }

@@ -118,11 +118,16 @@ static const char *const kind_names[] = {"call", "loop", "barrier", "manual",
                                          "gate", "join", "group",   "foreign"};
 static const char *const state_names[] = {"waiting", "ready", "running", "finished"};
 
+/* The library's reads of the task are checked, so they need the ordering from probe_adopt. */
+static bool has_handle(probe *task) {
+    return atomic_load_explicit(&task->handles, memory_order_acquire) > 0;
+}
+
 UNORDERED_READS static bool looks_finished(probe *task) {
     if (!task->self || task->plan.kind == PROBE_GROUP || peek(&task->sealed) ||
         peek(&task->cleaned))
         return true;
-    if (peek(&task->handles) > 0)
+    if (has_handle(task))
         return lp_task_state(task->task) == LP_STATE_FINISHED;
     return !task->plan.cleanup && peek(&task->done) == task->plan.units;
 }
@@ -131,7 +136,7 @@ UNORDERED_READS static void dump_one(FILE *out, probe *task) {
     fprintf(out, "  task %zu: %s in pool %u, of %zu units %zu started and %zu done", id_of(task),
             kind_names[task->plan.kind], task->plan.pool ? task->plan.pool->id : 0,
             task->plan.units, peek(&task->started), peek(&task->done));
-    if (peek(&task->handles) > 0)
+    if (has_handle(task))
         fprintf(out, ", state %s", state_names[lp_task_state(task->task)]);
     if (task->submitter)
         fprintf(out, ", made by %zu", id_of(task->submitter));
