@@ -1,8 +1,11 @@
-/* A thief's round of probes, while the threads that it goes through come and go. */
+/* A thief's rounds of probes: each ends, and a few in a row leave nothing out. */
+#include "pool/sched/find.h"
 #include "pool/sched/steal.h"
 #include "support/fixture.h"
 
 SUITE("probing")
+
+/* ---- Threads ---- */
 
 static _Thread_local bool is_thief;
 static int lookups;
@@ -34,4 +37,35 @@ SHAPE_TEST(a_round_ends_though_its_first_thread_has_fallen_asleep, TWO_THREADS) 
     occupy_workers(pool, variant);
     EXPECT_OK(lp_for(pool, 1, probe_everywhere, NULL, NULL));
     EXPECT_GE(lookups, 2);
+}
+
+/* ---- Range slots ---- */
+
+enum { WIDTH = 64 };
+static lp__range_slot slots[LP_PRIORITIES][WIDTH];
+static lp__workshare shares[LP_PRIORITIES];
+
+/* The pool seems to have a dealt loop of each priority, with one block left between them. */
+static int find_each_last_block(void *priority, size_t begin, size_t end) {
+    const int numbers[] = {0, __builtin_ctzll(LP_URGENT_WORKSHARES)};
+    for (int i = 0; i < LP_PRIORITIES; i++) {
+        shares[i] = (lp__workshare){.slots = slots[i], .capacity = WIDTH, .width = WIDTH};
+        pool->workshares[numbers[i]] = &shares[i];
+        pool->dealt |= (uint64_t)1 << numbers[i];
+    }
+    for (int i = 0; i < WIDTH; i++) {
+        lp__range_slot *last = &slots[AS_NUMBER(priority)][i];
+        lp__range_refill(&last->range, (lp__blocks){0, 1});
+        for (int rounds = 1; !lp__find_elsewhere(lp__own_thread, LP_LOOK_EVERYWHERE); rounds++)
+            EXPECT_LE(rounds, WIDTH / LP_CLUSTER_SLOTS);
+        EXPECT(lp__own_thread->found.slot == last);
+        last->range.bounds = 0;
+    }
+    pool->dealt = 0;
+    return succeed_range(NULL, begin, end);
+}
+
+VARIANT_TEST(samples_reach_every_range_slot_beside_a_loop_of_the_other_priority, LP_PRIORITIES) {
+    pool = new_shaped_pool(NO_WORKERS);
+    EXPECT_OK(lp_for(pool, 1, find_each_last_block, AS_ARG(variant), NULL));
 }

@@ -28,7 +28,7 @@ lp__thread_state *lp__thread_ensure(lp_pool *pool, uint32_t number) {
         return thread;
     lp__thread_reset(thread);
     thread->pool = pool;
-    thread->number = thread->turn = thread->victim = thread->round = number;
+    thread->number = thread->turn = thread->victim = thread->round = thread->urgent_round = number;
     lp__entry_init(&thread->found.entry, LP_ENTRY_WORKSHARE, LP_PRIORITY_NORMAL);
     /* acq_rel: releases to lp__thread_at, and on failure acquires the winner's thread. */
     if (lp__cas(&pool->states[number], &other, thread, LP_ACQ_REL, LP_ACQUIRE))

@@ -81,7 +81,7 @@ struct lp__thread_state {
     uint64_t last_turn_at;
     uint32_t turn, victim; /* the numbers from which to look after a thread, and to probe, next */
     uint32_t visits;
-    uint32_t round; /* of samples in workshares */
+    uint32_t round, urgent_round; /* of samples in workshares */
     struct {
         lp__entry entry;
         lp__workshare *share;

@@ -24,19 +24,21 @@ size_t lp__pool_work(lp_pool *pool, size_t enough) {
 
 lp__entry *lp__find_dealt(lp__thread_state *thread, uint64_t kinds, bool samples) {
     uint32_t own = lp__slot_number(thread);
+    /* One search samples both kinds. With one count, each would get only every second round. */
+    uint32_t *round = kinds == LP_URGENT_WORKSHARES ? &thread->urgent_round : &thread->round;
     for (uint64_t dealt = lp__dealt_loops(thread->pool) & kinds; dealt; dealt &= dealt - 1) {
         lp__workshare *share = lp__workshare_at(thread->pool, (unsigned)__builtin_ctzll(dealt));
         __builtin_prefetch(&share->width);
         lp__range_slot *slot = own < share->capacity ? &share->slots[own] : NULL;
         if (!slot || !lp__range_size(&slot->range))
-            slot = samples ? lp__workshare_sample(share, thread->round) : NULL;
+            slot = samples ? lp__workshare_sample(share, *round) : NULL;
         if (slot) {
             thread->found.share = share;
             thread->found.slot = slot;
             return &thread->found.entry;
         }
     }
-    thread->round += samples;
+    *round += samples;
     return NULL;
 }
 
