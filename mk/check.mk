@@ -29,6 +29,20 @@ $(CORE)/inherited_state: LINK_FLAGS += -lm
 $(CORE)/host_allocator: LINK_FLAGS += -Wl,--wrap=posix_memalign $(JEMALLOC_LIBS)
 $(CORE)/probing: LINK_FLAGS += -Wl,--wrap=lp__awake_from
 
+# For the suites that use tests/support/wide_pool.h.
+WIDE_POOLS := -Wl,--wrap=lp__cpu_share_read,--wrap=lp__cpus_within_quota
+$(CORE)/wake_depth: LINK_FLAGS += $(WIDE_POOLS) -Wl,--wrap=lp__futex_wait
+$(CORE)/thread_scans: LINK_FLAGS += $(WIDE_POOLS) -Wl,--wrap=lp__thread_next \
+	-Wl,--wrap=lp__present_from,--wrap=lp__awake_from
+$(CORE)/dealt_loops: LINK_FLAGS += $(WIDE_POOLS) -Wl,--wrap=lp__find_urgent_entry \
+	-Wl,--wrap=lp__loop_join_found
+
+# This copy of a module comes before the library's, so the linker leaves that one out.
+$(CORE)/dealt_loops: $(BUILD)/obj/scripted_clock/src/pool/loop/loop.c.o
+$(BUILD)/obj/scripted_clock/%.c.o: %.c $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -include tests/support/scripted_clock.h -MMD -MP -c $< -o $@
+
 # What some suites load or run. They look for it beside themselves.
 $(CORE)/embedding: | $(CORE)/guests/plugin.so $(CORE)/guests/host.py
 $(CORE)/worker_threads: | $(CORE)/guests/deep_stack
