@@ -6,7 +6,7 @@ STRESS_CORE := $(call objects,$(filter-out tests/stress/main.c tests/stress/opti
 	$(wildcard tests/stress/*.c)))
 STRESS_OPS := $(call objects,$(wildcard tests/stress/ops/*.c))
 # What a round, a scenario or an operation needs beyond libpool.a, for the harness and the fuzzers.
-STRESS_LIBS += -Wl,--wrap=lp__cpu_share_read
+STRESS_LIBS += -Wl,--wrap=lp__cpu_share_read,--wrap=lp__cpus_within_quota
 
 # $(call variant,FOLDER,SANITIZE) starts a make for a test build.
 variant = BUILD=$(BUILD)/$(1) SANITIZE=$(2) TESTING=1

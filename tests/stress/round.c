@@ -87,6 +87,13 @@ lp__cpu_share __wrap_lp__cpu_share_read(void) {
     return cpus ? (lp__cpu_share){cpus, cpus, {0, 1}} : __real_lp__cpu_share_read();
 }
 
+unsigned __real_lp__cpus_within_quota(lp__cpu_share share);
+unsigned __wrap_lp__cpus_within_quota(lp__cpu_share share);
+
+unsigned __wrap_lp__cpus_within_quota(lp__cpu_share share) {
+    return peek(&pretended_cpus) ? share.own : __real_lp__cpus_within_quota(share);
+}
+
 pool_plan pool_vary(unsigned threads, rng *random) {
     pool_plan plan = {.threads = threads};
     plan.slots = rng_one_in(random, 4) ? threads + rng_range(random, 1, 3) : 0;
