@@ -1,13 +1,16 @@
 #include "base/log.h"
 
+#include "base/alloc.h"
+#include "base/os/signals.h"
 #include "base/process.h"
+#include "base/text.h"
 
 #include <pool/pool.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-#define LINE_SIZE 2048 /* a longer line ends in "..." */
+#define LINE_SIZE 2048 /* a longer line loses its middle, so a reason at its end stays */
 
 #define ERROR(name, text) [LP_ERR_INVALID - (name)] = (#name ": " text)
 
@@ -60,6 +63,13 @@ void lp_set_log(lp_log_fn *log, void *arg) {
     lp__control_unlock();
 }
 
+static void print(const char *line) {
+    lp__muted muted;
+    lp__write_signals_mute(&muted);
+    (void)fprintf(stderr, "libpool: %s\n", line);
+    lp__write_signals_restore(&muted);
+}
+
 static void deliver(const char *line) {
     lp__on_fork(LP_FORK_LOG, renew_lock);
     pthread_mutex_lock(&sink.lock);
@@ -69,31 +79,24 @@ static void deliver(const char *line) {
     if (log)
         log(arg, line);
     else
-        (void)fprintf(stderr, "libpool: %s\n", line);
+        print(line);
 }
 
-/* Whether the byte belongs to an ASCII control character, or to a C1 one in UTF-8. */
-static bool is_control(const unsigned char *text, size_t at) {
-    size_t lead = at > 0 && text[at - 1] == 0xc2 ? at - 1 : at;
-    return text[at] < 0x20 || text[at] == 0x7f ||
-           (text[lead] == 0xc2 && text[lead + 1] >= 0x80 && text[lead + 1] < 0xa0);
-}
-
+/* NOLINTBEGIN(clang-analyzer-valist.Uninitialized): it misses va_start after another file */
 void lp__log(const char *format, ...) {
-    char text[LINE_SIZE], line[LINE_SIZE];
+    char start[LINE_SIZE], line[LINE_SIZE];
     va_list arguments;
     va_start(arguments, format);
-    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it misses va_start after another file */
-    (void)vsnprintf(text, sizeof text, format, arguments);
+    int length = vsnprintf(start, sizeof start, format, arguments);
     va_end(arguments);
-
-    size_t from = 0, to = 0;
-    for (; text[from] && to + sizeof "\\x00..." < sizeof line; from++) {
-        if (is_control((const unsigned char *)text, from))
-            to += (size_t)snprintf(line + to, sizeof "\\x00", "\\x%02x", (unsigned char)text[from]);
-        else
-            line[to++] = text[from];
+    char *whole = length >= LINE_SIZE ? lp__alloc((size_t)length + 1) : NULL;
+    if (whole) {
+        va_start(arguments, format);
+        (void)vsnprintf(whole, (size_t)length + 1, format, arguments);
+        va_end(arguments);
     }
-    (void)snprintf(line + to, sizeof line - to, "%s", text[from] ? "..." : "");
+    lp__printable(line, sizeof line, whole ? whole : start);
+    lp__free(whole);
     deliver(line);
 }
+/* NOLINTEND(clang-analyzer-valist.Uninitialized) */

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/os/signals.h"
 #include "pool/sched/ready.h"
 #include "pool/task/track.h"
 #include "trace/escape.h"
@@ -153,7 +154,7 @@ static bool print_task(printer *self, lp_task *task, const finding *found) {
     lp__escape(self->name, name ? name : "", self->syntax);
     const char *open = name ? " \"" : "", *close = name ? "\"" : "";
     if (!self->out) {
-        lp__log("  #%" PRIu64 " %s%s%.1000s%s %s%s", number, self->label, open, self->name, close,
+        lp__log("  #%" PRIu64 " %s%s%s%s %s%s", number, self->label, open, self->name, close,
                 found->state, awaited);
         return true;
     }
@@ -204,9 +205,12 @@ int lp_dump(FILE *out, lp_dump_format format) {
     lp__tracking_prepare();
     snapshot tasks = {0};
     lp__task_list_for_each(&lp__tracked, 0, collect, &tasks);
+    lp__muted muted;
+    lp__write_signals_mute(&muted);
     error = tasks.out_of_memory                  ? LP_ERR_MEMORY
             : !tasks.count && !lp__is_tracking() ? LP_ERR_STATE
                                                  : print_all(out, format, &tasks);
+    lp__write_signals_restore(&muted);
     release(&tasks);
     return error;
 }

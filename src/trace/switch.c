@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/os/pages.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "trace/format.h"
 #include "trace/json.h"
 #include "trace/system.h"
@@ -57,7 +58,7 @@ static int start(const char *path, size_t bytes) {
         lp__pages_unmap(unused.bytes, unused.size);
         return error;
     }
-    (void)snprintf(current.path, sizeof current.path, "%s", path);
+    lp__printable(current.path, sizeof current.path, path);
     set(LP_TRACK_FOR_TRACE, true);
     return 0;
 }
@@ -66,7 +67,7 @@ static int start(const char *path, size_t bytes) {
 static int report(const char *path, int error) {
     if (!error)
         return 0;
-    lp__log("cannot write the trace \"%.1000s\": %s", path,
+    lp__log("cannot write the trace \"%s\": %s", path,
             error == EBUSY    ? "another trace is using the file"
             : error == ESPIPE ? "it is a pipe"
                               : strerror(error));

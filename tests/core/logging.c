@@ -1,8 +1,12 @@
 /* A failure that nobody can observe goes to the log, as one line of text. */
 #include "base/log.h"
+#include "base/text.h"
 #include "support/fixture.h"
+#include "support/process.h"
 
+#include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 SUITE("logging")
@@ -86,6 +90,54 @@ SHAPE_TEST(names_and_messages_stay_text, NO_WORKERS) {
     EXPECT_EQ(log_lines_with("%s%n"), 1);
     EXPECT_EQ(log_lines_with("b%p"), 1);
     EXPECT_EQ(log_lines_with("tab"), 1);
+}
+
+SHAPE_TEST(bytes_that_are_not_utf8_are_escaped, NO_WORKERS) {
+    DETACH(pool, fail_saying, "\xed\xa0\x80 \xc2\x9b \xe7\x94", .name = "caf\xe9 \x9b é画");
+    destroy_pool(pool);
+    EXPECT_EQ(log_lines_with("caf\\xe9 \\x9b é画"), 1);
+    EXPECT_EQ(log_lines_with("\\xed\\xa0\\x80 \\xc2\\x9b \\xe7\\x94"), 1);
+}
+
+TEST(long_text_loses_its_middle_and_no_part_of_a_character) {
+    char out[16];
+    EXPECT_TEXT(lp__printable(out, sizeof out, "123456789012345"), "123456789012345");
+    EXPECT_TEXT(lp__printable(out, sizeof out, "1234567890123456"), "123456...123456");
+    EXPECT_TEXT(lp__printable(out, sizeof out, "a画画画画画画画b"), "a画...画b");
+    EXPECT_TEXT(lp__printable(out, sizeof out, "a\n\n\n\n\nb"), "a\\x0a...\\x0ab");
+}
+
+static void expect_both_ends(void *arg, const char *line) {
+    EXPECT(strstr(line, "with status 42 and code 0: first") && strstr(line, "  last"));
+    count_call(arg);
+}
+
+SHAPE_TEST(the_reason_survives_the_longest_name_and_message, NO_WORKERS) {
+    static char name[LP_MAX_NAME + 1], message[8000];
+    memset(name, '\xff', LP_MAX_NAME);
+    snprintf(message, sizeof message, "first%7000s", "last");
+    counter calls = 0;
+    lp_set_log(expect_both_ends, &calls);
+    DETACH(pool, fail_saying, message, .name = name);
+    destroy_pool(pool);
+    EXPECT_EQ(calls, 1);
+}
+
+static int log_where_it_cannot_go(void *arg) {
+    int ends[2];
+    EXPECT(pipe(ends) == 0 && close(ends[0]) == 0);
+    EXPECT_EQ(dup2(variant ? fileno(tmpfile()) : ends[1], STDERR_FILENO), STDERR_FILENO);
+    EXPECT_OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0}));
+    EXPECT(signal(SIGPIPE, SIG_DFL) != SIG_ERR && signal(SIGXFSZ, SIG_DFL) != SIG_ERR);
+    lp_set_log(NULL, NULL);
+    lp__log("lost");
+    sigset_t blocked;
+    EXPECT_OK(pthread_sigmask(SIG_BLOCK, NULL, &blocked));
+    return sigismember(&blocked, SIGPIPE) || sigismember(&blocked, SIGXFSZ) || succeed(arg);
+}
+
+VARIANT_TEST(a_broken_or_full_standard_error_does_not_kill_the_process, 2) {
+    EXPECT_OK(run_in_child(log_where_it_cannot_go, NULL));
 }
 
 SHAPE_TEST(the_default_log_is_standard_error, NO_WORKERS) {

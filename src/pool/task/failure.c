@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/sized.h"
+#include "base/text.h"
 #include "pool/task/memory.h"
 #include "pool/task/task.h"
 
@@ -87,6 +88,14 @@ void *lp_task_failure_data(lp_task *task, const char *kind) {
     return detail && detail->kind && kind && strcmp(detail->kind, kind) == 0 ? detail->data : NULL;
 }
 
+/* A long name must leave room for the reason. */
+static LP_RARE void log_unobserved(const lp_failure *failure) {
+    char name[512];
+    lp__log("task \"%s\" failed unobserved, with status %d and code %d: %s",
+            lp__printable(name, sizeof name, failure->name), failure->status, failure->code,
+            failure->message);
+}
+
 void lp__failure_free(lp_task *task) {
     if (task->inherited) {
         lp__task_release(task->cause.origin);
@@ -95,8 +104,7 @@ void lp__failure_free(lp_task *task) {
     lp_failure failure = describe(task);
     if (!lp__load(&task->observed, LP_RELAXED) && failure.status != LP_ERR_CANCELLED &&
         !lp__task_is_inherited(task))
-        lp__log("task \"%s\" failed unobserved, with status %d and code %d: %s", failure.name,
-                failure.status, failure.code, failure.message);
+        log_unobserved(&failure);
     lp__detail *detail = task->cause.detail;
     if (!detail)
         return;
