@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/container.h"
+#include "base/os/descriptor.h"
 #include "base/os/thread.h"
 #include "base/process.h"
 #include "base/sized.h"
@@ -150,7 +151,9 @@ int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t op
     lp_cuda *cuda = new_manager(pool, &options);
     if (!cuda)
         return lp__cuda_pass(LP_ERR_MEMORY);
+    lp__standard_descriptors_hold(); /* the driver opens its devices, and keeps them */
     status = lp__cu_load(&cuda->driver);
+    lp__standard_descriptors_release();
     if (status == 0)
         status = lp__gpus_list(cuda, &options);
     if (status == 0 && (options.module_cache || lp__cache_folder_is_chosen()) &&

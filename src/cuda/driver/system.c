@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/env.h"
+#include "base/os/descriptor.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
@@ -81,7 +82,9 @@ static bool cpu_list_path(char *path, size_t size, const char *root, const char 
 
 static bool read_local_cpus(const char *root, const char *bus_id, lp__cpu_set *out) {
     char path[PATH_MAX];
+    lp__standard_descriptors_hold();
     FILE *file = cpu_list_path(path, sizeof path, root, bus_id) ? fopen(path, "re") : NULL;
+    lp__standard_descriptors_release();
     if (!file)
         return false;
     char *line = NULL;

@@ -3,6 +3,7 @@
 #include "cuda/module/folder.h"
 
 #include "base/alloc.h"
+#include "base/os/descriptor.h"
 #include "base/os/processor.h"
 
 #include <dirent.h>
@@ -39,6 +40,8 @@ bool lp__cache_folder_is_chosen(void) {
 
 void lp__cache_places_read(lp__cache_places *out) {
     memset(out, 0, sizeof *out);
+    if (lp__env_is_off("LP_CACHE_DIR"))
+        return;
     if (secure_getenv("LP_CACHE_DIR") && lp__env_path("LP_CACHE_DIR", out->chosen) &&
         strcmp(out->chosen, "/dev/null") == 0) {
         out->chosen[0] = '\0';
@@ -55,8 +58,8 @@ void lp__cache_places_read(lp__cache_places *out) {
 }
 
 static int open_or_make(const char *path, int flags) {
-    flags |= O_RDONLY | O_DIRECTORY | O_CLOEXEC;
-    int folder = open(path, flags);
+    flags |= O_RDONLY | O_DIRECTORY;
+    int folder = lp__open_at(AT_FDCWD, path, flags, 0);
     if (folder >= 0 || errno != ENOENT || !*path)
         return folder;
     char above[LP_ENV_PATH_SIZE];
@@ -64,7 +67,8 @@ static int open_or_make(const char *path, int flags) {
         (void)snprintf(above, sizeof above, "%.*s", (int)(slash - path), path);
         (void)mkdir(above, S_IRWXU);
     }
-    return mkdir(path, S_IRWXU) == 0 || errno == EEXIST ? open(path, flags) : -1;
+    return mkdir(path, S_IRWXU) == 0 || errno == EEXIST ? lp__open_at(AT_FDCWD, path, flags, 0)
+                                                        : -1;
 }
 
 static bool others_can_write(const struct stat *status) {
@@ -119,7 +123,7 @@ char *lp__cache_file_read(int folder, const char *name, uint64_t cap, size_t *si
     char file_name[FILE_NAME_SIZE];
     (void)snprintf(file_name, sizeof file_name, "%s" SUFFIX, name);
     /* Opening a FIFO would otherwise wait for a writer. */
-    int file = openat(folder, file_name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    int file = lp__open_at(folder, file_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
     if (file < 0)
         return NULL;
     struct stat status;
@@ -176,7 +180,7 @@ static void add_file(file_list *list, const char *name, const struct stat *statu
 /* Also removes what killed writers have left. */
 static file_list list_files(int folder) {
     file_list list = {0};
-    int again = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int again = lp__open_at(folder, ".", O_RDONLY | O_DIRECTORY, 0);
     DIR *names = again >= 0 ? fdopendir(again) : NULL;
     if (!names) {
         lp__cache_folder_close(again);
@@ -234,7 +238,7 @@ void lp__cache_file_write(int folder, const char *name, const char *bytes, size_
     /* The time tells apart equal process ids on other nodes, and O_EXCL settles the rest. */
     (void)snprintf(unfinished, sizeof unfinished, "%s" SUFFIX ".%x-%" PRIx64, name,
                    (unsigned)getpid(), lp__now_ns());
-    int file = openat(folder, unfinished, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    int file = lp__open_at(folder, unfinished, O_WRONLY | O_CREAT | O_EXCL, 0644);
     if (file < 0)
         return;
     bool written = transfer(file, (char *)bytes, size, true);
