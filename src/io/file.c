@@ -6,8 +6,10 @@
  * so neither the temporary file's name nor a deep working directory can make a path too long. */
 #include "io/file.h"
 
-#include "base/alloc.h"
+#include "base/os/descriptor.h"
+#include "base/os/location.h"
 #include "base/os/processor.h"
+#include "io/access.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,8 +17,9 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -28,7 +31,7 @@ enum {
     MAX_TEMP_NAMES = 100
 };
 
-typedef enum target_kind { NEW_FILE, OLD_FILE, STREAM } target_kind;
+typedef enum target_kind { NEW_FILE, OLD_FILE, STREAM, DESCRIPTOR } target_kind;
 
 /* One job in progress. A function that takes it and returns false has set `error`. */
 typedef struct writing {
@@ -38,6 +41,7 @@ typedef struct writing {
     struct stat old;  /* of the target, unless it is new */
     int folder;       /* holds the target */
     const char *name; /* of the target; points into the job's path or into `link` */
+    int descriptor;   /* the host's, if the target is one */
     int file;         /* the temporary file or the stream, or -1 */
     char temp[48];    /* the temporary file's name, or "" while it has none */
     char link[PATH_MAX];
@@ -57,10 +61,6 @@ static bool progress(writing *w, bool blocked) {
     return w->job->progress(w->job->context, blocked) || fail_with(w, "finish", ECANCELED);
 }
 
-static int open_in(int folder, const char *name, int flags, mode_t mode) {
-    return (int)TEMP_FAILURE_RETRY(openat(folder, name, flags | O_CLOEXEC | O_NOCTTY, mode));
-}
-
 static bool look_up(writing *w, int flags) {
     return TEMP_FAILURE_RETRY(fstatat(w->folder, w->name, &w->old, flags)) == 0;
 }
@@ -73,7 +73,7 @@ static bool sync_descriptor(int descriptor) {
 /* ---- Finding the target ---- */
 
 static bool enter_folder(writing *w, const char *path) {
-    int inner = open_in(w->folder, path, O_PATH | O_DIRECTORY, 0);
+    int inner = lp__open_at(w->folder, path, O_PATH | O_DIRECTORY, 0);
     if (inner < 0)
         return false;
     if (w->folder >= 0)
@@ -85,7 +85,7 @@ static bool enter_folder(writing *w, const char *path) {
 /* Makes the entry of a subfolder durable. Another write may have created it a moment ago, so this
  * is done for old ones too, except where the folder is unreadable or cannot have changed. */
 static bool sync_ancestor(writing *w) {
-    int readable = open_in(w->folder, ".", O_RDONLY | O_DIRECTORY, 0);
+    int readable = lp__open_at(w->folder, ".", O_RDONLY | O_DIRECTORY, 0);
     if (readable < 0)
         return errno == EACCES || fail(w, "sync a folder of");
     bool ok = sync_descriptor(readable) || errno == EROFS || fail(w, "sync a folder of");
@@ -156,6 +156,9 @@ static bool follow_link(writing *w) {
 
 /* Sets `folder`, `name`, `kind` and `old`. */
 static bool find_target(writing *w) {
+    if (w->job->folder >= 0 &&
+        (w->folder = lp__open_at(w->job->folder, ".", O_PATH | O_DIRECTORY, 0)) < 0)
+        return fail(w, "open the folder of");
     if (!go_to(w, w->job->path))
         return false;
     for (int links = 0; links <= MAX_LINKS; links++) {
@@ -175,7 +178,8 @@ static bool find_target(writing *w) {
             return fail(w, "follow");
         /* /dev/stdout and the like stand for an open file, whose name may be gone. */
         if (system.f_type == PROC_SUPER_MAGIC) {
-            w->kind = STREAM;
+            w->descriptor = lp__descriptor_at(w->folder, w->name);
+            w->kind = w->descriptor >= 0 ? DESCRIPTOR : STREAM;
             return true;
         }
         if (!follow_link(w))
@@ -193,9 +197,28 @@ static bool wait_for_reader(writing *w) {
            (poll(&stream, 1, POLL_MS) >= 0 || errno == EINTR || fail(w, "poll"));
 }
 
+/* The flags of a host's descriptor are not ours to change, so a write to it avoids blocking by
+ * other means: a pipe that polls as ready has room for PIPE_BUF bytes, and an empty one for its
+ * size. */
+static ssize_t write_some(writing *w, const char *bytes, size_t size) {
+    if (w->kind != DESCRIPTOR || S_ISREG(w->old.st_mode) || S_ISBLK(w->old.st_mode))
+        return write(w->file, bytes, size);
+    if (S_ISSOCK(w->old.st_mode))
+        return send(w->file, bytes, size, MSG_DONTWAIT);
+    if (poll(&(struct pollfd){.fd = w->file, .events = POLLOUT}, 1, 0) == 0) {
+        errno = EAGAIN;
+        return -1;
+    }
+    int unread = 1, capacity = 0;
+    if (S_ISFIFO(w->old.st_mode) && ioctl(w->file, FIONREAD, &unread) == 0 && unread == 0)
+        capacity = fcntl(w->file, F_GETPIPE_SZ);
+    size_t room = capacity > PIPE_BUF ? (size_t)capacity : PIPE_BUF;
+    return write(w->file, bytes, size < room ? size : room);
+}
+
 static bool write_bytes(writing *w, const char *bytes, size_t size) {
     while (size) {
-        ssize_t done = TEMP_FAILURE_RETRY(write(w->file, bytes, size < CHUNK ? size : CHUNK));
+        ssize_t done = TEMP_FAILURE_RETRY(write_some(w, bytes, size < CHUNK ? size : CHUNK));
         if (done > 0) {
             bytes += done;
             size -= (size_t)done;
@@ -226,17 +249,25 @@ static bool close_file(writing *w) {
     return file < 0 || close(file) == 0 || errno == EINTR || fail(w, "close");
 }
 
-/* ---- FIFOs and devices ---- */
+/* ---- FIFOs, devices and descriptors ---- */
 
 /* Nothing here blocks on the other end, so a job that waits for it can be given up. */
-static bool write_stream(writing *w) {
+static bool open_stream(writing *w) {
+    if (w->kind == DESCRIPTOR)
+        return (w->file = lp__duplicate_for_writing(w->descriptor)) >= 0 || fail(w, "write");
     int flags = O_WRONLY | O_NONBLOCK | (S_ISREG(w->old.st_mode) ? O_APPEND : 0);
-    while ((w->file = open_in(w->folder, w->name, flags, 0)) < 0) {
+    while ((w->file = lp__open_at(w->folder, w->name, flags, 0)) < 0) {
         if (errno != ENXIO || !S_ISFIFO(w->old.st_mode))
             return fail(w, "open");
         if (!wait_for_reader(w))
             return false;
     }
+    return true;
+}
+
+static bool write_stream(writing *w) {
+    if (!open_stream(w))
+        return false;
     w->job->note_stream(w->job->context, w->file);
     bool ok = write_segments(w) && sync_file(w);
     w->job->note_stream(w->job->context, -1);
@@ -245,14 +276,15 @@ static bool write_stream(writing *w) {
 
 /* ---- Regular files ---- */
 
+/* Nobody else may open a replacement before it has the old file's group and ACL. */
 static mode_t temp_mode(const writing *w) {
-    return w->kind == OLD_FILE ? w->old.st_mode & 0777 : 0666;
+    return w->kind == OLD_FILE ? w->old.st_mode & 0700 : 0666;
 }
 
 /* Links the temporary file into the folder if it is open, and creates it there if not. */
 static bool claim_temp_name(writing *w) {
     if (w->file < 0) {
-        w->file = open_in(w->folder, w->temp, O_WRONLY | O_CREAT | O_EXCL, temp_mode(w));
+        w->file = lp__open_at(w->folder, w->temp, O_WRONLY | O_CREAT | O_EXCL, temp_mode(w));
         return w->file >= 0;
     }
     char self[48];
@@ -274,42 +306,27 @@ static bool name_temp(writing *w) {
     return false;
 }
 
-/* Keeps the mode, and the owner and group as far as the process may. It comes after the bytes,
- * because writing clears the set-ID bits. */
+/* It comes after the bytes, because writing clears the set-ID bits. */
 static bool copy_permissions(writing *w) {
-    struct stat temp;
-    if (TEMP_FAILURE_RETRY(fstat(w->file, &temp)) != 0)
-        return fail(w, "keep the mode of");
-    mode_t mode = w->old.st_mode & 07777;
-    if (temp.st_gid != w->old.st_gid &&
-        TEMP_FAILURE_RETRY(fchown(w->file, (uid_t)-1, w->old.st_gid)) != 0)
-        mode &= ~(mode_t)S_ISGID;
-    if (temp.st_uid != w->old.st_uid &&
-        TEMP_FAILURE_RETRY(fchown(w->file, w->old.st_uid, (gid_t)-1)) != 0)
-        mode &= ~(mode_t)S_ISUID;
-    return (temp.st_mode & 07777) == mode || TEMP_FAILURE_RETRY(fchmod(w->file, mode)) == 0 ||
-           fail(w, "keep the mode of");
+    lp__old_file old = {&w->old, w->folder, w->name, w->job->path};
+    return lp__access_copy(w->file, &old) || fail(w, "keep the mode of");
 }
 
 static bool fill_temp(writing *w) {
     return write_segments(w) && (w->kind == NEW_FILE || copy_permissions(w)) && sync_file(w);
 }
 
-/* Leaves a complete temporary file with a name. */
+/* Leaves a complete temporary file with a name. File systems refuse unnamed files and links with
+ * all kinds of codes, so only the attempt with a name from the start gives a reason. */
 static bool write_temp(writing *w) {
-    w->file = open_in(w->folder, ".", O_WRONLY | O_TMPFILE, temp_mode(w));
+    w->file = lp__open_at(w->folder, ".", O_WRONLY | O_TMPFILE, temp_mode(w));
     if (w->file >= 0) {
         if (!fill_temp(w))
             return false;
         if (name_temp(w))
             return sync_file(w); /* again: the first sync saw an inode with no links */
-        /* Without /proc or hard links, start again with a file that has a name from the start. */
-        if (errno != ENOENT && errno != EPERM && errno != ENOTSUP && errno != EXDEV)
-            return fail(w, "create");
         close(w->file);
         w->file = -1;
-    } else if (errno != ENOTSUP && errno != EISDIR && errno != EINVAL) {
-        return fail(w, "create");
     }
     return (name_temp(w) || fail(w, "create")) && fill_temp(w);
 }
@@ -323,7 +340,7 @@ static bool rename_temp(writing *w) {
 
 /* The folder is opened first, so that a lack of descriptors leaves the old file. */
 static bool rename_durably(writing *w) {
-    int readable = open_in(w->folder, ".", O_RDONLY | O_DIRECTORY, 0);
+    int readable = lp__open_at(w->folder, ".", O_RDONLY | O_DIRECTORY, 0);
     if (readable < 0)
         return fail(w, "open the folder of");
     bool ok = rename_temp(w) && (sync_descriptor(readable) || fail(w, "sync the folder of"));
@@ -347,43 +364,8 @@ static bool replace_file(writing *w) {
 lp__file_error lp__file_write(const lp__file_job *job) {
     writing w = {.job = job, .kind = NEW_FILE, .folder = AT_FDCWD, .file = -1};
     if (find_target(&w))
-        (void)(w.kind == STREAM ? write_stream(&w) : replace_file(&w));
+        (void)(w.kind == NEW_FILE || w.kind == OLD_FILE ? replace_file(&w) : write_stream(&w));
     if (w.folder >= 0)
         close(w.folder);
     return w.error;
-}
-
-/* ---- Paths ---- */
-
-bool lp__path_names_file(const char *path) {
-    const char *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
-    return *name && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
-}
-
-/* Appends each part of `path` after a slash, and returns the new end. ".." has to stay, because
- * what it means depends on symlinks. */
-static char *append_parts(char *end, const char *path) {
-    for (path += strspn(path, "/"); *path; path += strspn(path, "/")) {
-        size_t length = strcspn(path, "/");
-        if (length > 1 || *path != '.') {
-            *end++ = '/';
-            end = mempcpy(end, path, length);
-        }
-        path += length;
-    }
-    return end;
-}
-
-char *lp__path_absolute(const char *path) {
-    char *here = NULL;
-    if (*path != '/' && !(here = getcwd(NULL, 0)))
-        return NULL;
-    char *absolute = lp__alloc((here ? strlen(here) : 0) + strlen(path) + 2);
-    if (absolute)
-        *append_parts(append_parts(absolute, here ? here : ""), path) = '\0';
-    free(here);
-    if (!absolute)
-        errno = ENOMEM;
-    return absolute;
 }

@@ -12,7 +12,8 @@ typedef struct lp__file_segment {
 } lp__file_segment;
 
 typedef struct lp__file_job {
-    const char *path; /* absolute, of any length */
+    int folder;       /* from which a relative path starts, or -1 */
+    const char *path; /* of any length */
     const lp__file_segment *segments;
     bool durable;
     bool make_folders;
@@ -33,9 +34,3 @@ typedef struct lp__file_error {
 /* Replaces a regular file in one step, or writes into anything else. A failure leaves the old file
  * and no temporary one, unless only the last sync of a durable job failed. */
 lp__file_error lp__file_write(const lp__file_job *job);
-
-/* Whether the last part of the path could be a file's name. */
-bool lp__path_names_file(const char *path);
-
-/* The absolute form of such a path, with no "." or empty parts, for lp__free. NULL sets errno. */
-char *lp__path_absolute(const char *path);

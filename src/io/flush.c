@@ -16,7 +16,7 @@ void lp__write_finish(void *arg, int status) {
         write->references++;
         lp__writes.kept++;
     }
-    if (write->kept || lp__writes.exit_last)
+    if (write->kept || lp__writes.exit_has_begun)
         lp__write_log_failure(write, status);
     lp__io_unlock();
 

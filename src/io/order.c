@@ -4,23 +4,43 @@
 
 #include <string.h>
 
-static lp__hash_table last_writes; /* by path */
+static lp__hash_table last_writes; /* by each of their keys */
 
-lp__write *lp__order_last(const char *path) {
-    size_t hash = lp__hash_text(path);
+static lp__write *last_with(int kind, const char *key) {
+    size_t hash = lp__hash_text(key);
     for (lp__hash_link *link = *lp__hash_chain(&last_writes, hash); link; link = link->next) {
-        lp__write *write = LP_CONTAINER(link, lp__write, by_path);
-        if (link->hash == hash && strcmp(write->path, path) == 0)
+        const struct lp__order_key *entry = LP_CONTAINER(link, struct lp__order_key, link);
+        lp__write *write = entry->write;
+        if (link->hash == hash && entry == &write->by_key[kind] &&
+            strcmp(write->target.keys[kind], key) == 0)
             return write;
     }
     return NULL;
 }
 
+lp__write *lp__order_last(const lp__path *path) {
+    lp__write *last = NULL;
+    for (int kind = 0; kind < LP_PATH_KEYS && !last; kind++)
+        last = path->keys[kind] ? last_with(kind, path->keys[kind]) : NULL;
+    return last;
+}
+
+static void set_last(lp__write *write, bool is_last) {
+    for (int kind = 0; kind < LP_PATH_KEYS; kind++) {
+        const char *key = write->target.keys[kind];
+        write->by_key[kind].write = write;
+        if (key && is_last)
+            lp__hash_insert(&last_writes, &write->by_key[kind].link, lp__hash_text(key));
+        else if (key)
+            lp__hash_remove(&last_writes, &write->by_key[kind].link);
+    }
+}
+
 void lp__order_append(lp__write *write) {
-    lp__hash_insert(&last_writes, &write->by_path, lp__hash_text(write->path));
+    set_last(write, true);
     if (write->earlier) {
         write->earlier->later = write;
-        lp__hash_remove(&last_writes, &write->earlier->by_path);
+        set_last(write->earlier, false);
     }
 }
 
@@ -40,8 +60,8 @@ lp__write *lp__order_remove(lp__write *write) {
         return lp__order_advance(write->later);
     }
     if (write->earlier)
-        lp__hash_insert(&last_writes, &write->earlier->by_path, write->by_path.hash);
-    lp__hash_remove(&last_writes, &write->by_path);
+        set_last(write->earlier, true);
+    set_last(write, false);
     return NULL;
 }
 

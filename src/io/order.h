@@ -1,14 +1,14 @@
-/* The order of the writes to one path.
+/* The order of the writes to one file, which is known by the keys of its path.
  *
- * The unended writes to a path form a chain. Only the first may be written, and a write is draining
+ * The unended writes to a file form a chain. Only the first may be written, and a write is draining
  * once it and all before it are ready. The tasks have the same order through `ordered_after`, which
  * lets a waiter help the earlier ones. */
 #pragma once
 
 #include "io/write.h"
 
-/* The last unended write to the path, or NULL. */
-lp__write *lp__order_last(const char *path);
+/* The last unended write to the file, or NULL. */
+lp__write *lp__order_last(const lp__path *path);
 
 /* `write->earlier` must come from lp__order_last, with the lock held since. */
 void lp__order_append(lp__write *write);

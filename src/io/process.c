@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #define DEFAULT_EXIT_TIMEOUT_NS (10 * LP_SECOND_NS)
+#define LONGEST_DELAY_NS (50 * LP_MILLISECOND) /* past this, a poll counts as suspended */
 
 const char lp__write_tag;
 
@@ -57,10 +58,10 @@ static bool only_lacks_a_thread(const lp__write *write) {
 
 /* Makes ready what only lacks a thread for its prepare task. Drops a write that has no bytes if it
  * holds up one that has; going backwards, that reaches a whole run of them. */
-static void unblock_writes(void) {
+static void unblock_writes(uint64_t last) {
     for (lp__list_link *link = lp__writes.all.last; link; link = link->previous) {
         lp__write *write = LP_CONTAINER(link, lp__write, in_all);
-        if (write->stage != LP_WRITE_WAITING || write->number > lp__writes.exit_last)
+        if (write->stage != LP_WRITE_WAITING || write->number > last)
             continue;
         if (only_lacks_a_thread(write)) {
             lp__write_ready(write);
@@ -75,26 +76,33 @@ static bool is_awaited(const lp__write *write) {
     return write->stage == LP_WRITE_READY && !write->given_up;
 }
 
-static bool any_awaited(void) {
+/* 0 if no write is awaited. It changes when one of them moves or ends. */
+static uint64_t progress_mark(uint64_t last) {
+    uint64_t mark = 0;
     for (lp__list_link *link = lp__writes.all.first; link; link = link->next) {
         const lp__write *write = LP_CONTAINER(link, lp__write, in_all);
-        if (write->number <= lp__writes.exit_last && is_awaited(write))
-            return true;
+        if (write->number <= last && is_awaited(write))
+            mark += write->number + write->steps;
     }
-    return false;
+    return mark;
 }
 
 /* It polls, because tasks that are still running may make more writes ready at any time. The pause
- * grows with the writes to look through, so that the I/O threads get the lock. */
-static void wait_for_ready_writes(void) {
+ * grows with the writes to look through, so that the I/O threads get the lock. It adds up the
+ * pauses, so that time for which the process was stopped does not count. */
+static void wait_for_ready_writes(uint64_t last) {
     static lp__condition never;
-    lp__writes.exit_progress_ns = lp__now_ns();
-    for (unblock_writes(); any_awaited(); unblock_writes()) {
-        uint64_t now = lp__now_ns();
-        uint64_t timeout = lp__io_options.exit_timeout_ns;
-        if (now - lp__writes.exit_progress_ns >= (timeout ? timeout : DEFAULT_EXIT_TIMEOUT_NS))
+    for (uint64_t mark = 0, still_ns = 0;;) {
+        unblock_writes(last);
+        uint64_t before = mark, timeout = lp__io_options.exit_timeout_ns;
+        mark = progress_mark(last);
+        still_ns = mark == before ? still_ns : 0;
+        if (!mark || still_ns >= (timeout ? timeout : DEFAULT_EXIT_TIMEOUT_NS))
             return;
-        lp__condition_wait(&never, now + LP_MILLISECOND + 200 * lp__writes.all.length);
+        uint64_t start = lp__now_ns(), pause = LP_MILLISECOND + 200 * lp__writes.all.length;
+        lp__condition_wait(&never, start + pause);
+        uint64_t took = lp__now_ns() - start;
+        still_ns += took < pause + LONGEST_DELAY_NS ? took : pause;
     }
 }
 
@@ -117,19 +125,28 @@ static void log_if_left(lp__write *write, void *unused) {
 
 /* Later writes are left out, so that a thread that keeps submitting cannot hold up the exit. The
  * I/O threads stay at work, because a later exit handler may still wait for a write. */
-static void finish_at_exit(void) {
+void lp__io_finish_for_exit(void) {
+    static LP_THREAD_LOCAL bool is_logging; /* a log callback may write, and that write may fail */
     lp__io_lock();
-    lp__writes.exit_last = lp__writes.submitted;
-    wait_for_ready_writes();
-    lp__writes_visit(lp__writes.exit_last, log_if_left, NULL);
+    lp__writes.exit_has_begun = true;
+    uint64_t last = lp__writes.submitted;
+    wait_for_ready_writes(last);
+    if (!is_logging) {
+        is_logging = true;
+        lp__writes_visit(last, log_if_left, NULL);
+        is_logging = false;
+    }
     lp__io_unlock();
 }
 
 /* The atexit pass comes before the destructors of older static objects, which may own the bytes.
- * This one comes after them, for what they and other exit handlers submit. */
+ * This one comes after them, for what they and other exit handlers submit. Other libraries'
+ * destructors come later still, so from here on each write makes a pass of its own. */
 __attribute__((destructor(101))) static void finish_at_last(void) {
-    if (lp__load(&installed, LP_ACQUIRE))
-        finish_at_exit();
+    lp__io_lock();
+    lp__writes.exit_has_passed = true;
+    lp__io_unlock();
+    lp__io_finish_for_exit();
 }
 
 /* ---- Fork ---- */
@@ -150,7 +167,7 @@ static void install(void) {
         pthread_atfork(lp__io_lock, lp__io_unlock, forget_in_child) != 0)
         return;
     lp__store(&installed, true, LP_RELEASE);
-    (void)atexit(finish_at_exit); /* without it, finish_at_last does the work alone */
+    (void)atexit(lp__io_finish_for_exit); /* without it, finish_at_last does the work alone */
 }
 
 /* The scheduler's handlers go in first. So a fork takes our lock before its locks, as we do. */

@@ -9,7 +9,6 @@
 #include "io/writer.h"
 #include "pool/layer.h"
 
-#include <errno.h>
 #include <string.h>
 
 typedef enum source { COPY, BUFFER, ENCODER } source;
@@ -74,15 +73,6 @@ static int take_bytes(lp__write *write, const request *r) {
     return error ? error : keep_parents(write, r->options.after, r->options.after_count);
 }
 
-/* The end of the path, from the start of a UTF-8 character. */
-static const char *name_from_path(const char *path) {
-    size_t length = strlen(path);
-    const char *name = length > LP_MAX_NAME ? path + length - LP_MAX_NAME : path;
-    while (((unsigned char)*name & 0xc0) == 0x80)
-        name++;
-    return name;
-}
-
 /* It has high priority because its only work, the cleanup, gives memory back. */
 static int submit_task(lp__write *write, const request *r, lp_task *prepare) {
     lp_task_options options = {.after = &prepare,
@@ -102,7 +92,7 @@ static int submit_task(lp__write *write, const request *r, lp_task *prepare) {
 
 /* Under the lock, so that the tasks and the chain agree on the order. */
 static int enter(lp__write *write, const request *r, lp_task **prepare, lp_task **out) {
-    write->earlier = lp__order_last(write->path);
+    write->earlier = lp__order_last(&write->target);
     int error = lp__writer_require_thread();
     if (!error && (write->encode || write->parents))
         error = lp__prepare_submit(r->pool, write, &r->options, prepare);
@@ -137,6 +127,7 @@ static int submit_write(lp__write *write, request *r, lp_task **out) {
     if (error)
         lp__budget_lift(write);
     lp__budget_resume();
+    bool missed_exit = !error && lp__writes.exit_has_passed;
     lp__io_unlock();
 
     /* If only the prepare task was accepted, it frees the write and runs nothing else. */
@@ -147,19 +138,21 @@ static int submit_write(lp__write *write, request *r, lp_task **out) {
     lp_release(prepare);
     if (in_pool)
         lp__finished_outside(r->pool);
+    if (missed_exit)
+        lp__io_finish_for_exit();
     return error;
 }
 
 static int try_request(request r, lp_task **out) {
-    char *path = lp__path_absolute(r.path);
-    if (!path)
-        return errno == ENOMEM ? LP_ERR_MEMORY : LP_ERR_IO;
-    lp__write *write = lp__alloc(sizeof *write);
+    lp__path target;
+    int error = lp__path_read(&target, r.path);
+    lp__write *write = error ? NULL : lp__alloc(sizeof *write);
     if (!write) {
-        lp__free(path);
-        return LP_ERR_MEMORY;
+        lp__path_free(&target);
+        return error ? error : LP_ERR_MEMORY;
     }
-    *write = (lp__write){.path = path,
+    *write = (lp__write){.target = target,
+                         .path = target.keys[LP_KEY_SPELLING],
                          .encode = r.encode,
                          .cleanup = r.options.cleanup,
                          .arg = r.arg,
@@ -169,7 +162,7 @@ static int try_request(request r, lp_task **out) {
                          .buffer = {.bytes = r.bytes, .size = r.size},
                          .stream = -1};
     if (!r.options.name)
-        r.options.name = name_from_path(path);
+        r.options.name = lp__path_end(write->path, LP_MAX_NAME);
     return submit_write(write, &r, out);
 }
 

@@ -19,7 +19,7 @@ void lp__write_free(lp__write *write) {
     lp__release_all(write->parents, write->parent_count);
     lp__output_free(&write->copy, false);
     lp__free(write->arg_copy);
-    lp__free(write->path);
+    lp__path_free(&write->target);
     if (write->task)
         lp_release(write->task); /* the last handle frees the record itself */
     else
@@ -52,12 +52,15 @@ void lp__writes_visit(uint64_t last, void (*visit)(lp__write *, void *), void *a
 }
 
 void lp__write_describe(const lp__write *write, int status, char *message) {
+    /* Of a very long path, the end says the most. */
+    const char *path = lp__path_end(write->path, LP_WRITE_MESSAGE_SIZE - 256);
+    const char *cut = path == write->path ? "" : "...";
     if (write->error.code)
-        (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "cannot %s %.8000s: %s", write->error.step,
-                       write->path, strerror(write->error.code));
+        (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "cannot %s %s%s: %s", write->error.step, cut,
+                       path, strerror(write->error.code));
     else
-        (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "did not write %.8000s: status %d (%s)",
-                       write->path, status, lp_strerror(status));
+        (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "did not write %s%s: status %d (%s)", cut,
+                       path, status, lp_strerror(status));
 }
 
 void lp__write_log_failure(lp__write *write, int status) {

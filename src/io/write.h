@@ -10,6 +10,7 @@
 #include "base/list.h"
 #include "io/bytes.h"
 #include "io/lock.h"
+#include "io/path.h"
 
 typedef enum lp__write_stage {
     LP_WRITE_NEW,     /* its task is not submitted yet, or was refused */
@@ -20,8 +21,9 @@ typedef enum lp__write_stage {
 
 typedef struct lp__write {
     /* Fixed at submission. */
-    char *path;
-    lp_task *task; /* our own handle */
+    lp__path target;
+    const char *path; /* its spelling */
+    lp_task *task;    /* our own handle */
     uint64_t number;
     lp_encode_fn *encode;
     lp_cleanup_fn *cleanup;
@@ -45,8 +47,11 @@ typedef struct lp__write {
     size_t parent_count;
 
     /* order.c */
-    struct lp__write *earlier, *later; /* the unended writes to this path */
-    lp__hash_link by_path;
+    struct lp__write *earlier, *later; /* the unended writes to this file */
+    struct lp__order_key {
+        lp__hash_link link;
+        struct lp__write *write;
+    } by_key[LP_PATH_KEYS];
 
     /* budget.c */
     size_t charge;
@@ -57,6 +62,7 @@ typedef struct lp__write {
 
     /* writer.c, while it is being written. */
     uint64_t progress_ns; /* when it last made progress; 0 while it waits for a reader */
+    uint64_t steps;       /* how often it has made progress */
     int stream;           /* the open FIFO or device, or -1 */
 
     /* flush.c and process.c */
@@ -74,8 +80,8 @@ extern struct lp__writes {
     lp__list all;       /* those with references, in the order of submission */
     uint64_t submitted; /* the last number given out */
     size_t kept;        /* failures that await a flush */
-    uint64_t exit_last; /* exit waits for the writes with a number up to this; 0 before exit */
-    uint64_t exit_progress_ns; /* when one of those last made progress */
+    bool exit_has_begun;
+    bool exit_has_passed; /* its last pass has begun, so none is left for a new write */
 } lp__writes;
 
 /* Both without the lock. The first also frees the array. */

@@ -77,8 +77,7 @@ static bool progress(void *context, bool blocked) {
     if (blocked && write->progress_ns)
         lp__writer_alert_if_queued();
     write->progress_ns = blocked ? 0 : now;
-    if (!blocked && write->number <= lp__writes.exit_last)
-        lp__writes.exit_progress_ns = now;
+    write->steps += !blocked;
     lp__io_unlock();
     return !lp__cancel_requested(write->task);
 }
@@ -92,7 +91,9 @@ static void note_stream(void *context, int descriptor) {
 
 /* Runs without the lock, so its callbacks take it. */
 static lp__file_error write_file(lp__write *write) {
-    lp__file_job job = {.path = write->path,
+    const lp__path *target = &write->target;
+    lp__file_job job = {.folder = target->anchor ? lp__anchor_folder(target->anchor) : -1,
+                        .path = target->anchor ? target->relative : write->path,
                         .segments = write->copy.first ? write->copy.first : &write->buffer,
                         .durable = write->durable,
                         .make_folders = write->make_folders,

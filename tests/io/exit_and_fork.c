@@ -1,6 +1,9 @@
 /* What becomes of writes when their pool or their process ends, or forks. */
 #include "io/support/files.h"
 
+#include <signal.h>
+#include <sys/wait.h>
+
 FILE_SUITE("exit and fork")
 
 /* ---- Destroying the pool ---- */
@@ -230,6 +233,49 @@ static void write_around_an_exit_handler(void) {
 EXIT_TEST(older_exit_handlers_run_after_the_writes_and_may_add_more) {
     run_program(write_around_an_exit_handler);
     EXPECT(holds("early", "new") && holds("awaited", "new") && holds("late", "new"));
+}
+
+/* The C library flushes its streams after every exit handler and destructor. */
+static ssize_t write_while_flushing(void *cookie, const char *bytes, size_t size) {
+    (void)cookie, (void)bytes;
+    DETACH_WRITE(COPY, "last", "new");
+    DETACH_WRITE(COPY, "missing/file", "new");
+    DETACH_WRITE(COPY, "waiting", "new", AFTER(LATCH(pool)));
+    return (ssize_t)size;
+}
+
+static void write_at_the_very_end(void) {
+    FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_while_flushing});
+    EXPECT(stream && fputc('x', stream) == 'x');
+}
+
+EXIT_TEST(a_write_after_the_last_pass_is_saved_or_logged) {
+    run_program(write_at_the_very_end);
+    EXPECT(holds("last", "new") && logged("/missing/file: No such") >= 1);
+    EXPECT_EQ(logged("/waiting unwritten"), 1);
+}
+
+static void leave_a_full_fifo(void) {
+    CONFIGURE(.exit_timeout_ns = 1500 * MILLISECOND);
+    set_call_hook(NULL);
+    DETACH_WRITE(COPY, "fifo", letters(2 * MIB, 0));
+    await_others_asleep();
+    put_file("leaving", "");
+}
+
+/* After the stop, the exit's own thread looks at its clock before anything can move. */
+TEST(time_for_which_the_process_is_stopped_does_not_count_at_exit) {
+    int reader = open_new_fifo("fifo"), status;
+    pid_t child = start_program(leave_a_full_fifo);
+    await_file("leaving");
+    allow_for_mistakes();
+    EXPECT(kill(child, SIGSTOP) == 0 && waitpid(child, &status, WUNTRACED) == child);
+    sleep_ms(1600);
+    EXPECT_OK(kill(child, SIGCONT));
+    allow_for_mistakes();
+    EXPECT(holds("log", ""));
+    expect_to_read(reader, letters(2 * MIB, 0));
+    EXPECT_OK(exit_code(child));
 }
 
 /* ---- Fork ---- */

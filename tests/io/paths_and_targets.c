@@ -126,6 +126,7 @@ FILE_TEST(the_name_of_a_descriptor_reaches_the_open_file) {
         EXPECT_OK(lp_wait(WRITE(numbered("/proc/self/fd/", memory), i ? "two" : "one")));
     }
     expect_to_read(ends[0], "onetwo");
+    EXPECT_EQ(lseek(memory, -6, SEEK_CUR), 0);
     expect_to_read(memory, "onetwo");
     EXPECT(!(fcntl(ends[1], F_GETFL) & O_NONBLOCK));
 }

@@ -21,6 +21,7 @@ static struct {
     int countdown, code;
     const char *function; /* that failed */
     bool renamed;         /* before that */
+    bool unnamed;         /* it asked for a file with no name */
 } fault;
 
 enum { UNNAMED_DRAFTS, NO_UNNAMED_DRAFTS, NO_LINKS, FILE_SYSTEMS };
@@ -34,6 +35,7 @@ static int limit_file_system(const struct call *call) {
 static int fail_in_turn(struct call *call) {
     if (fault.countdown-- == 0) {
         fault.function = call->function;
+        fault.unnamed = opens_unnamed_file(call);
         return fault.code;
     }
     fault.renamed |= !fault.function && is_call(call, "renameat");
@@ -75,9 +77,10 @@ VARIANT_TEST(each_call_of_a_replacement_fails_in_turn, 2 * FILE_SYSTEMS) {
         arm(turn, interrupt ? EINTR : codes[turn % LENGTH(codes)]);
         lp_task *write = WRITE("link", text, .durable = 1);
         if (lp_wait(write) == 0) {
-            /* Closing a folder, asking for access and keeping the owner may fail unnoticed. */
-            EXPECT(interrupt || !fault.function ||
-                   is_among(fault.function, " close faccessat fchown "));
+            /* Closing a folder, asking for access and keeping the owner may fail unnoticed, and so
+             * may the attempt at a draft with no name. */
+            EXPECT(interrupt || !fault.function || fault.unnamed ||
+                   is_among(fault.function, " close faccessat fchown linkat "));
             EXPECT(holds("folder/file", text));
             EXPECT_EQ(status_of("folder/file").st_mode & 0777, 0666);
             EXPECT(!interrupt || status_of("folder/file").st_uid == owner);

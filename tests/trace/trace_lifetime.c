@@ -2,7 +2,10 @@
 #include "support/process.h"
 #include "trace/support/reading.h"
 
+#include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -26,6 +29,37 @@ TEST(an_unwritable_path_is_an_error_and_a_log_line) {
     EXPECT_OK(lp_trace_start("/dev/full", 0));
     EXPECT_EQ(lp_trace_stop(), LP_ERR_IO);
     EXPECT_EQ(log_lines_with("No space left"), 1);
+}
+
+static int trace_and_dump_past_the_limit(void *arg) {
+    FILE *file = tmpfile();
+    EXPECT_OK(lp_trace_start(trace_path(), 0));
+    EXPECT(signal(SIGXFSZ, SIG_DFL) != SIG_ERR);
+    EXPECT_OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){10, 10}));
+    return lp_dump(file, LP_DUMP_TEXT) != LP_ERR_IO || lp_trace_stop() != LP_ERR_IO ||
+           log_lines_with("File too large") != 1 || succeed(arg);
+}
+
+TEST(the_limit_on_file_sizes_gives_an_error_and_no_signal) {
+    trace_path();
+    EXPECT_OK(run_in_child(trace_and_dump_past_the_limit, NULL));
+}
+
+TEST(a_trace_to_a_descriptor_goes_between_what_the_program_writes_there) {
+    int file = fileno(tmpfile());
+    char path[32], text[1024] = "";
+    (void)snprintf(path, sizeof path, "/dev/fd/%d", file);
+    EXPECT(write(file, "head", 4) == 4 && lp_trace_start(path, 0) == 0);
+    EXPECT(lp_trace_stop() == 0 && write(file, "tail", 4) == 4);
+    EXPECT_GE(pread(file, text, sizeof text - 1, 0), 8);
+    EXPECT(strstr(text, "head{") == text && strstr(text, "]}\ntail"));
+}
+
+TEST(a_trace_does_not_take_a_closed_standard_descriptor) {
+    trace_path();
+    EXPECT(close(STDIN_FILENO) == 0 && lp_trace_start(trace_path(), 0) == 0);
+    EXPECT_EQ(fcntl(STDIN_FILENO, F_GETFD), -1);
+    EXPECT_OK(lp_trace_stop());
 }
 
 TEST(an_unwritable_variable_is_logged_once_and_tasks_run) {

@@ -66,3 +66,11 @@ int lp__open_at(int folder, const char *name, int flags, mode_t mode) {
     lp__standard_descriptors_release();
     return file;
 }
+
+int lp__duplicate_for_writing(int descriptor) {
+    int flags = fcntl(descriptor, F_GETFL);
+    if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY)
+        return fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    errno = EBADF;
+    return -1;
+}

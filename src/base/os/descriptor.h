@@ -11,3 +11,7 @@ void lp__standard_descriptors_release(void);
 
 /* openat with O_CLOEXEC and O_NOCTTY, continued after a signal. */
 int lp__open_at(int folder, const char *name, int flags, mode_t mode);
+
+/* dup, with O_CLOEXEC. As a write would, it gives EBADF unless the descriptor is open for writing.
+ */
+int lp__duplicate_for_writing(int descriptor);

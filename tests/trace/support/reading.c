@@ -8,14 +8,18 @@
 
 static char *text;
 
-/* The file has no name, so the path goes through this process's descriptors. */
+static char path[] = "/tmp/libpool-trace-XXXXXX";
+static pid_t paths_owner;
+
+static void remove_trace(void) {
+    if (getpid() == paths_owner)
+        unlink(path);
+}
+
 const char *trace_path(void) {
-    static char path[64];
-    static FILE *file;
-    if (!file) {
-        file = tmpfile();
-        EXPECT(file);
-        (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), fileno(file));
+    if (!paths_owner) {
+        paths_owner = getpid();
+        EXPECT(close(mkstemp(path)) == 0 && atexit(remove_trace) == 0);
     }
     return path;
 }

@@ -1,0 +1,174 @@
+#include "io/path.h"
+
+#include "base/alloc.h"
+#include "base/container.h"
+#include "base/list.h"
+#include "base/os/descriptor.h"
+#include "base/os/location.h"
+#include "io/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool lp__path_names_file(const char *path) {
+    const char *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    return *name && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}
+
+const char *lp__path_end(const char *path, size_t size) {
+    size_t length = strlen(path);
+    const char *end = length > size ? path + length - size : path;
+    while (((unsigned char)*end & 0xc0) == 0x80)
+        end++;
+    return end;
+}
+
+/* ---- Anchors ---- */
+
+/* The writes from one working directory share its descriptor, since there may be millions. */
+typedef struct lp__anchor {
+    lp__list_link link;
+    int folder;
+    dev_t device;
+    ino_t inode;
+    size_t references;
+} anchor;
+
+static lp__list anchors; /* under the lock, as are their references */
+
+int lp__anchor_folder(const anchor *self) {
+    return self->folder;
+}
+
+static void free_anchor(anchor *self) {
+    if (self->folder >= 0)
+        close(self->folder);
+    lp__free(self);
+}
+
+static anchor *share_anchor(anchor *fresh) {
+    anchor *found = NULL;
+    lp__io_lock();
+    for (lp__list_link *link = anchors.first; link && !found; link = link->next) {
+        anchor *old = LP_CONTAINER(link, anchor, link);
+        found = old->device == fresh->device && old->inode == fresh->inode ? old : NULL;
+    }
+    if (!found)
+        lp__list_append(&anchors, &(found = fresh)->link);
+    found->references++;
+    lp__io_unlock();
+    if (found != fresh)
+        free_anchor(fresh);
+    return found;
+}
+
+static int anchor_here(anchor **out) {
+    anchor *fresh = lp__alloc_zeroed(sizeof *fresh);
+    if (!fresh)
+        return LP_ERR_MEMORY;
+    struct stat status;
+    fresh->folder = lp__open_at(AT_FDCWD, ".", O_PATH | O_DIRECTORY, 0);
+    if (fresh->folder < 0 || fstat(fresh->folder, &status) != 0) {
+        free_anchor(fresh);
+        return LP_ERR_IO;
+    }
+    fresh->device = status.st_dev;
+    fresh->inode = status.st_ino;
+    *out = share_anchor(fresh);
+    return 0;
+}
+
+static void release_anchor(anchor *self) {
+    lp__io_lock();
+    bool is_last = --self->references == 0;
+    if (is_last)
+        lp__list_remove(&anchors, &self->link);
+    lp__io_unlock();
+    if (is_last)
+        free_anchor(self);
+}
+
+/* ---- Keys ---- */
+
+/* Gives `start`, then each part of `path` after a slash. What ".." means depends on symlinks, so it
+ * is resolved only among folders that do not exist yet. NULL if out of memory. */
+static char *join(const char *start, const char *path, bool is_missing) {
+    char *joined = lp__alloc(strlen(start) + strlen(path) + 2);
+    if (!joined)
+        return NULL;
+    char *end = stpcpy(joined, strcmp(start, "/") == 0 ? "" : start);
+    for (path += strspn(path, "/"); *path; path += strspn(path, "/")) {
+        size_t length = strcspn(path, "/");
+        bool goes_up = is_missing && length == 2 && strncmp(path, "..", 2) == 0;
+        char *last = goes_up ? memrchr(joined, '/', (size_t)(end - joined)) : NULL;
+        if (last) {
+            end = last;
+        } else if (length > 1 || *path != '.') {
+            *end++ = '/';
+            end = mempcpy(end, path, length);
+        }
+        path += length;
+    }
+    *end = '\0';
+    return joined;
+}
+
+static int spell(lp__path *out, const char *given) {
+    char *here = NULL;
+    if (*given != '/' && !(here = getcwd(NULL, 0)))
+        return errno == ENOMEM ? LP_ERR_MEMORY : LP_ERR_IO;
+    char *spelling = out->keys[LP_KEY_SPELLING] = join(here ? here : "", given, false);
+    int error = spelling ? 0 : LP_ERR_MEMORY;
+    struct stat status;
+    if (!error && here && stat(here, &status) != 0) {
+        out->relative = spelling + strlen(here) + (here[1] != '\0');
+        error = anchor_here(&out->anchor);
+    }
+    free(here);
+    return error;
+}
+
+/* Every descriptor of one open file gets the identity of that file. */
+static int identify(lp__path *out, const lp__location *place) {
+    char text[PATH_MAX], link[32];
+    struct stat status;
+    bool is_open = place->descriptor >= 0;
+    if (fstat(is_open ? place->descriptor : place->folder, &status) != 0)
+        return 0;
+    (void)snprintf(text, sizeof text, "%jx:%jx", (uintmax_t)status.st_dev,
+                   (uintmax_t)status.st_ino);
+    if (!(out->keys[LP_KEY_IDENTITY] = join(text, is_open ? "" : place->rest, true)))
+        return LP_ERR_MEMORY;
+
+    (void)snprintf(link, sizeof link, "/proc/thread-self/fd/%d", place->folder);
+    ssize_t length = readlink(link, text, sizeof text - 1);
+    if (length <= 0)
+        return 0;
+    text[length] = '\0';
+    return (out->keys[LP_KEY_REAL_PATH] = join(text, place->rest, true)) ? 0 : LP_ERR_MEMORY;
+}
+
+/* If the way is barred, the spelling is the only key, and the write will report the reason. */
+int lp__path_read(lp__path *out, const char *given) {
+    *out = (lp__path){0};
+    int error = spell(out, given);
+    lp__location place;
+    if (error || !lp__locate(given, &place))
+        return error;
+    error = identify(out, &place);
+    close(place.folder);
+    return error;
+}
+
+void lp__path_free(lp__path *path) {
+    for (int key = 0; key < LP_PATH_KEYS; key++)
+        lp__free(path->keys[key]);
+    if (path->anchor)
+        release_anchor(path->anchor);
+}

@@ -1,0 +1,33 @@
+/* A write's path: checking it, pinning it down at submission, and the keys that order it. Nothing
+ * here needs the lock, and all but the first two must be called without it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Whether the last part of the path could be a file's name. */
+bool lp__path_names_file(const char *path);
+
+/* Its last `size` bytes at most, from the start of a UTF-8 character. */
+const char *lp__path_end(const char *path, size_t size);
+
+/* Two paths name one file if they have any key in common. No one key would do: the folder's
+ * identity is unknown until the folder exists, and the real path differs between two mounts of it.
+ */
+enum { LP_KEY_SPELLING, LP_KEY_IDENTITY, LP_KEY_REAL_PATH, LP_PATH_KEYS };
+
+typedef struct lp__path {
+    char *keys[LP_PATH_KEYS]; /* NULL if unknown; the spelling is absolute, without "." parts */
+
+    /* If no absolute path reaches the working directory: that folder, and the spelling from there.
+     */
+    struct lp__anchor *anchor;
+    const char *relative;
+} lp__path;
+
+/* Returns 0, LP_ERR_MEMORY, or LP_ERR_IO with errno set. Call lp__path_free in any case. */
+int lp__path_read(lp__path *out, const char *given);
+void lp__path_free(lp__path *path);
+
+/* The descriptor from which `relative` starts. */
+int lp__anchor_folder(const struct lp__anchor *anchor);
