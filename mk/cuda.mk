@@ -8,7 +8,7 @@ CUDA_REAL_DRIVER := $(CUDA_TESTS)/real_driver
 CUDA_SUITES := $(filter-out $(CUDA_CONFORMANCE) $(CUDA_REAL_DRIVER), \
 	$(patsubst %.c,$(BUILD)/%,$(wildcard tests/cuda/*.c)))
 CUDA_RIG := $(call objects,tests/cuda/support/rig.c tests/cuda/support/pipeline.c \
-	tests/cuda/support/following.c)
+	tests/cuda/support/following.c tests/cuda/support/application.c)
 
 ifdef HAVE_CUDA
 TEST_PROGRAMS += $(CUDA_SUITES) $(CUDA_CONFORMANCE)_simulated
@@ -25,6 +25,13 @@ $(CUDA_SUITES): $(BUILD)/%: $(BUILD)/obj/%.c.o $(call objects,tests/cuda/support
 		$(TEST_KERNELS) $(CHECK_MAIN) $(CHECK_SUPPORT) $(LIB) $(CUDASIM)
 	@mkdir -p $(@D)
 	$(link_cuda_suite)
+
+CUDA_PROFILER := $(CUDA_TESTS)/profiler.so
+$(CUDA_PROFILER): $(call objects,tests/cuda/support/profiler.c)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) -shared $^ -o $@
+$(CUDA_TESTS)/interop: | $(CUDA_PROFILER)
+$(call objects,tests/cuda/interop.c): FILE_FLAGS += -DPROFILER='"$(abspath $(CUDA_PROFILER))"'
 
 $(CUDA_TESTS)/starting: LINK_FLAGS += -Wl,--wrap=dlopen
 $(CUDA_TESTS)/shared_nodes: LINK_FLAGS += -Wl,--wrap=lp__memory_quota

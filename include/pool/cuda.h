@@ -34,9 +34,12 @@ typedef struct lp_cuda lp_cuda; /* a manager: it enqueues work on all visible GP
 typedef struct lp_cuda_module lp_cuda_module;
 typedef struct lp_cuda_kernel lp_cuda_kernel;
 typedef struct lp_cuda_buffer lp_cuda_buffer;
+struct CUmod_st;
+struct CUfunc_st;
 
 typedef unsigned long long lp_cuda_ptr;     /* the same type as CUdeviceptr */
 typedef struct CUstream_st *lp_cuda_stream; /* the same type as CUstream and cudaStream_t */
+typedef struct CUevent_st *lp_cuda_event;   /* the same type as CUevent and cudaEvent_t */
 
 /* Right after an lp_cuda_ call has failed on this thread: why. If `code` is not NULL, it gets
  * the CUresult, or 0. The text lasts until the thread's next such call, or its end. For a task that
@@ -122,6 +125,10 @@ LP_API int lp_cuda_free_host(lp_cuda *cuda, void *memory);
 LP_API int lp_cuda_pin(lp_cuda *cuda, int device, void *memory, size_t size);
 LP_API int lp_cuda_unpin(lp_cuda *cuda, void *memory);
 
+/* Gives the device's freed memory and released modules back to the driver now, for other code in
+ * the process to use. May block. */
+LP_API int lp_cuda_trim(lp_cuda *cuda, int device);
+
 /* ---- Buffers that follow tasks ----
  *
  * A task lists the buffers that it uses, and the manager copies them to where it runs. That orders
@@ -178,6 +185,16 @@ LP_API int lp_cuda_module_load(lp_cuda_module *module, int device);
  * this may block, and an unknown name is LP_ERR_GPU; elsewhere such a name fails its launches. */
 LP_API int lp_cuda_module_kernel(lp_cuda_module *module, const char *name, lp_cuda_kernel **out);
 
+/* These three load the module on the device if need be, and so may block. What they give lasts
+ * until the module is released. This one finds a __device__ or __constant__ variable by its symbol
+ * name; each device has its own. `size` may be NULL. An unknown name is LP_ERR_GPU, code 500. */
+LP_API int lp_cuda_module_global(lp_cuda_module *module, int device, const char *name,
+                                 lp_cuda_ptr *out, size_t *size);
+
+/* The driver's own CUmodule and CUfunction, in the device's primary context. Do not unload them. */
+LP_API int lp_cuda_module_native(lp_cuda_module *module, int device, struct CUmod_st **out);
+LP_API int lp_cuda_kernel_native(lp_cuda_kernel *kernel, int device, struct CUfunc_st **out);
+
 /* Gives up the module and its kernels. Launches that were submitted go on. NULL is ignored. */
 LP_API void lp_cuda_module_release(lp_cuda_module *module);
 
@@ -202,12 +219,13 @@ typedef struct lp_cuda_task_options {
     lp_group *group;
     const char *name;
     lp_priority priority; /* a high one is enqueued first, and its kernels get an urgent stream */
-    /* The rest is not for copies. These two are what the device must have, as in lp_cuda_info.
-     * LP_ERR_LIMIT if none that may be used does. */
+    /* The next four are not for copies. These two are what the device must have, as in
+     * lp_cuda_info. LP_ERR_LIMIT if none that may be used does. */
     int min_capability;
     size_t min_memory;
     const lp_cuda_use *uses; /* a buffer that does not fit fails the task: LP_ERR_GPU, code 2 */
     size_t use_count;
+    size_t timed; /* nonzero: record the times for lp_task_times and lp_cuda_task_time */
 } lp_cuda_task_options;
 
 typedef struct lp_cuda_arg {
@@ -238,9 +256,10 @@ typedef struct lp_cuda_launch_config {
 static inline int lp_cuda_launch(lp_cuda *cuda, int device, const lp_cuda_launch_config *config,
                                  const lp_cuda_task_options *options, lp_task **out);
 
-/* Submit copies. Host memory need not be pinned. It is read or written after the parents, and must
- * last until the task has finished. A `size` of 0 makes a barrier. LP_ERR_INVALID if a range leaves
- * one of the manager's allocations, is on another device, or overlaps the other range. */
+/* Submit copies. Host memory may be pinned by anyone, or not at all. It is read or written after
+ * the parents, and must last until the task has finished. A `size` of 0 makes a barrier.
+ * LP_ERR_INVALID if a range leaves one of the manager's allocations, is on another device, or
+ * overlaps the other range. */
 static inline int lp_cuda_upload(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
                                  size_t size, const lp_cuda_task_options *options, lp_task **out);
 static inline int lp_cuda_download(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from,
@@ -248,6 +267,30 @@ static inline int lp_cuda_download(lp_cuda *cuda, int device, void *to, lp_cuda_
 static inline int lp_cuda_copy(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
                                lp_cuda_ptr from, size_t size, const lp_cuda_task_options *options,
                                lp_task **out);
+
+/* The shape of a copy of rows, in bytes. A pitch is the distance from one row's start to the next,
+ * and is at least `width`; 0 means `width`. This struct will never grow. */
+typedef struct lp_cuda_rows {
+    size_t width, height;
+    size_t to_pitch, from_pitch;
+} lp_cuda_rows;
+
+/* The same copies for rows, which leave the bytes between them alone. No rows make a barrier. */
+static inline int lp_cuda_upload_2d(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
+                                    const lp_cuda_rows *rows, const lp_cuda_task_options *options,
+                                    lp_task **out);
+static inline int lp_cuda_download_2d(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from,
+                                      const lp_cuda_rows *rows, const lp_cuda_task_options *options,
+                                      lp_task **out);
+static inline int lp_cuda_copy_2d(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                                  lp_cuda_ptr from, const lp_cuda_rows *rows,
+                                  const lp_cuda_task_options *options, lp_task **out);
+
+/* Submits the setting of `count` elements to `value`, with the options of a copy. An element has 1,
+ * 2 or 4 bytes. LP_ERR_INVALID unless `value` fits in one, and `to` is a multiple of its size. */
+static inline int lp_cuda_memset(lp_cuda *cuda, int device, lp_cuda_ptr to, uint32_t value,
+                                 size_t element_size, size_t count,
+                                 const lp_cuda_task_options *options, lp_task **out);
 
 /* Enqueues anything on `stream`. It runs on a thread of the manager, with the device's primary
  * context current, while its GPU parents may still be running. Nothing else is enqueued on the
@@ -266,6 +309,31 @@ static inline int lp_cuda_submit(lp_cuda *cuda, int device, lp_cuda_fn *enqueue,
  * has no host memory. */
 static inline int lp_cuda_submit_host(lp_cuda *cuda, lp_fn *run, void *arg,
                                       const lp_cuda_task_options *options, lp_task **out);
+
+/* Gives the time that the GPU measured from the start of the task's work to its end. LP_ERR_STATE
+ * unless it is a `timed` GPU task that has run and finished. */
+LP_API int lp_cuda_task_time(lp_task *task, uint64_t *ns);
+
+/* ---- Order with the application's own streams ----
+ *
+ * `stream` and `event` belong to the primary context of `device`. A default stream, NULL included,
+ * means what it does on the calling thread in code without per-thread default streams. These calls
+ * run the driver on the caller. LP_ERR_STATE for a stream that is capturing a graph. */
+
+/* Makes a task that finishes when all the work now in `stream` has. GPU tasks that come after it
+ * wait for that on the GPU. Of the options, only cleanup, group, name and priority may be set. */
+static inline int lp_cuda_task_from_stream(lp_cuda *cuda, int device, lp_cuda_stream stream,
+                                           const lp_cuda_task_options *options, lp_task **out);
+
+/* The same for a recorded event. Do not record or destroy it until the task has finished. */
+static inline int lp_cuda_task_from_event(lp_cuda *cuda, int device, lp_cuda_event event,
+                                          const lp_cuda_task_options *options, lp_task **out);
+
+/* Makes what you put in `stream` from now on run after `task`. For a GPU task of this manager, on
+ * any device, it waits only until the task is enqueued, and helps as lp_wait does. For any other it
+ * is lp_wait. If the task is known to fail, it waits for that, and gives the task's status. */
+LP_API int lp_cuda_stream_wait_task(lp_cuda *cuda, int device, lp_cuda_stream stream,
+                                    lp_task *task);
 
 /* ---- Exports behind the inline calls, as in pool.h ---- */
 
@@ -296,6 +364,26 @@ LP_API int lp_cuda_submit_host_sized(lp_cuda *cuda, lp_fn *run, void *arg,
 LP_API int lp_cuda_buffer_create_sized(lp_cuda *cuda, void *host, size_t size,
                                        const lp_cuda_buffer_options *options, size_t options_size,
                                        lp_cuda_buffer **out);
+LP_API int lp_cuda_upload_2d_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
+                                   const lp_cuda_rows *rows, const lp_cuda_task_options *options,
+                                   size_t options_size, lp_task **out);
+LP_API int lp_cuda_download_2d_sized(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from,
+                                     const lp_cuda_rows *rows, const lp_cuda_task_options *options,
+                                     size_t options_size, lp_task **out);
+LP_API int lp_cuda_copy_2d_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                                 lp_cuda_ptr from, const lp_cuda_rows *rows,
+                                 const lp_cuda_task_options *options, size_t options_size,
+                                 lp_task **out);
+LP_API int lp_cuda_memset_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, uint32_t value,
+                                size_t element_size, size_t count,
+                                const lp_cuda_task_options *options, size_t options_size,
+                                lp_task **out);
+LP_API int lp_cuda_task_from_stream_sized(lp_cuda *cuda, int device, lp_cuda_stream stream,
+                                          const lp_cuda_task_options *options, size_t options_size,
+                                          lp_task **out);
+LP_API int lp_cuda_task_from_event_sized(lp_cuda *cuda, int device, lp_cuda_event event,
+                                         const lp_cuda_task_options *options, size_t options_size,
+                                         lp_task **out);
 
 static inline int lp_cuda_create(lp_pool *pool, const lp_cuda_options *options, lp_cuda **out) {
     return lp_cuda_create_sized(pool, options, sizeof *options, out);
@@ -349,6 +437,42 @@ static inline int lp_cuda_buffer_create(lp_cuda *cuda, void *host, size_t size,
                                         const lp_cuda_buffer_options *options,
                                         lp_cuda_buffer **out) {
     return lp_cuda_buffer_create_sized(cuda, host, size, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_upload_2d(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
+                                    const lp_cuda_rows *rows, const lp_cuda_task_options *options,
+                                    lp_task **out) {
+    return lp_cuda_upload_2d_sized(cuda, device, to, from, rows, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_download_2d(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from,
+                                      const lp_cuda_rows *rows, const lp_cuda_task_options *options,
+                                      lp_task **out) {
+    return lp_cuda_download_2d_sized(cuda, device, to, from, rows, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_copy_2d(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                                  lp_cuda_ptr from, const lp_cuda_rows *rows,
+                                  const lp_cuda_task_options *options, lp_task **out) {
+    return lp_cuda_copy_2d_sized(cuda, to_device, to, from_device, from, rows, options,
+                                 sizeof *options, out);
+}
+
+static inline int lp_cuda_memset(lp_cuda *cuda, int device, lp_cuda_ptr to, uint32_t value,
+                                 size_t element_size, size_t count,
+                                 const lp_cuda_task_options *options, lp_task **out) {
+    return lp_cuda_memset_sized(cuda, device, to, value, element_size, count, options,
+                                sizeof *options, out);
+}
+
+static inline int lp_cuda_task_from_stream(lp_cuda *cuda, int device, lp_cuda_stream stream,
+                                           const lp_cuda_task_options *options, lp_task **out) {
+    return lp_cuda_task_from_stream_sized(cuda, device, stream, options, sizeof *options, out);
+}
+
+static inline int lp_cuda_task_from_event(lp_cuda *cuda, int device, lp_cuda_event event,
+                                          const lp_cuda_task_options *options, lp_task **out) {
+    return lp_cuda_task_from_event_sized(cuda, device, event, options, sizeof *options, out);
 }
 
 #ifdef __cplusplus

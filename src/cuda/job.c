@@ -56,6 +56,7 @@ int lp__job_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *
     job->kind = (uint8_t)kind;
     job->size = size;
     job->urgent = options->priority == LP_PRIORITY_HIGH;
+    job->timed = options->timed != 0;
     char *bytes = (char *)job + offset;
     if (payload)
         payload->bytes = bytes;
@@ -95,7 +96,8 @@ void lp__job_make_ready(lp__job *job) {
 }
 
 void lp__job_describe(const lp__job *job, char *text, size_t size) {
-    static const char *const kinds[] = {"stream callback", "kernel ", "upload", "download", "copy"};
+    static const char *const kinds[] = {
+        "stream callback", "kernel ", "upload", "download", "copy", "memset", "imported work"};
     const char *kernel = job->kind == LP_JOB_KERNEL ? job->launch.name : "";
     if (job->name)
         (void)snprintf(text, size, "%s%s of task \"%s\"", kinds[job->kind], kernel, job->name);

@@ -21,7 +21,9 @@ typedef enum lp__job_kind {
     LP_JOB_KERNEL,
     LP_JOB_UPLOAD,
     LP_JOB_DOWNLOAD,
-    LP_JOB_COPY
+    LP_JOB_COPY,
+    LP_JOB_MEMSET,
+    LP_JOB_IMPORT /* work in the application's stream; it is born enqueued */
 } lp__job_kind;
 
 typedef enum lp__job_stage { LP_JOB_WAITING, LP_JOB_ENQUEUED, LP_JOB_RETIRED } lp__job_stage;
@@ -45,9 +47,10 @@ typedef struct lp__launch {
 typedef struct lp__transfer {
     char *host;
     lp_cuda_ptr device;
-    size_t size;
-    size_t enqueued; /* bytes; the submit thread writes it */
-    size_t staged;   /* bytes; the driver's callback thread writes it, in stream order */
+    size_t width, host_pitch, device_pitch; /* a plain copy is one row */
+    size_t size;                            /* of all rows; offsets count as if they had no gaps */
+    size_t enqueued;                        /* bytes; the submit thread writes it */
+    size_t staged; /* bytes; the driver's callback thread writes it, in stream order */
     char *staging;
     size_t chunk; /* the size of `staging` */
     /* Written under copy.c's lock, once host functions may ask for it. */
@@ -58,9 +61,22 @@ typedef struct lp__transfer {
 
 typedef struct lp__device_copy {
     lp_cuda_ptr to, from;
-    size_t size;
+    lp_cuda_rows rows; /* with both pitches filled in */
     lp__gpu *source;
 } lp__device_copy;
+
+typedef struct lp__fill {
+    lp_cuda_ptr to;
+    size_t count;
+    uint32_t value, element_size;
+} lp__fill;
+
+/* An import's payload. To the rest of the manager, it is alone in a stream of its own. */
+typedef struct lp__import {
+    lp__list_link link;
+    lp__stream stream;
+    lp__event borrowed;
+} lp__import;
 
 /* One job's use of one buffer. */
 typedef struct lp__claim {
@@ -70,6 +86,7 @@ typedef struct lp__claim {
     struct lp__replica *source; /* during its fetch */
     uint64_t version;           /* that the fetch brings */
     bool reads, writes;
+    bool spills; /* it is no use, but moves another buffer out of the way */
 } lp__claim;
 
 /* Whether one device could run one job. */
@@ -82,6 +99,7 @@ typedef struct lp__candidate {
 /* What a job has if it may run on any device, or uses buffers. Locked from the submission on. */
 typedef struct lp__needs {
     lp__claim *claims;
+    lp__claim spill;
     lp__candidate *offers; /* one for each device; NULL if the job names its place */
     unsigned claim_count;
     unsigned fetches;     /* under way */
@@ -115,7 +133,7 @@ struct lp__job {
     void *cleanup_arg;
     unsigned parent_count;
     uint8_t kind; /* lp__job_kind */
-    bool urgent;
+    bool urgent, timed;
     size_t size;                     /* for lp__scratch_free */
     bool has_barrier;                /* for the parents that are not in `parents` */
     bool barrier_failed;             /* written by that barrier's cleanup */
@@ -124,6 +142,8 @@ struct lp__job {
         lp__launch launch;
         lp__transfer transfer;
         lp__device_copy copy;
+        lp__fill fill;
+        lp__import *import;
         struct {
             union {
                 lp_cuda_fn *enqueue;
@@ -155,6 +175,12 @@ struct lp__job {
     bool followed;  /* a child was placed behind it */
     bool waits;     /* it had a running parent when its stream was chosen */
     bool held; /* it is in its device's `held`, and among the waiters of parents[parents_met] */
+
+    bool awaited; /* a thread waits for its next stage in lp__wait_until */
+
+    /* Of a timed job. The enqueuing thread writes them, and then the polling one. */
+    bool timers_unread, has_time, time_lost;
+    uint64_t gpu_ns;
 
     lp__job *parents[]; /* fixed by the submitter */
 };

@@ -7,6 +7,8 @@
 #include "base/process.h"
 #include "base/sized.h"
 #include "cuda/driver/device.h"
+#include "cuda/driver/fault.h"
+#include "cuda/driver/nvtx.h"
 #include "cuda/memory/blocks.h"
 #include "cuda/memory/buffer.h"
 #include "cuda/module/folder.h"
@@ -98,12 +100,58 @@ int lp_cuda_pin(lp_cuda *cuda, int device, void *memory, size_t size) {
     return status ? status : lp__blocks_pin(gpu, memory, size);
 }
 
-int lp_cuda_module_load(lp_cuda_module *module, int device) {
+int lp_cuda_trim(lp_cuda *cuda, int device) {
+    int status = check_device(cuda, device);
+    if (status == 0)
+        status = lp__cuda_healthy(cuda);
+    if (status)
+        return status;
+    lp__modules_trim(&cuda->gpus[device]);
+    lp__blocks_reclaim(&cuda->gpus[device]);
+    return 0;
+}
+
+static int use_for_module(const lp_cuda_module *module, int device, lp__gpu **out) {
     if (!module)
         return LP_INVALID("the module is NULL");
-    lp__gpu *gpu;
-    int status = lp__cuda_use(lp__module_manager(module), device, &gpu);
+    return lp__cuda_use(lp__module_manager(module), device, out);
+}
+
+int lp_cuda_module_load(lp_cuda_module *module, int device) {
+    lp__gpu *gpu = NULL;
+    int status = use_for_module(module, device, &gpu);
     return status ? status : lp__module_load(module, gpu);
+}
+
+int lp_cuda_module_global(lp_cuda_module *module, int device, const char *name, lp_cuda_ptr *out,
+                          size_t *size) {
+    if (!name || !out)
+        return LP_INVALID("`name` or `out` is NULL");
+    size_t ignored;
+    size = size ? size : &ignored;
+    *out = *size = 0;
+    lp__gpu *gpu = NULL;
+    int status = use_for_module(module, device, &gpu);
+    return status ? status : lp__module_global(module, gpu, name, out, size);
+}
+
+int lp_cuda_module_native(lp_cuda_module *module, int device, struct CUmod_st **out) {
+    if (!out)
+        return LP_INVALID("`out` is NULL");
+    *out = NULL;
+    lp__gpu *gpu = NULL;
+    int status = use_for_module(module, device, &gpu);
+    return status ? status : lp__module_handle(module, gpu, out);
+}
+
+int lp_cuda_kernel_native(lp_cuda_kernel *kernel, int device, struct CUfunc_st **out) {
+    if (out)
+        *out = NULL;
+    if (!kernel || !out)
+        return LP_INVALID("`kernel` or `out` is NULL");
+    lp__gpu *gpu;
+    int status = lp__cuda_use(lp__kernel_manager(kernel), device, &gpu);
+    return status ? status : lp__kernel_handle(kernel, gpu, out);
 }
 
 static void free_manager(lp_cuda *cuda) {
@@ -127,6 +175,7 @@ static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
     cuda->pool = pool;
     cuda->fork_epoch = lp__fork_epoch;
     cuda->peer_access = options->peer_access != 0;
+    cuda->profiled = lp__nvtx_attach();
     pthread_mutex_init(&cuda->lock, NULL);
     pthread_mutex_init(&cuda->resource_lock, NULL);
     pthread_cond_init(&cuda->changed, NULL);
@@ -166,7 +215,7 @@ int lp_cuda_create_sized(lp_pool *pool, const lp_cuda_options *theirs, size_t op
     return status;
 }
 
-static bool on_own_thread(const lp_cuda *cuda) {
+bool lp__cuda_on_own_thread(const lp_cuda *cuda) {
     for (int i = 0; i < cuda->gpu_count; i++)
         for (unsigned t = 0; t < cuda->gpus[i].threads; t++)
             if (pthread_equal(cuda->gpus[i].thread[t], pthread_self()))
@@ -196,7 +245,7 @@ static int await_watched(lp_cuda *cuda) {
 
 static int drain(lp_cuda *cuda) {
     pthread_mutex_lock(&cuda->lock);
-    int status = on_own_thread(cuda) ? LP_ERR_DEADLOCK : 0;
+    int status = lp__cuda_on_own_thread(cuda) ? LP_ERR_DEADLOCK : 0;
     while (status == 0) {
         if (cuda->watched.first)
             status = await_watched(cuda);

@@ -35,6 +35,9 @@ enum {
     LP_STREAMS
 };
 
+/* A job may wait on the GPU for so many imports, beside one wait for each stream of the manager. */
+enum { LP_IMPORT_WAITS = 16 };
+
 /* A stream, and the jobs that are enqueued on it. */
 typedef struct lp__stream {
     /* The submit thread's own. */
@@ -55,12 +58,17 @@ typedef struct lp__stream {
     lp__trace_track track;
 } lp__stream;
 
-/* Under the lock. An event is not reused while a submit thread is about to wait for it. */
+/* An event is one of the window's, or ours but recorded in the application's stream, or theirs. */
+typedef enum lp__event_kind { LP_EVENT_WINDOW, LP_EVENT_IMPORT, LP_EVENT_BORROWED } lp__event_kind;
+
+/* Under the lock. An event is not reused while a thread is about to make a stream wait for it. */
 typedef struct lp__event {
     lp__cu_event handle;
     struct lp__gpu *gpu;
     struct lp__event *next_free;
     unsigned users;
+    lp__event_kind kind;
+    lp__cu_event timers[2]; /* for a timed job, before and after its work; made when first needed */
 } lp__event;
 
 /* What the next job's stream must wait for in another stream. */
@@ -99,7 +107,7 @@ typedef struct lp__gpu {
     /* The submit thread's own. */
     alignas(LP_CACHE_LINE) bool open; /* it has all its streams and events */
     lp__event *events;                /* max_in_flight of them */
-    lp__stream_wait *waits;           /* at most one for each stream of the manager */
+    lp__stream_wait *waits;           /* lp__gpu_max_waits of them */
     unsigned wait_count;
     bool *peers_tried; /* for each device, whether access to it was asked for */
 
@@ -108,7 +116,8 @@ typedef struct lp__gpu {
     lp__jobs urgent, ready;
     lp__list held[2]; /* normal and urgent jobs that may not wait for their parents on the GPU */
     lp__stream streams[LP_STREAMS];
-    lp__event *free_events;
+    lp__list imports; /* unretired ones, as lp__import */
+    lp__event *free_events, *free_import_events;
     unsigned in_flight; /* the sum of its jobs' weights */
     unsigned window;    /* the most that it may be now */
     uint64_t dispatches;
@@ -149,6 +158,7 @@ struct lp_cuda {
     unsigned fork_epoch;
     size_t max_pinned;
     bool peer_access;
+    bool profiled; /* a profiler takes NVTX ranges */
     /* Set once. */
     LP_ATOMIC(bool) stopping;
     LP_ATOMIC(bool) faulted;   /* the release store publishes fault_code and fault_text */
@@ -174,6 +184,15 @@ struct lp_cuda {
     uint64_t frees; /* blocks that have become spare */
     lp__list modules;
 };
+
+static inline unsigned lp__gpu_max_waits(const lp__gpu *gpu) {
+    return (unsigned)gpu->cuda->gpu_count * LP_STREAMS + LP_IMPORT_WAITS;
+}
+
+/* Locked. Whether there is anything to poll for. */
+static inline bool lp__gpu_is_busy(const lp__gpu *gpu) {
+    return gpu->in_flight > 0 || gpu->imports.first;
+}
 
 /* Refuses a NULL manager, and one from before a fork. */
 int lp__cuda_check(const lp_cuda *cuda);

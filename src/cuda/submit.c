@@ -1,5 +1,6 @@
 /* The calls that submit tasks: each checks its arguments and copies them into a job. */
 #include "base/sized.h"
+#include "cuda/interop.h"
 #include "cuda/manager.h"
 #include "cuda/memory/blocks.h"
 #include "cuda/module/module.h"
@@ -230,63 +231,186 @@ static int begin_copy(submission *request, lp_cuda *cuda, int device,
     int status = begin(request, theirs, options_size, out);
     if (status == 0 && (device == LP_CUDA_ANY || options->uses || options->use_count ||
                         options->min_memory || options->min_capability))
-        return LP_INVALID("a copy names its device, and has no uses or needs");
+        return LP_INVALID("a copy or a memset names its device, and has no uses or needs");
     if (status == 0)
         status = lp__cuda_use(cuda, device, &request->gpu);
     return status ? status : check_no_arg(request);
 }
 
+/* Fills in the pitches, and makes one row of rows that have no gaps. Nothing to copy is no row. */
+static int read_rows(lp_cuda_rows *rows, const lp_cuda_rows *theirs) {
+    if (!theirs)
+        return LP_INVALID("`rows` is NULL");
+    size_t width = theirs->width, height = width ? theirs->height : 0;
+    *rows = (lp_cuda_rows){width, height, theirs->to_pitch ? theirs->to_pitch : width,
+                           theirs->from_pitch ? theirs->from_pitch : width};
+    if (rows->to_pitch < width || rows->from_pitch < width)
+        return LP_INVALID("a pitch is less than the width of %zu bytes", width);
+    size_t pitch = rows->to_pitch > rows->from_pitch ? rows->to_pitch : rows->from_pitch;
+    if (height > 1 && pitch > (SIZE_MAX - width) / (height - 1))
+        return LP_INVALID("%zu rows with a pitch of %zu bytes wrap around", height, pitch);
+    if (height > 1 && pitch == width)
+        *rows = lp__one_row(width * height);
+    return 0;
+}
+
 static int submit_transfer(const submission *request, lp__job_kind kind, char *host,
-                           lp_cuda_ptr device, size_t size) {
-    if (size == 0)
-        return submit_callback(request, NULL, NULL);
+                           lp_cuda_ptr device, const lp_cuda_rows *theirs) {
+    lp_cuda_rows rows = {0};
+    int status = read_rows(&rows, theirs);
+    if (status || rows.height == 0)
+        return status ? status : submit_callback(request, NULL, NULL);
     lp__job *job;
-    int status = lp__blocks_check_device(request->gpu, device, size);
+    size_t pitch = kind == LP_JOB_UPLOAD ? rows.to_pitch : rows.from_pitch;
+    status = lp__blocks_check_device(request->gpu, device, lp__rows_span(&rows, pitch));
     if (status == 0)
         status =
-            lp__transfer_create(request->gpu, kind, &request->options, host, device, size, &job);
+            lp__transfer_create(request->gpu, kind, &request->options, host, device, rows, &job);
     return status ? status : lp__job_submit(job, &request->options, request->out);
 }
 
-int lp_cuda_upload_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from, size_t size,
-                         const lp_cuda_task_options *options, size_t options_size, lp_task **out) {
+int lp_cuda_upload_2d_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
+                            const lp_cuda_rows *rows, const lp_cuda_task_options *options,
+                            size_t options_size, lp_task **out) {
     submission request;
     int status = begin_copy(&request, cuda, device, options, options_size, out);
     return end(out,
-               status ? status : submit_transfer(&request, LP_JOB_UPLOAD, (char *)from, to, size));
+               status ? status : submit_transfer(&request, LP_JOB_UPLOAD, (char *)from, to, rows));
 }
 
-int lp_cuda_download_sized(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from, size_t size,
-                           const lp_cuda_task_options *options, size_t options_size,
-                           lp_task **out) {
+int lp_cuda_download_2d_sized(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from,
+                              const lp_cuda_rows *rows, const lp_cuda_task_options *options,
+                              size_t options_size, lp_task **out) {
     submission request;
     int status = begin_copy(&request, cuda, device, options, options_size, out);
-    return end(out, status ? status : submit_transfer(&request, LP_JOB_DOWNLOAD, to, from, size));
+    return end(out, status ? status : submit_transfer(&request, LP_JOB_DOWNLOAD, to, from, rows));
+}
+
+/* Two rectangles of one picture may lie side by side, so this compares their rows, in order. */
+static bool overlaps(const lp__device_copy *copy) {
+    const lp_cuda_rows *rows = &copy->rows;
+    if (copy->to >= copy->from + lp__rows_span(rows, rows->from_pitch) ||
+        copy->from >= copy->to + lp__rows_span(rows, rows->to_pitch))
+        return false;
+    for (size_t i = 0, k = 0; i < rows->height && k < rows->height;) {
+        lp_cuda_ptr to = copy->to + i * rows->to_pitch, from = copy->from + k * rows->from_pitch;
+        if ((to < from ? from - to : to - from) < rows->width)
+            return true;
+        ++*(to < from ? &i : &k);
+    }
+    return false;
 }
 
 static int submit_copy(const submission *request, const lp__device_copy *copy) {
-    int status = lp__blocks_check_device(request->gpu, copy->to, copy->size);
+    const lp_cuda_rows *rows = &copy->rows;
+    int status =
+        lp__blocks_check_device(request->gpu, copy->to, lp__rows_span(rows, rows->to_pitch));
     if (status == 0)
-        status = lp__blocks_check_device(copy->source, copy->from, copy->size);
+        status = lp__blocks_check_device(copy->source, copy->from,
+                                         lp__rows_span(rows, rows->from_pitch));
     if (status)
         return status;
-    if (copy->source == request->gpu && copy->to < copy->from + copy->size &&
-        copy->from < copy->to + copy->size)
+    if (copy->source == request->gpu && overlaps(copy))
         return LP_INVALID("the two ranges of the copy overlap");
     lp__job *job;
     status = lp__copy_create(request->gpu, &request->options, *copy, &job);
     return status ? status : lp__job_submit(job, &request->options, request->out);
 }
 
-int lp_cuda_copy_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
-                       lp_cuda_ptr from, size_t size, const lp_cuda_task_options *options,
-                       size_t options_size, lp_task **out) {
+int lp_cuda_copy_2d_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                          lp_cuda_ptr from, const lp_cuda_rows *rows,
+                          const lp_cuda_task_options *options, size_t options_size, lp_task **out) {
     submission request;
-    lp__device_copy copy = {.to = to, .from = from, .size = size};
+    lp__device_copy copy = {.to = to, .from = from};
     int status = begin_copy(&request, cuda, to_device, options, options_size, out);
     if (status == 0)
         status = lp__cuda_use(cuda, from_device, &copy.source);
     if (status == 0)
-        status = size ? submit_copy(&request, &copy) : submit_callback(&request, NULL, NULL);
+        status = read_rows(&copy.rows, rows);
+    if (status == 0)
+        status =
+            copy.rows.height ? submit_copy(&request, &copy) : submit_callback(&request, NULL, NULL);
     return end(out, status);
+}
+
+int lp_cuda_upload_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from, size_t size,
+                         const lp_cuda_task_options *options, size_t options_size, lp_task **out) {
+    lp_cuda_rows row = lp__one_row(size);
+    return lp_cuda_upload_2d_sized(cuda, device, to, from, &row, options, options_size, out);
+}
+
+int lp_cuda_download_sized(lp_cuda *cuda, int device, void *to, lp_cuda_ptr from, size_t size,
+                           const lp_cuda_task_options *options, size_t options_size,
+                           lp_task **out) {
+    lp_cuda_rows row = lp__one_row(size);
+    return lp_cuda_download_2d_sized(cuda, device, to, from, &row, options, options_size, out);
+}
+
+int lp_cuda_copy_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
+                       lp_cuda_ptr from, size_t size, const lp_cuda_task_options *options,
+                       size_t options_size, lp_task **out) {
+    lp_cuda_rows row = lp__one_row(size);
+    return lp_cuda_copy_2d_sized(cuda, to_device, to, from_device, from, &row, options,
+                                 options_size, out);
+}
+
+static int check_element(lp_cuda_ptr to, uint32_t value, size_t size, size_t count) {
+    if (size != 1 && size != 2 && size != 4)
+        return LP_INVALID("element_size is %zu, and must be 1, 2 or 4", size);
+    if ((uint64_t)value >> 8 * size)
+        return LP_INVALID("the value %#x does not fit in %zu bytes", (unsigned)value, size);
+    if (to % size)
+        return LP_INVALID("address %#llx is no multiple of element_size", to);
+    return count > SIZE_MAX / size ? LP_INVALID("%zu elements wrap around", count) : 0;
+}
+
+static int submit_fill(const submission *request, lp__fill fill) {
+    lp__job *job;
+    int status = lp__blocks_check_device(request->gpu, fill.to, fill.count * fill.element_size);
+    status = create_job(request, status, LP_JOB_MEMSET, NULL, &job);
+    if (status)
+        return status;
+    job->fill = fill;
+    return lp__job_submit(job, &request->options, request->out);
+}
+
+int lp_cuda_memset_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, uint32_t value,
+                         size_t element_size, size_t count, const lp_cuda_task_options *options,
+                         size_t options_size, lp_task **out) {
+    submission request;
+    int status = begin_copy(&request, cuda, device, options, options_size, out);
+    if (status == 0)
+        status = check_element(to, value, element_size, count);
+    if (status == 0)
+        status = count ? submit_fill(&request, (lp__fill){to, count, value, (uint32_t)element_size})
+                       : submit_callback(&request, NULL, NULL);
+    return end(out, status);
+}
+
+static int begin_import(submission *request, lp_cuda *cuda, int device,
+                        const lp_cuda_task_options *theirs, size_t options_size, lp_task **out) {
+    const lp_cuda_task_options *options = &request->options;
+    int status = begin(request, theirs, options_size, out);
+    if (status == 0 && (options->after_count || options->arg_size || options->use_count ||
+                        options->min_memory || options->min_capability || options->timed))
+        return LP_INVALID(
+            "the application's work takes only a cleanup, a group, a name and a priority");
+    return status ? status : lp__cuda_use(cuda, device, &request->gpu);
+}
+
+int lp_cuda_task_from_stream_sized(lp_cuda *cuda, int device, lp_cuda_stream stream,
+                                   const lp_cuda_task_options *options, size_t options_size,
+                                   lp_task **out) {
+    submission request;
+    int status = begin_import(&request, cuda, device, options, options_size, out);
+    return end(out,
+               status ? status : lp__import_stream(request.gpu, stream, &request.options, out));
+}
+
+int lp_cuda_task_from_event_sized(lp_cuda *cuda, int device, lp_cuda_event event,
+                                  const lp_cuda_task_options *options, size_t options_size,
+                                  lp_task **out) {
+    submission request;
+    int status = begin_import(&request, cuda, device, options, options_size, out);
+    return end(out, status ? status : lp__import_event(request.gpu, event, &request.options, out));
 }

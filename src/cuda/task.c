@@ -4,10 +4,15 @@
 #include "cuda/module/module.h"
 #include "cuda/placement/provide.h"
 #include "cuda/stream/copy.h"
+#include "cuda/stream/dispatch.h"
 #include "cuda/stream/ready.h"
 #include "pool/layer.h"
 
 static const char job_tag;
+
+lp__job *lp__job_of(lp_task *task) {
+    return lp__owner_data(task, &job_tag);
+}
 
 static void release_parents(const lp__job *job) {
     for (unsigned i = 0; i < job->parent_count; i++)
@@ -53,7 +58,7 @@ static size_t sort_parents(lp__job *job, const lp_cuda_task_options *options, lp
             job->will_fail |= status != 0;
             continue;
         }
-        lp__job *theirs = lp__owner_data(parent, &job_tag);
+        lp__job *theirs = lp__job_of(parent);
         if (theirs && theirs->cuda == job->cuda) {
             lp_retain(parent);
             job->parents[job->parent_count++] = theirs;
@@ -113,13 +118,14 @@ static void begin_needs(lp__job *job) {
 
 static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_task *barrier) {
     static const char *const kinds[] = {"GPU callback", "GPU kernel", "GPU upload", "GPU download",
-                                        "GPU copy"};
+                                        "GPU copy",     "GPU memset", "GPU import"};
     lp_task_options task_options = {.after = options->after,
                                     .after_count = options->after_count,
                                     .cleanup = job->cleanup ? lp__job_clean_up : NULL,
                                     .group = options->group,
                                     .name = options->name,
-                                    .priority = options->priority};
+                                    .priority = options->priority,
+                                    .timed = job->timed};
     /* As a parent, the barrier is among the work that a wait for this task helps with. */
     lp__ownership ownership = {.tag = &job_tag,
                                .data = job,
@@ -153,11 +159,16 @@ int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **
     if (job->has_barrier || job->cleanup)
         watch(job);
     bool has_barrier = job->has_barrier, has_needs = job->needs != NULL;
+    bool is_import = job->kind == LP_JOB_IMPORT;
     lp__gpu *gpu = job->gpu;
     if (has_needs)
         begin_needs(job);
     if (has_barrier) {
         drop_barrier_ref(job);
+    } else if (is_import) {
+        pthread_mutex_lock(&gpu->cuda->lock);
+        lp__import_begin(job);
+        pthread_mutex_unlock(&gpu->cuda->lock);
     } else if (!has_needs) {
         lp__stack_push(&gpu->injector, &job->injector_link);
         lp__cuda_wake(&gpu->submit_asleep);
@@ -204,4 +215,16 @@ void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired) {
         lp_release(job->task);
     }
     pthread_mutex_lock(&cuda->lock);
+}
+
+int lp_cuda_task_time(lp_task *task, uint64_t *ns) {
+    if (!ns)
+        return LP_INVALID("`ns` is NULL");
+    const lp__job *job = lp__job_of(task);
+    if (!job || !job->timed || lp_task_state(task) != LP_STATE_FINISHED)
+        return lp__cuda_fail(LP_ERR_STATE, 0, "it is no `timed` GPU task, or has not finished");
+    if (!job->has_time || job->timers_unread || job->time_lost)
+        return lp__cuda_fail(LP_ERR_STATE, 0, "the task did not run, or the driver gave no time");
+    *ns = job->gpu_ns;
+    return 0;
 }

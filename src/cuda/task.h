@@ -6,6 +6,9 @@
 /* Makes the job's task and hands the job to its device. If that is refused, the job is freed. */
 int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out);
 
+/* The job of a GPU task, or NULL. */
+lp__job *lp__job_of(lp_task *task);
+
 /* Runs a watched job's cleanup, which may free GPU memory, and then lets lp_cuda_destroy go on. */
 void lp__job_clean_up(void *job, int status);
 

@@ -61,6 +61,11 @@ int lp__wait_quietly(lp_task *task, int *status);
 /* The same without the status, and with related work only, even outside any task. */
 int lp__wait_related(lp_task *task);
 
+/* Helps with the task's prerequisites until `done(arg)`, which must hold by the time that the task
+ * has finished. Call lp__wake_waiters after making it true. Returns 0 or LP_ERR_DEADLOCK. */
+int lp__wait_until(lp_task *task, bool (*done)(void *), void *arg);
+void lp__wake_waiters(lp_task *task);
+
 typedef struct lp__thread_state lp__thread_state;
 
 /* Takes a queue entry for the calling thread to run, or returns NULL. */

@@ -129,17 +129,82 @@ SIM_VARIANTS(a_host_task_waits_for_no_backlog_of_another_device, 4) {
 
 /* ---- Full devices ---- */
 
-SIM_TEST(a_buffer_that_does_not_fit_fails_its_task_and_the_only_copies_stay) {
+/* Like new_words, but with no host memory. It holds sevens once the task is done. */
+static lp_task *fill_new_on_device(word_buffer *made) {
+    *made = (word_buffer){.count = BIG};
+    EXPECT_CUDA(lp_cuda_buffer_create(cuda, NULL, BIG * sizeof(uint32_t), NULL, &made->buffer));
+    return CALLBACK(0, fill_with_sevens, made, USING(*made, LP_CUDA_WRITE),
+                    .arg_size = sizeof *made);
+}
+
+static lp_task *fill_device_for_good(word_buffer *a, word_buffer *b) {
+    sim.device[0].memory_mib = 1;
+    start(1);
+    return CALLBACK(0, NULL, NULL, AFTER(fill_new_on_device(a), fill_new_on_device(b)));
+}
+
+SIM_TEST(a_buffer_that_does_not_fit_fails_its_task_and_those_with_no_host_memory_stay) {
+    word_buffer a, b;
+    lp_task *full = fill_device_for_good(&a, &b);
+    word_buffer c = new_words("c", BIG, 3);
+    EXPECT_FAILURE(MAP(ANY, c, c, 5, 0, AFTER(full)), LP_ERR_GPU, 2,
+                   "buffer \"c\" of 409600 bytes does not fit on GPU 0");
+    EXPECT(words_are(c, 3, 1, NULL));
+    lp_cuda_buffer_release(a.buffer);
+    EXPECT(words_are(c, 14, 0, MAP(0, c, b, 2, 0)));
+}
+
+/* The caller's memory is not where they go: it need not last while no task uses the buffer. */
+SIM_VARIANTS(only_copies_are_spilled_and_come_back_to_a_device_or_the_host, 8) {
+    enum { BUFFERS = 5 };
+    sim.device[0].memory_mib = sim.device[1].memory_mib = 1;
+    start_shuffled(2);
+    word_buffer all[BUFFERS];
+    lp_task *last[BUFFERS] = {0};
+    for (uint32_t i = 0; i < BUFFERS; i++)
+        all[i] = new_words("state", BIG, i);
+    for (int round = 0; round < 2; round++)
+        for (int i = 0; i < BUFFERS; i++) {
+            last[i] = MAP(round * variant % 2 ? ANY : 0, all[i], all[i], 2, 1, AFTER(last[i]));
+            if (variant >= 4)
+                EXPECT_DONE(last[i]);
+        }
+    EXPECT_OK(lp_pool_wait(pool));
+    EXPECT_GE(STATS(0).downloads, BUFFERS - 2);
+    for (uint32_t i = 0; i < BUFFERS; i++) {
+        EXPECT(is_series(all[i].host, BIG, i, 1));
+        EXPECT(words_are(all[i], 4 * i + 3, 4, last[i]));
+    }
+}
+
+SIM_VARIANTS(a_buffer_may_be_written_or_released_while_it_is_being_spilled, 3) {
     sim.device[0].memory_mib = 1;
     start(1);
     word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
-    lp_task *last = MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0)));
-    EXPECT_FAILURE(MAP(ANY, c, c, 5, 0, AFTER(last)), LP_ERR_GPU, 2,
-                   "buffer \"c\" of 409600 bytes does not fit on GPU 0");
-    EXPECT(words_are(c, 3, 1, NULL));
-    EXPECT(words_are(a, 2, 2, NULL)); /* so its copy on the device can go */
+    EXPECT_DONE(MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0))));
+    cudasim_hold(0);
+    lp_task *third = MAP(0, c, c, 5, 0), *last = NULL;
+    cudasim_await_calls("cuMemcpyDtoHAsync", 1);
+    if (variant == 0)
+        lp_cuda_buffer_release(a.buffer);
+    else
+        last =
+            variant == 1 ? MAP(0, a, a, 1, 10) : ON_HOST(add_ten, &a, USING(a, LP_CUDA_READ_WRITE));
+    await_enqueued(0, NULL);
+    cudasim_release(0);
+    EXPECT(words_are(c, 15, 5, third) && words_are(b, 6, 3, NULL));
+    EXPECT(variant == 0 || words_are(a, 12, 2, last));
+}
+
+SIM_TEST(a_failed_spill_fails_the_task_that_needed_the_room_and_loses_nothing) {
+    sim.device[0].memory_mib = 1;
+    start(1);
+    word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
+    EXPECT_DONE(MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0))));
+    cudasim_fail("cuMemcpyDtoHAsync", 1, 1, 999);
+    EXPECT_FAILURE(MAP(0, c, c, 5, 0), LP_ERR_GPU, 999, "cuMemcpyDtoHAsync");
     EXPECT(words_are(c, 15, 5, MAP(0, c, c, 5, 0)));
-    EXPECT(words_are(b, 6, 3, NULL));
+    EXPECT(words_are(a, 2, 2, NULL) && words_are(b, 6, 3, NULL));
 }
 
 /* `arg` is a counter, which this makes 1 and the test 2. */
@@ -186,10 +251,9 @@ SIM_TEST(a_task_waits_for_the_room_that_a_task_behind_it_will_make) {
 
 /* None of them may wait for the others for good. */
 SIM_TEST(many_tasks_that_do_not_fit_all_fail) {
-    sim.device[0].memory_mib = 1;
-    start(1);
-    word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
-    lp_task *full = MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0))), *readers[20];
+    word_buffer a, b;
+    lp_task *full = fill_device_for_good(&a, &b), *readers[20];
+    word_buffer c = new_words("c", BIG, 3);
     for (size_t i = 0; i < LENGTH(readers); i++)
         readers[i] = read_on(i % 2 ? ANY : 0, c, full);
     for (size_t i = 0; i < LENGTH(readers); i++)

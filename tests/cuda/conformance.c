@@ -1,10 +1,9 @@
 /* What must hold on any driver. It uses only the public API and the driver's own, so the same
  * program runs on the simulator and on real GPUs. Each test is a process of its own. */
+#include "cuda/support/application.h"
 #include "cuda/support/following.h"
 #include "support/process.h"
 
-#include <cuda.h>
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -32,16 +31,6 @@ static void begin(lp_cuda_options options) {
     }                                                                                              \
     static void name##_steps(void)
 #define GPU_TEST(name) GPU_TEST_WITH(name, 1, 0)
-
-/* The application's own way to the driver. cuda.h turns the name into the versioned symbol. */
-#define QUOTED(symbol) #symbol
-#define DRIVER(call) ((__typeof__(&(call)))driver_symbol(QUOTED(call)))
-
-static void *driver_symbol(const char *name) {
-    void *symbol = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
-    EXPECT(symbol);
-    return symbol;
-}
 
 static bool device_holds(int device, lp_cuda_ptr words, uint32_t first, uint32_t step,
                          lp_task *after) {
@@ -252,6 +241,118 @@ GPU_TEST(a_callback_enqueues_on_the_applications_memory) {
     EXPECT_OK(DRIVER(cuCtxPopCurrent)(&current));
     EXPECT(current == context);
     EXPECT_OK(DRIVER(cuDevicePrimaryCtxRelease)(device));
+}
+
+/* Each side is slow, so a missing edge shows as stale data. */
+GPU_TEST_WITH(work_passes_to_the_applications_stream_and_back, 2, 0) {
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    uint32_t count = WORDS, two = 2;
+    uint64_t delay = 20 * MILLISECOND;
+    enter_application(gpu);
+    CUevent event;
+    EXPECT_OK(DRIVER(cuEventCreate)(&event, CU_EVENT_DISABLE_TIMING));
+    lp_task *last = IOTA(gpu, words, WORDS, 0);
+    for (int round = 0; round < 2; round++) {
+        last = AFFINE(gpu, words, words, WORDS, 1, 1, AFTER(SPIN(gpu, 20, AFTER(last))));
+        EXPECT_CUDA(lp_cuda_stream_wait_task(cuda, gpu, own_stream, last));
+        launch_natively(own_stream, "affine", WORDS,
+                        (void *[]){&words, &words, &count, &two, &two});
+        launch_natively(own_stream, "spin", 1, (void *[]){&delay});
+        launch_natively(own_stream, "affine", WORDS,
+                        (void *[]){&words, &words, &count, &two, &two});
+        last = import_stream(gpu, own_stream);
+    }
+    if (variant) {
+        EXPECT_OK(DRIVER(cuEventRecord)(event, own_stream));
+        EXPECT_CUDA(lp_cuda_task_from_event(cuda, gpu, event, NULL, &last));
+        keep(last);
+    }
+    EXPECT(device_holds(gpu, words, 50, 16, last));
+    EXPECT_OK(DRIVER(cuEventDestroy)(event));
+    leave_application();
+}
+
+/* The copy must be enqueued while its parent runs, which a staged one is not. */
+GPU_TEST(memory_that_the_application_pinned_is_copied_directly) {
+    enter_application(gpu);
+    void *frame;
+    EXPECT_OK(DRIVER(cuMemHostAlloc)(&frame, (WORDS + 1) * sizeof(uint32_t), 0));
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    bool ahead = false;
+    for (uint32_t ms = 10; !ahead && ms < 10000; ms *= 4) { /* a busy host needs a longer parent */
+        lp_task *slow = SPIN(gpu, ms, AFTER(IOTA(gpu, words, WORDS, ms)));
+        lp_task *read = DOWNLOAD(gpu, (uint32_t *)frame + 1, words, WORDS, AFTER(slow));
+        EXPECT_CUDA(lp_cuda_stream_wait_task(cuda, gpu, own_stream, read));
+        ahead = lp_task_state(slow) != LP_STATE_FINISHED;
+        EXPECT_DONE(read);
+        EXPECT(is_series((uint32_t *)frame + 1, WORDS, ms, 1));
+    }
+    EXPECT(ahead);
+    EXPECT_OK(DRIVER(cuMemFreeHost)(frame));
+    leave_application();
+}
+
+GPU_TEST(memsets_and_rows_touch_only_their_own_bytes) {
+    uint32_t *host = pinned_words(gpu, 8), *back = plain_words(8);
+    lp_cuda_ptr words = device_words(gpu, 8), other = device_words(devices[device_count - 1], 8);
+    lp_task *t[5];
+    EXPECT_CUDA(lp_cuda_memset(cuda, gpu, words, 0x01020304, 4, 8, NULL, &t[0]));
+    EXPECT_CUDA(
+        lp_cuda_memset(cuda, gpu, words + 4, 0xabab, 2, 2, GPU_OPTIONS(AFTER(keep(t[0]))), &t[1]));
+    EXPECT_CUDA(
+        lp_cuda_memset(cuda, gpu, words + 8, 0x11, 1, 4, GPU_OPTIONS(AFTER(keep(t[1]))), &t[2]));
+    EXPECT_CUDA(lp_cuda_upload_2d(cuda, gpu, words + 16, fill_series(host, 8, 70),
+                                  &(lp_cuda_rows){4, 2, 8, 12}, GPU_OPTIONS(AFTER(keep(t[2]))),
+                                  &t[3]));
+    EXPECT_DONE(DOWNLOAD(gpu, back, words, 8, AFTER(keep(t[3]))));
+    const uint32_t x = 0x01020304, wanted[] = {x, 0xabababab, 0x11111111, x, 70, x, 73, x};
+    EXPECT(memcmp(back, wanted, sizeof wanted) == 0);
+
+    int last = devices[device_count - 1];
+    EXPECT_CUDA(lp_cuda_copy_2d(cuda, last, other, gpu, words + 16, &(lp_cuda_rows){4, 2, 16, 8},
+                                NULL, &t[4]));
+    EXPECT_CUDA(lp_cuda_download_2d(cuda, last, back, other, &(lp_cuda_rows){4, 2, 0, 16},
+                                    GPU_OPTIONS(AFTER(keep(t[4]))), &t[4]));
+    EXPECT_DONE(keep(t[4]));
+    EXPECT(back[0] == 70 && back[1] == 73 && back[2] == wanted[2]);
+}
+
+GPU_TEST_WITH(a_kernel_sees_what_was_uploaded_to_a_variable_of_its_module, 2, 0) {
+    if (variant)
+        EXPECT_CUDA(
+            lp_cuda_module_create(cuda, kernels_fatbin, kernels_fatbin_size, NULL, &module));
+    lp_cuda_ptr table, out = device_words(gpu, 4);
+    size_t size;
+    EXPECT_REFUSAL(lp_cuda_module_global(module, gpu, "absent", &table, &size), LP_ERR_GPU,
+                   CUDA_ERROR_NOT_FOUND, "no variable \"absent\"");
+    EXPECT_CUDA(lp_cuda_module_global(module, gpu, "table", &table, &size));
+    EXPECT_EQ(size, 4 * sizeof(uint32_t));
+    uint32_t *back = plain_words(4);
+    lp_task *sent = UPLOAD(gpu, table, fill_series(plain_words(4), 4, 40), 4);
+    lp_task *read =
+        launch_task(gpu, launch_config("read_table", 4, (lp_cuda_arg[]){LP_CUDA_ARG(out)}, 1),
+                    GPU_OPTIONS(AFTER(sent)));
+    EXPECT_DONE(DOWNLOAD(gpu, back, out, 4, AFTER(read)));
+    EXPECT(is_series(back, 4, 40, 1));
+
+    CUmodule native;
+    CUfunction ours, theirs;
+    enter_application(gpu);
+    EXPECT_CUDA(lp_cuda_module_native(module, gpu, &native));
+    EXPECT_CUDA(lp_cuda_kernel_native(kernel_named("iota"), gpu, &ours));
+    EXPECT_OK(DRIVER(cuModuleGetFunction)(&theirs, native, "iota"));
+    EXPECT(ours == theirs);
+    leave_application();
+}
+
+/* A GPU's clock for kernels may tick as slowly as once in 32 us. */
+GPU_TEST(a_timed_kernel_has_the_gpus_time) {
+    uint64_t before = now_ns(), ns;
+    lp_task *task = SPIN(gpu, 10, .timed = 1);
+    EXPECT_DONE(task);
+    EXPECT_CUDA(lp_cuda_task_time(task, &ns));
+    EXPECT_GE(ns, 9 * MILLISECOND);
+    EXPECT_LE(ns, now_ns() - before + MILLISECOND);
 }
 
 /* ---- Failures ---- */

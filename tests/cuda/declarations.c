@@ -2,6 +2,10 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+/* We ask for the first form, which older drivers have too. */
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
+
 #define LP_CU_ENUM(name) name
 #include "cuda/driver/driver.h"
 
@@ -13,6 +17,9 @@
 
 SAME_TYPE(lp_cuda_ptr, CUdeviceptr)
 SAME_TYPE(lp_cuda_stream, CUstream)
+SAME_TYPE(lp_cuda_event, CUevent)
+SAME_TYPE(struct CUmod_st *, CUmodule)
+SAME_TYPE(struct CUfunc_st *, CUfunction)
 SAME_TYPE(uint64_t, cuuint64_t)
 static_assert(sizeof(CUuuid) == sizeof((lp_cuda_info){0}.uuid), "a UUID has 16 bytes");
 
@@ -23,11 +30,28 @@ SAME_TYPE(unsigned, CUfunction_attribute)
 SAME_TYPE(unsigned, CUjit_option)
 SAME_TYPE(unsigned, CUjitInputType)
 SAME_TYPE(unsigned, CUstreamCaptureMode)
+SAME_TYPE(unsigned, CUstreamCaptureStatus)
+SAME_TYPE(unsigned, CUpointer_attribute)
+SAME_TYPE(unsigned, CUmemorytype)
 SAME_TYPE(unsigned, CUdriverProcAddressQueryResult)
 
 SAME_TYPE(lp__cu_init_fn *, PFN_cuInit_v2000)
 SAME_TYPE(lp__cu_find_11_fn *, PFN_cuGetProcAddress_v11030)
 SAME_TYPE(lp__cu_find_12_fn *, PFN_cuGetProcAddress_v12000)
+
+#define SAME_PLACE(ours, theirs)                                                                   \
+    static_assert(offsetof(lp__cu_copy_2d, ours) == offsetof(CUDA_MEMCPY2D, theirs), #theirs);
+SAME_PLACE(from.memory_type, srcMemoryType)
+SAME_PLACE(from.host, srcHost)
+SAME_PLACE(from.device, srcDevice)
+SAME_PLACE(from.pitch, srcPitch)
+SAME_PLACE(to.memory_type, dstMemoryType)
+SAME_PLACE(to.host, dstHost)
+SAME_PLACE(to.device, dstDevice)
+SAME_PLACE(to.pitch, dstPitch)
+SAME_PLACE(width, WidthInBytes)
+SAME_PLACE(height, Height)
+static_assert(sizeof(lp__cu_copy_2d) == sizeof(CUDA_MEMCPY2D), "a 2D copy has another size");
 
 #define SAME_CALL(name, version, parameters)                                                       \
     SAME_TYPE(__typeof__((lp__cu_driver){0}.name), PFN_##name##_v##version)
@@ -55,7 +79,8 @@ NO_PADDING(lp_cuda_info, F(name) + F(cpus) + F(cpu_count) + F(memory) + F(uuid) 
 #define F(field) BYTES(lp_cuda_task_options, field)
 NO_PADDING(lp_cuda_task_options, F(after) + F(after_count) + F(arg_size) + F(cleanup) +
                                      F(cleanup_arg) + F(group) + F(name) + F(priority) +
-                                     F(min_capability) + F(min_memory) + F(uses) + F(use_count))
+                                     F(min_capability) + F(min_memory) + F(uses) + F(use_count) +
+                                     F(timed))
 #undef F
 #define F(field) BYTES(lp_cuda_launch_config, field)
 NO_PADDING(lp_cuda_launch_config,

@@ -126,7 +126,7 @@ SIM_TEST(large_shared_memory_is_asked_for_once) {
         config.shared = sizes[i];
         EXPECT_DONE(launch_task(0, config, NULL));
     }
-    EXPECT_EQ(cudasim_calls("cuFuncSetAttribute"), 2);
+    EXPECT_EQ(cudasim_calls("cuFuncSetAttribute"), 1);
 }
 
 static void *look_up(void *out) {

@@ -9,7 +9,7 @@ enum { WORDS = 8, BYTES = WORDS * sizeof(uint32_t) };
 
 typedef struct scene {
     lp_cuda_kernel *affine;
-    lp_cuda_ptr a, b, c;
+    lp_cuda_ptr a, b, c, table;
     void *pinned;
     uint32_t registered[WORDS], plain[WORDS];
     bool is_registered;
@@ -20,6 +20,7 @@ static int set_up(scene *s) {
     int status = lp_cuda_module_create(cuda, kernels_ptx, kernels_ptx_size, NULL, &module);
     status = status ? status : lp_cuda_module_kernel(module, "affine", &s->affine);
     status = status ? status : lp_cuda_module_load(module, 1);
+    status = status ? status : lp_cuda_module_global(module, 1, "table", &s->table, NULL);
     status = status ? status : lp_cuda_alloc(cuda, 0, BYTES, &s->a);
     status = status ? status : lp_cuda_alloc(cuda, 1, BYTES, &s->b);
     status = status ? status : lp_cuda_alloc(cuda, 1, BYTES, &s->c);
@@ -29,12 +30,18 @@ static int set_up(scene *s) {
     return status;
 }
 
+/* Through the application's default stream. */
+static int detour(scene *s, lp_task **out) {
+    int status = lp_cuda_stream_wait_task(cuda, 0, NULL, s->last);
+    return status ? status : lp_cuda_task_from_stream(cuda, 0, NULL, NULL, out);
+}
+
 static int submit_step(scene *s, int step, const lp_cuda_task_options *after, lp_task **out) {
     uint32_t count = WORDS, two = 2;
     lp_cuda_ptr *words = step == 1 ? &s->a : &s->c;
     lp_cuda_arg args[] = {LP_CUDA_ARG(*words), LP_CUDA_ARG(*words), LP_CUDA_ARG(count),
                           LP_CUDA_ARG(two), LP_CUDA_ARG(two)};
-    lp_cuda_launch_config config = {s->affine, {1}, {WORDS}, 16, args, LENGTH(args)};
+    lp_cuda_launch_config config = {s->affine, {1}, {WORDS}, 50 * KIB, args, LENGTH(args)};
     static counter calls;
     switch (step) {
     case 0:
@@ -54,16 +61,23 @@ static int submit_step(scene *s, int step, const lp_cuda_task_options *after, lp
         return lp_submit(pool, succeed, NULL, OPTIONS(AFTER(s->last)), out);
     case 8:
         return lp_cuda_download(cuda, 1, s->registered, s->c, BYTES, after, out);
+    case 9:
+        return lp_cuda_download_2d(cuda, 1, s->plain, s->c, &(lp_cuda_rows){4, WORDS, 0, 0}, after,
+                                   out);
+    case 10:
+        return lp_cuda_copy_2d(cuda, 1, s->b, 1, s->c, &(lp_cuda_rows){4, 2, 8, 8}, after, out);
+    case 11:
+        return detour(s, out);
     default:
-        return lp_cuda_download(cuda, 1, s->plain, s->c, BYTES, after, out);
+        return lp_cuda_memset(cuda, 1, s->table, 1, (size_t)1 << step % 3, 4, after, out);
     }
 }
 
 static int run_steps(scene *s) {
     int status = 0;
-    for (int step = 0; step < 10 && status == 0; step++) {
+    for (int step = 0; step < 15 && status == 0; step++) {
         lp_task *next;
-        status = submit_step(s, step, GPU_OPTIONS(AFTER(s->last)), &next);
+        status = submit_step(s, step, GPU_OPTIONS(AFTER(s->last), .timed = step == 4), &next);
         if (status == 0) {
             lp_release(s->last);
             s->last = next;
@@ -92,7 +106,9 @@ static int create(void) {
 }
 
 static void reset(void) {
-    sim = (cudasim_config){.devices = 2, .device[1].peers = 1, .max_delay_us = 100};
+    sim = (cudasim_config){
+        .devices = 2, .device[1].peers = 1, .max_delay_us = 100, .default_stream = 1};
+    sim.device[0].max_shared = sim.device[1].max_shared = 64 * KIB;
     cudasim_reset(&sim);
 }
 
@@ -159,7 +175,7 @@ SIM_TEST(a_task_with_no_event_still_ends_only_after_its_work) {
 SIM_VARIANTS(each_driver_call_faults_in_turn, 4) {
     pool = new_shaped_pool(TWO_THREADS);
     int faults = 0;
-    for (unsigned nth = 1 + variant; nth < 200; nth += 4) {
+    for (unsigned nth = 1 + variant; nth < 260; nth += 4) {
         reset();
         sim.fault_hits_process = variant % 2;
         sim.waiter = variant / 2;

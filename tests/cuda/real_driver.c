@@ -1,5 +1,6 @@
 /* What NVIDIA's own libcuda.so.1 can confirm with no GPU. See with-real-driver. */
 #include <cuda.h>
+#undef cuEventElapsedTime /* we ask for the first form, which older drivers have too */
 
 #include "cuda/driver/driver.h"
 #include "cuda/support/rig.h"

@@ -16,7 +16,7 @@ void *__wrap_lp__alloc(size_t size) {
 }
 
 typedef struct tally {
-    uint64_t all, polls, work, records, waits, host_functions, entries;
+    uint64_t all, polls, work, records, waits, host_functions, entries, lookups;
 } tally;
 
 /* The manager is idle at both ends, so no count moves while they are read. */
@@ -30,6 +30,7 @@ static tally calls_since(tally before) {
         cudasim_calls("cuStreamWaitEvent") - before.waits,
         cudasim_calls("cuLaunchHostFunc") - before.host_functions,
         cudasim_calls("cuCtxPushCurrent") - before.entries,
+        cudasim_calls("cuPointerGetAttributes") - before.lookups,
     };
 }
 
@@ -81,7 +82,7 @@ static void run_frames(int count, uint32_t *in, uint32_t *out) {
     EXPECT_CUDA(lp_cuda_free(cuda, b));
 }
 
-/* Every call is one of five kinds, so none allocates, creates or synchronises. */
+/* Every call is one of six kinds, so none allocates, creates or synchronises. */
 SIM_VARIANTS(frames_allocate_create_and_synchronise_nothing, 2) {
     start(2);
     uint32_t *in = variant ? plain_words(WORDS) : pinned_words(0, WORDS);
@@ -90,7 +91,9 @@ SIM_VARIANTS(frames_allocate_create_and_synchronise_nothing, 2) {
     tally before = calls_since((tally){0});
     run_frames(100, in, out);
     tally made = calls_since(before);
-    EXPECT_EQ(made.all, made.polls + made.work + made.records + made.waits + made.host_functions);
+    EXPECT_EQ(made.all, made.polls + made.work + made.records + made.waits + made.host_functions +
+                            made.lookups);
+    EXPECT_EQ(made.lookups, 200 * variant);
     EXPECT_LE(made.entries, 2);
     EXPECT_EQ(made.work, 400);
     EXPECT_EQ(made.records, 400);

@@ -77,7 +77,8 @@ typedef struct cudasim_config {
     char visible_devices[256]; /* as CUDA_VISIBLE_DEVICES, but empty shows all */
     char missing[256];         /* calls that cuGetProcAddress does not know, separated by colons */
     int no_jit;                /* PTX gives 221 */
-    int pinned_mib;            /* pinning more gives 2; default: no limit */
+    int default_stream; /* allow it, as one more stream of each device, for an application's use */
+    int pinned_mib;     /* pinning more gives 2; default: no limit */
 
     int seed;
     int timing;       /* enum cudasim_timing */
@@ -100,6 +101,7 @@ typedef struct cudasim_config {
     int events_need_context;  /* event queries and waits give 201 with no current context */
     int register_by_page;     /* ranges that share a page overlap, and give 712 */
     int partly_pinned_fails;  /* a copy that is only partly pinned gives 1. Else it is pageable */
+    int refuses_pitches;      /* cuMemcpy2DAsync gives 1 */
     int fault_hits_process;   /* a sticky fault ruins every device, not only its own */
     int fault_delay;          /* calls that still succeed (queries: 600) after a sticky fault */
     int release_clears_fault; /* the last release makes a faulted device usable again */
@@ -137,7 +139,7 @@ void cudasim_fault(const char *call, unsigned nth, int result);
 void cudasim_fault_now(int device, int result);
 void cudasim_clear_injections(void);
 /* While on, an unsafe call from a thread in global mode is a violation, and gives 900.
- */
+ * Every stream then says that it is capturing. */
 void cudasim_capture_globally(bool on);
 /* From now on every call gives 4, as during exit. */
 void cudasim_begin_exit(void);

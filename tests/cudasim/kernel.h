@@ -70,6 +70,8 @@ void cudasim_trap(int result);
 void cudasim_await_gate(int gate);
 /* In a binding: the bytes from this device pointer to the end of its allocation. */
 size_t cudasim_bytes_left(const void *pointer);
+/* In a binding: the device pointer to a variable of the kernel's module, or NULL. */
+void *cudasim_variable(const char *name);
 
 /* For the macros below. */
 void cudasim_bind(cudasim_binding *binding);

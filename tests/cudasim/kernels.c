@@ -30,6 +30,15 @@ CUDASIM_BIND(tally) {
     CUDASIM_EACH_THREAD tally(total);
 }
 
+CUDASIM_BIND(read_table) {
+    CUDASIM_PARAM(uint32_t *, out);
+    const uint32_t *loaded = CUDASIM_READS((const uint32_t *)cudasim_variable("table"), 4);
+    for (int i = 0; loaded && i < 4; i++)
+        table[i] = loaded[i];
+    out = CUDASIM_WRITES(out, 4);
+    CUDASIM_EACH_THREAD read_table(out);
+}
+
 CUDASIM_BIND(spin) {
     CUDASIM_PARAM(uint64_t, nanoseconds);
     CUDASIM_EACH_THREAD spin(nanoseconds);

@@ -29,6 +29,13 @@ CUDASIM_KERNEL tally(uint32_t *total) {
     atomicAdd(total, row * blockDim.x + threadIdx.x + 1);
 }
 
+__device__ uint32_t table[4];
+
+/* out[i] = table[i], with four threads. */
+CUDASIM_KERNEL read_table(uint32_t *out) {
+    out[threadIdx.x] = table[threadIdx.x];
+}
+
 CUDASIM_KERNEL spin(uint64_t nanoseconds) {
     cudasim_spin(nanoseconds);
 }

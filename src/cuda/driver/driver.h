@@ -15,13 +15,30 @@ typedef LP_CU_ENUM(CUfunction_attribute) lp__cu_function_attribute;
 typedef LP_CU_ENUM(CUjit_option) lp__cu_jit_option;
 typedef LP_CU_ENUM(CUjitInputType) lp__cu_jit_input;
 typedef LP_CU_ENUM(CUstreamCaptureMode) lp__cu_capture_mode;
+typedef LP_CU_ENUM(CUstreamCaptureStatus) lp__cu_capture_status;
+typedef LP_CU_ENUM(CUpointer_attribute) lp__cu_pointer_attribute;
 typedef LP_CU_ENUM(CUdriverProcAddressQueryResult) lp__cu_find_result;
 typedef struct CUctx_st *lp__cu_context;
 typedef struct CUevent_st *lp__cu_event;
 typedef struct CUmod_st *lp__cu_module;
 typedef struct CUfunc_st *lp__cu_function;
 typedef struct CUlinkState_st *lp__cu_link;
-struct CUuuid_st; /* 16 bytes */
+struct CUuuid_st;        /* 16 bytes */
+struct CUDA_MEMCPY2D_st; /* laid out as lp__cu_copy_2d */
+
+typedef struct lp__cu_copy_end {
+    size_t x, y;
+    unsigned memory_type;
+    const void *host;
+    lp_cuda_ptr device;
+    void *array;
+    size_t pitch;
+} lp__cu_copy_end;
+
+typedef struct lp__cu_copy_2d {
+    lp__cu_copy_end from, to;
+    size_t width, height;
+} lp__cu_copy_2d;
 
 /* cuInit, cuGetProcAddress and cuGetProcAddress_v2, through which the rest is found. */
 typedef lp__cu_result lp__cu_init_fn(unsigned);
@@ -54,21 +71,28 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
     X(cuStreamDestroy, 4000, (lp_cuda_stream)) \
     X(cuStreamWaitEvent, 3020, (lp_cuda_stream, lp__cu_event, unsigned)) \
     X(cuStreamSynchronize, 2000, (lp_cuda_stream)) \
+    X(cuStreamIsCapturing, 10000, (lp_cuda_stream, lp__cu_capture_status *)) \
     X(cuEventCreate, 2000, (lp__cu_event *, unsigned)) \
     X(cuEventDestroy, 4000, (lp__cu_event)) \
     X(cuEventRecord, 2000, (lp__cu_event, lp_cuda_stream)) \
     X(cuEventQuery, 2000, (lp__cu_event)) \
+    X(cuEventElapsedTime, 2000, (float *, lp__cu_event, lp__cu_event)) \
     X(cuMemAlloc, 3020, (lp_cuda_ptr *, size_t)) \
     X(cuMemFree, 3020, (lp_cuda_ptr)) \
     X(cuMemHostAlloc, 2020, (void **, size_t, unsigned)) \
     X(cuMemFreeHost, 2000, (void *)) \
     X(cuMemHostRegister, 6050, (void *, size_t, unsigned)) \
     X(cuMemHostUnregister, 4000, (void *)) \
+    X(cuPointerGetAttributes, 7000, (unsigned, lp__cu_pointer_attribute *, void **, lp_cuda_ptr)) \
     X(cuMemcpyHtoDAsync, 3020, (lp_cuda_ptr, const void *, size_t, lp_cuda_stream)) \
     X(cuMemcpyDtoHAsync, 3020, (void *, lp_cuda_ptr, size_t, lp_cuda_stream)) \
     X(cuMemcpyDtoDAsync, 3020, (lp_cuda_ptr, lp_cuda_ptr, size_t, lp_cuda_stream)) \
     X(cuMemcpyPeerAsync, 4000, (lp_cuda_ptr, lp__cu_context, lp_cuda_ptr, lp__cu_context, size_t, \
                                 lp_cuda_stream)) \
+    X(cuMemcpy2DAsync, 3020, (const struct CUDA_MEMCPY2D_st *, lp_cuda_stream)) \
+    X(cuMemsetD8Async, 3020, (lp_cuda_ptr, unsigned char, size_t, lp_cuda_stream)) \
+    X(cuMemsetD16Async, 3020, (lp_cuda_ptr, unsigned short, size_t, lp_cuda_stream)) \
+    X(cuMemsetD32Async, 3020, (lp_cuda_ptr, unsigned, size_t, lp_cuda_stream)) \
     X(cuLaunchHostFunc, 10000, (lp_cuda_stream, void (*)(void *), void *)) \
     X(cuLinkCreate, 6050, (unsigned, lp__cu_jit_option *, void **, lp__cu_link *)) \
     X(cuLinkAddData, 6050, (lp__cu_link, lp__cu_jit_input, void *, size_t, const char *, unsigned, \
@@ -79,6 +103,8 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
                                  void **)) \
     X(cuModuleUnload, 2000, (lp__cu_module)) \
     X(cuModuleGetFunction, 2000, (lp__cu_function *, lp__cu_module, const char *)) \
+    X(cuModuleGetGlobal, 3020, (lp_cuda_ptr *, size_t *, lp__cu_module, const char *)) \
+    X(cuFuncGetAttribute, 2020, (int *, lp__cu_function_attribute, lp__cu_function)) \
     X(cuFuncSetAttribute, 9000, (lp__cu_function, lp__cu_function_attribute, int)) \
     X(cuFuncLoad, 12040, (lp__cu_function)) \
     X(cuFuncGetParamInfo, 12040, (lp__cu_function, size_t, size_t *, size_t *)) \
@@ -108,6 +134,14 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
     X(EVENT_DISABLE_TIMING, 2) \
     X(MEMHOSTALLOC_PORTABLE, 1) \
     X(MEMHOSTREGISTER_PORTABLE, 1) \
+    X(MEMORYTYPE_HOST, 1) \
+    X(MEMORYTYPE_DEVICE, 2) \
+    X(MEMORYTYPE_UNIFIED, 4) \
+    X(POINTER_ATTRIBUTE_CONTEXT, 1) \
+    X(POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
+    X(POINTER_ATTRIBUTE_RANGE_START_ADDR, 11) \
+    X(POINTER_ATTRIBUTE_RANGE_SIZE, 12) \
+    X(STREAM_CAPTURE_STATUS_NONE, 0) \
     X(JIT_INPUT_PTX, 1) \
     X(JIT_INPUT_FATBINARY, 2) \
     X(JIT_ERROR_LOG_BUFFER, 5) \

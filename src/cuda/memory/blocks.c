@@ -183,8 +183,7 @@ void lp__blocks_trim(lp__gpu *gpu) {
     lp__gpu_leave(&guard);
 }
 
-/* When memory is short, what other threads are just giving back counts too. */
-static void reclaim(lp__gpu *gpu) {
+void lp__blocks_reclaim(lp__gpu *gpu) {
     lp__blocks_trim(gpu);
     lock(gpu->cuda);
     while (gpu->trimming > 0)
@@ -194,7 +193,7 @@ static void reclaim(lp__gpu *gpu) {
 
 static void reclaim_everywhere(lp_cuda *cuda) {
     for (int i = 0; i < cuda->gpu_count; i++)
-        reclaim(&cuda->gpus[i]);
+        lp__blocks_reclaim(&cuda->gpus[i]);
 }
 
 /* A failed allocation reclaims again if blocks have been freed since its last reclaim began. */
@@ -332,7 +331,7 @@ static int acquire(allocation *block) {
     shortage state = {0};
     while (result == LP_CU_ERROR_OUT_OF_MEMORY && may_reclaim(gpu->cuda, &state)) {
         if (block->kind == LP_BLOCK_DEVICE)
-            reclaim(gpu);
+            lp__blocks_reclaim(gpu);
         else
             reclaim_everywhere(gpu->cuda);
         result = ask_driver(block);

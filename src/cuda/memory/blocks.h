@@ -24,6 +24,8 @@ void lp__blocks_warn_unpinned(lp__gpu *gpu, const char *consequence);
 
 /* Gives the device's spare blocks back to the driver. */
 void lp__blocks_trim(lp__gpu *gpu);
+/* The same, and it waits for those that other threads are just giving back. */
+void lp__blocks_reclaim(lp__gpu *gpu);
 
 /* Gives every block back. For lp_cuda_destroy, once no other thread is left. */
 void lp__blocks_free_all(lp_cuda *cuda);

@@ -10,10 +10,22 @@
 
 lp__replica *lp__replica_source(const lp__replica *replica) {
     lp_cuda_buffer *buffer = replica->buffer;
-    for (int i = buffer->cuda->gpu_count; i >= 0; i--)
+    lp__replica *host = lp__replica_on(buffer, NULL);
+    if (host->valid && host != replica)
+        return host;
+    for (int i = buffer->cuda->gpu_count + 1; i >= 0; i--)
         if (buffer->on[i].valid && &buffer->on[i] != replica)
             return &buffer->on[i];
     return NULL;
+}
+
+void lp__buffer_tidy(lp_cuda_buffer *buffer) {
+    lp__replica *spill = lp__replica_spilled(buffer);
+    if (!spill->host || spill->refs || spill->arriving ||
+        (spill->valid && !lp__replica_on(buffer, NULL)->valid))
+        return;
+    lp__free(spill->host);
+    *spill = (lp__replica){.buffer = buffer};
 }
 
 /* A failed writer may have spoiled its replica, so any other is trusted instead. */
@@ -24,8 +36,9 @@ void lp__replica_written(lp__replica *replica, bool succeeded) {
         replica->valid &= !lp__replica_source(replica);
         return;
     }
-    for (int i = 0; i <= buffer->cuda->gpu_count; i++)
+    for (int i = 0; i <= buffer->cuda->gpu_count + 1; i++)
         buffer->on[i].valid = &buffer->on[i] == replica;
+    lp__buffer_tidy(buffer);
 }
 
 void lp__replica_retain(lp__replica *replica) {
@@ -98,6 +111,7 @@ static void free_buffer(lp_cuda_buffer *buffer) {
         if (buffer->on[i].address)
             free_replica(&buffer->on[i]);
     lp__list_remove(&buffer->cuda->buffers, &buffer->link);
+    lp__free(lp__replica_spilled(buffer)->host);
     lp__free(buffer);
 }
 
@@ -114,7 +128,7 @@ void lp__buffers_release_all(lp_cuda *cuda) {
 /* One allocation: the buffer, its replicas, its name. */
 static int new_buffer(lp_cuda *cuda, void *host, size_t size, const char *name,
                       lp_cuda_buffer **out) {
-    size_t head = sizeof(lp_cuda_buffer) + ((size_t)cuda->gpu_count + 1) * sizeof(lp__replica);
+    size_t head = sizeof(lp_cuda_buffer) + ((size_t)cuda->gpu_count + 2) * sizeof(lp__replica);
     size_t name_size = strlen(name) + 1;
     lp_cuda_buffer *buffer = lp__alloc_zeroed(head + name_size);
     if (!buffer)
@@ -126,7 +140,9 @@ static int new_buffer(lp_cuda *cuda, void *host, size_t size, const char *name,
     buffer->users = 1;
     for (int i = 0; i < cuda->gpu_count; i++)
         buffer->on[i] = (lp__replica){.buffer = buffer, .gpu = &cuda->gpus[i]};
-    *lp__replica_on(buffer, NULL) = (lp__replica){.buffer = buffer, .valid = host != NULL};
+    *lp__replica_on(buffer, NULL) =
+        (lp__replica){.buffer = buffer, .host = host, .valid = host != NULL};
+    *lp__replica_spilled(buffer) = (lp__replica){.buffer = buffer};
     pthread_mutex_lock(&cuda->lock);
     lp__list_append(&cuda->buffers, &buffer->link);
     pthread_mutex_unlock(&cuda->lock);

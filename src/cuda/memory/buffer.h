@@ -5,10 +5,12 @@
 
 #include "cuda/state.h"
 
-/* A buffer in one place: on a device, or on the host. */
+/* A buffer in one place: on a device, in the caller's host memory, or spilled to memory of ours.
+ * The caller's will not do for that, since it need not last once the buffer's tasks are over. */
 typedef struct lp__replica {
     lp_cuda_buffer *buffer;
     lp__gpu *gpu;        /* NULL on the host */
+    char *host;          /* on the host, or NULL */
     lp_cuda_ptr address; /* on the device, or 0. Only its submit thread allocates and evicts */
     lp__list_link link;  /* with an address: in the device's `replicas` */
     size_t refs;         /* jobs that rely on the address */
@@ -29,7 +31,7 @@ struct lp_cuda_buffer {
     size_t pending_readback; /* jobs that will bring it to the host, and wait for no parent */
     uint64_t version;        /* counts the writes */
     lp__jobs waiters;        /* for the end of a fetch or of the writers */
-    lp__replica on[];        /* each device, then the host */
+    lp__replica on[];        /* each device, then the host, then the spill */
 };
 
 /* `gpu` is NULL for the host. */
@@ -37,13 +39,19 @@ static inline lp__replica *lp__replica_on(lp_cuda_buffer *buffer, const lp__gpu 
     return &buffer->on[gpu ? gpu->index : buffer->cuda->gpu_count];
 }
 
-/* Another valid replica, the host's if possible; or NULL. */
+static inline lp__replica *lp__replica_spilled(lp_cuda_buffer *buffer) {
+    return &buffer->on[buffer->cuda->gpu_count + 1];
+}
+
+/* Another valid replica, one on the host if possible; or NULL. */
 lp__replica *lp__replica_source(const lp__replica *replica);
 /* On the device's submit thread, with the replica retained. It unlocks meanwhile. */
 int lp__replica_allocate(lp__replica *replica);
 void lp__replica_retain(lp__replica *replica);
 void lp__replica_release(lp__replica *replica);
 void lp__replica_written(lp__replica *replica, bool succeeded);
+/* Frees the spill once nothing needs it. */
+void lp__buffer_tidy(lp_cuda_buffer *buffer);
 void lp__buffer_drop(lp_cuda_buffer *buffer);
 /* For lp_cuda_destroy, once no other thread is left. */
 void lp__buffers_release_all(lp_cuda *cuda);

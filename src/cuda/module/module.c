@@ -57,7 +57,7 @@ lp_cuda *lp__module_manager(const lp_cuda_module *module) {
     return module->cuda;
 }
 
-const lp_cuda *lp__kernel_manager(const lp_cuda_kernel *kernel) {
+lp_cuda *lp__kernel_manager(const lp_cuda_kernel *kernel) {
     return kernel->module->cuda;
 }
 
@@ -330,10 +330,14 @@ static int check_args(const lp__launch *launch, const binding *bound) {
     return 0;
 }
 
-/* Past 48 KiB, the kernel's own shared memory included, it has to be asked for. */
+/* Past 48 KiB, the kernel's own shared memory included, it has to be asked for. The application may
+ * have asked for more through the native handle, which must not be taken away. */
 static int allow_shared(lp__gpu *gpu, binding *bound, unsigned shared) {
-    int status = LP_GPU_CALL(gpu, cuFuncSetAttribute, bound->function,
-                             LP_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared);
+    const lp__cu_function_attribute limit = LP_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    int allowed = 0;
+    int status = LP_GPU_CALL(gpu, cuFuncGetAttribute, &allowed, limit, bound->function);
+    if (status == 0 && allowed < (int)shared)
+        status = LP_GPU_CALL(gpu, cuFuncSetAttribute, bound->function, limit, (int)shared);
     if (status == 0)
         bound->shared_allowed = shared;
     return status;
@@ -363,6 +367,45 @@ int lp__module_load(lp_cuda_module *module, lp__gpu *gpu) {
     if (status == 0)
         status = bind_all(module, gpu);
     lp__gpu_leave(&guard);
+    return status;
+}
+
+int lp__module_handle(lp_cuda_module *module, lp__gpu *gpu, lp__cu_module *out) {
+    lp__gpu_guard guard;
+    int status = lp__gpu_enter(gpu, &guard);
+    if (status == 0)
+        status = load(module, gpu);
+    lp__gpu_leave(&guard);
+    if (status == 0)
+        *out = lp__load(&module->on[gpu->index], LP_ACQUIRE)->handle;
+    return status;
+}
+
+int lp__module_global(lp_cuda_module *module, lp__gpu *gpu, const char *name, lp_cuda_ptr *out,
+                      size_t *size) {
+    lp__cu_module handle = NULL;
+    lp__gpu_guard guard;
+    int status = lp__module_handle(module, gpu, &handle);
+    if (status || (status = lp__gpu_enter(gpu, &guard)) != 0)
+        return status;
+    lp__cu_result result = gpu->cuda->driver.cuModuleGetGlobal(out, size, handle, name);
+    lp__gpu_leave(&guard);
+    if (result == LP_CU_ERROR_NOT_FOUND)
+        return lp__cuda_fail(LP_ERR_GPU, result, "module \"%s\" has no variable \"%s\"",
+                             module->name, name);
+    return lp__gpu_result(gpu, result, "cuModuleGetGlobal");
+}
+
+int lp__kernel_handle(lp_cuda_kernel *kernel, lp__gpu *gpu, lp__cu_function *out) {
+    lp__gpu_guard guard;
+    int status = lp__gpu_enter(gpu, &guard);
+    if (status == 0)
+        status = load(kernel->module, gpu);
+    if (status == 0)
+        status = bind(kernel, gpu);
+    lp__gpu_leave(&guard);
+    if (status == 0)
+        *out = lp__load(&kernel->on[gpu->index], LP_ACQUIRE)->function;
     return status;
 }
 

@@ -4,10 +4,15 @@
 #include "cuda/job.h"
 
 const char *lp__kernel_name(const lp_cuda_kernel *kernel);
-const lp_cuda *lp__kernel_manager(const lp_cuda_kernel *kernel);
+lp_cuda *lp__kernel_manager(const lp_cuda_kernel *kernel);
 lp_cuda *lp__module_manager(const lp_cuda_module *module);
 
 int lp__module_load(lp_cuda_module *module, lp__gpu *gpu);
+/* Each of these loads what it needs. */
+int lp__module_handle(lp_cuda_module *module, lp__gpu *gpu, lp__cu_module *out);
+int lp__module_global(lp_cuda_module *module, lp__gpu *gpu, const char *name, lp_cuda_ptr *out,
+                      size_t *size);
+int lp__kernel_handle(lp_cuda_kernel *kernel, lp__gpu *gpu, lp__cu_function *out);
 
 /* A launch keeps its kernel's module alive. Releasing NULL does nothing. */
 void lp__kernel_retain(lp_cuda_kernel *kernel);

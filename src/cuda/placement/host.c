@@ -37,6 +37,7 @@ static int submit_readback(lp_cuda *cuda, const lp_cuda_task_options *theirs, lp
     lp_cuda_task_options options = *theirs;
     options.cleanup = NULL;
     options.group = NULL;
+    options.timed = 0;
     lp__gpu *gpu;
     lp__needs *needs;
     int status = lp__needs_create_on_host(cuda, &options, &gpu, &needs);
@@ -73,7 +74,8 @@ int lp__host_submit(lp__job *job, const lp_cuda_task_options *options, lp_task *
                                     .cleanup = end_host_job,
                                     .group = options->group,
                                     .name = options->name,
-                                    .priority = options->priority};
+                                    .priority = options->priority,
+                                    .timed = job->timed};
     status = lp_submit(cuda->pool, run_host_job, job, &task_options, &job->task);
     if (status == 0 && out) {
         lp_retain(job->task);

@@ -205,15 +205,17 @@ void lp__job_leave_place(lp__job *job) {
     lp__gpu_take_offers(job->gpu);
 }
 
-bool lp__job_rule_out_device(lp__job *job) {
-    lp__candidate *offers = job->needs->offers;
-    if (!offers)
-        return false;
-    offers[job->gpu->index].eligible = false;
-    for (int i = 0; i < job->cuda->gpu_count; i++)
-        if (offers[i].eligible) {
-            lp__job_leave_place(job);
+bool lp__job_has_other_device(const lp__job *job) {
+    for (int i = 0; job->needs->offers && i < job->cuda->gpu_count; i++)
+        if (job->needs->offers[i].eligible && i != job->gpu->index)
             return true;
-        }
     return false;
+}
+
+bool lp__job_rule_out_device(lp__job *job) {
+    if (!lp__job_has_other_device(job))
+        return false;
+    job->needs->offers[job->gpu->index].eligible = false;
+    lp__job_leave_place(job);
+    return true;
 }

@@ -15,5 +15,7 @@ void lp__gpu_take_offers(lp__gpu *gpu);
 void lp__job_end_pending(lp__job *job);
 /* The job no longer counts against its device at all. */
 void lp__job_leave_place(lp__job *job);
+/* Whether a device other than its own could still run the job. */
+bool lp__job_has_other_device(const lp__job *job);
 /* The job's device cannot run it after all. True if another is left: then admit it again. */
 bool lp__job_rule_out_device(lp__job *job);

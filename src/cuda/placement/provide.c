@@ -1,12 +1,17 @@
 #include "cuda/placement/provide.h"
 
+#include "base/alloc.h"
 #include "base/container.h"
 #include "cuda/memory/buffer.h"
 #include "cuda/placement/place.h"
 #include "cuda/stream/copy.h"
 #include "cuda/stream/ready.h"
 
+#include <string.h>
+
 static lp__replica *target(const lp__claim *claim) {
+    if (claim->spills)
+        return lp__replica_spilled(claim->buffer);
     return lp__replica_on(claim->buffer, claim->job->needs->on_host ? NULL : claim->job->gpu);
 }
 
@@ -57,8 +62,8 @@ static bool any_with_needs(const lp__jobs *queue) {
     return job != NULL;
 }
 
-/* Whether other jobs may yet release memory, or make it fit to be dropped. */
-static bool may_fit_later(const lp__job *job) {
+/* Whether the job has just failed for lack of memory, and would fit on an empty device. */
+static bool lacks_room(const lp__job *job) {
     size_t left = job->gpu->info.memory;
     for (unsigned i = 0; i < job->needs->claim_count; i++) {
         size_t size = job->needs->claims[i].buffer->size;
@@ -66,10 +71,13 @@ static bool may_fit_later(const lp__job *job) {
             return false;
         left -= size;
     }
-    const lp__gpu *gpu = job->gpu;
-    return lp__cuda_failed_with(LP_CU_ERROR_OUT_OF_MEMORY) &&
-           (gpu->refs > 0 || any_pending_readback(gpu) || any_with_needs(&gpu->immediate) ||
-            any_with_needs(&gpu->urgent) || any_with_needs(&gpu->ready));
+    return lp__cuda_failed_with(LP_CU_ERROR_OUT_OF_MEMORY);
+}
+
+/* Whether other jobs may yet release memory, or make it fit to be dropped. */
+static bool may_fit_later(const lp__gpu *gpu) {
+    return gpu->refs > 0 || any_pending_readback(gpu) || any_with_needs(&gpu->immediate) ||
+           any_with_needs(&gpu->urgent) || any_with_needs(&gpu->ready);
 }
 
 /* The thread's error tells why the device will not do. */
@@ -91,19 +99,21 @@ static int new_fetch(const lp__replica *to, const lp__replica *from, lp__job **o
     if (to->gpu && from->gpu)
         return lp__copy_create(
             to->gpu, &options,
-            (lp__device_copy){to->address, from->address, buffer->size, from->gpu}, out);
+            (lp__device_copy){to->address, from->address, lp__one_row(buffer->size), from->gpu},
+            out);
     const lp__replica *device = to->gpu ? to : from;
     return lp__transfer_create(device->gpu, to->gpu ? LP_JOB_UPLOAD : LP_JOB_DOWNLOAD, &options,
-                               buffer->host, device->address, buffer->size, out);
+                               (to->gpu ? from : to)->host, device->address,
+                               lp__one_row(buffer->size), out);
 }
 
 /* A fetch borrows the job's task, so a cancel reaches it, and a trace shows whom it served. */
-static void send_fetch(lp__claim *claim, lp__replica *source) {
+static bool send_fetch(lp__claim *claim, lp__replica *source) {
     lp__job *job = claim->job, *fetch;
     int status = new_fetch(target(claim), source, &fetch);
     if (status) {
         lp__job_fail(job, status, lp__cuda_copy_error());
-        return;
+        return false;
     }
     fetch->serves = claim;
     fetch->task = job->task;
@@ -115,6 +125,7 @@ static void send_fetch(lp__claim *claim, lp__replica *source) {
     job->needs->fetches++;
     job->cuda->unretired++;
     lp__job_admit(fetch);
+    return true;
 }
 
 /* Only the job that sent a fetch shares its failure. Those that waited for it send their own. */
@@ -135,7 +146,71 @@ void lp__fetch_end(lp__job *fetch) {
     if (--job->needs->fetches == 0)
         lp__job_admit(job);
     lp__jobs_admit_all(&claim->buffer->waiters);
+    lp__buffer_tidy(claim->buffer);
+    if (claim->spills)
+        lp__buffer_drop(claim->buffer);
 }
+
+/* ---- Spilling ---- */
+
+static bool may_spill(const lp__job *job, const lp__replica *replica) {
+    lp_cuda_buffer *buffer = replica->buffer;
+    for (unsigned i = 0; i < job->needs->claim_count; i++)
+        if (job->needs->claims[i].buffer == buffer)
+            return false;
+    return buffer->host && replica->valid && !replica->refs && !buffer->writers &&
+           !lp__replica_source(replica) && !lp__replica_spilled(buffer)->host;
+}
+
+/* Copies off the longest unused of the only copies on the job's device, so that it can be dropped.
+ * Then the job comes back for another try. False if there is none, or no host memory for it. */
+static bool spill_for(lp__job *job) {
+    lp__list_link *link = job->gpu->replicas.first;
+    while (link && !may_spill(job, LP_CONTAINER(link, lp__replica, link)))
+        link = link->next;
+    if (!link)
+        return false;
+    lp__replica *replica = LP_CONTAINER(link, lp__replica, link);
+    lp_cuda_buffer *buffer = replica->buffer;
+    if (!(lp__replica_spilled(buffer)->host = lp__alloc(buffer->size)))
+        return false;
+    job->needs->spill = (lp__claim){.job = job, .buffer = buffer, .spills = true};
+    bool sent = send_fetch(&job->needs->spill, replica);
+    buffer->users += sent;
+    lp__buffer_tidy(buffer);
+    return sent;
+}
+
+/* A claim of a job on the host that can be met from the spill now, or NULL. */
+static const lp__claim *spilled_claim(const lp__needs *needs) {
+    for (unsigned i = 0; needs->on_host && i < needs->claim_count; i++) {
+        const lp__claim *claim = &needs->claims[i];
+        const lp__replica *replica = target(claim);
+        if (claim->reads && !replica->valid && !replica->arriving && !claim->buffer->writers &&
+            lp__replica_spilled(claim->buffer)->valid)
+            return claim;
+    }
+    return NULL;
+}
+
+/* A fetch from host to host, which needs no job. It unlocks meanwhile. */
+static void unspill(const lp__claim *claim) {
+    lp_cuda_buffer *buffer = claim->buffer;
+    lp__replica *to = target(claim), *from = lp__replica_spilled(buffer);
+    uint64_t version = buffer->version;
+    to->arriving = true;
+    lp__replica_retain(from);
+    pthread_mutex_unlock(&buffer->cuda->lock);
+    memcpy(to->host, from->host, buffer->size);
+    pthread_mutex_lock(&buffer->cuda->lock);
+    lp__replica_release(from);
+    to->arriving = false;
+    to->valid |= version == buffer->version;
+    lp__jobs_admit_all(&buffer->waiters);
+    lp__buffer_tidy(buffer);
+}
+
+/* ---- Providing ---- */
 
 /* Sends what fetches it can. Returns a buffer that is missing and cannot be sent for, or NULL. */
 static lp_cuda_buffer *send_fetches(lp__job *job) {
@@ -144,10 +219,11 @@ static lp_cuda_buffer *send_fetches(lp__job *job) {
         lp__claim *claim = &job->needs->claims[i];
         lp__replica *replica = target(claim);
         lp__replica *source = claim->reads && !replica->valid ? lp__replica_source(replica) : NULL;
-        if (replica->arriving || (source && claim->buffer->writers > 0))
+        bool spilling = (source || claim->writes) && lp__replica_spilled(claim->buffer)->arriving;
+        if (replica->arriving || spilling || (source && claim->buffer->writers > 0))
             awaited = claim->buffer;
         else if (source)
-            send_fetch(claim, source);
+            (void)send_fetch(claim, source);
     }
     return awaited;
 }
@@ -170,9 +246,9 @@ static bool find_memory(lp__job *job) {
     int status = retain_all(job->needs);
     if (status == 0)
         retry_for_memory(job->gpu);
-    else if (may_fit_later(job))
+    else if (lacks_room(job) && may_fit_later(job->gpu))
         lp__jobs_append(&job->gpu->awaiting_memory, job);
-    else
+    else if (!lacks_room(job) || lp__job_has_other_device(job) || !spill_for(job))
         give_up_device(job, status);
     return status == 0;
 }
@@ -185,6 +261,8 @@ void lp__job_provide(lp__job *job, int status) {
     }
     if (!needs->resident && !find_memory(job))
         return;
+    for (const lp__claim *claim; (claim = spilled_claim(needs));)
+        unspill(claim);
     lp_cuda_buffer *awaited = send_fetches(job);
     if (needs->fetches > 0)
         return;

@@ -3,7 +3,10 @@
  *
  * A fetch starts only when no writer of its buffer is running, its replica is valid only once it
  * has completed, and its job stays until then. So a fetch needs no edges, one that fails changes
- * nothing, and none outlives the task that the caller orders the next writer after. */
+ * nothing, and none outlives the task that the caller orders the next writer after.
+ *
+ * A spill is a fetch of another task's buffer, off a full device. No edge keeps that buffer's
+ * writers away from it, so they wait for its end here. */
 #pragma once
 
 #include "cuda/job.h"

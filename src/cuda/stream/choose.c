@@ -20,8 +20,8 @@ static lp__stream_wait *wait_on(const lp__gpu *gpu, const lp__stream *stream) {
     return NULL;
 }
 
-/* Of several parents in one stream, only the last is waited for. */
-static void list_waits(const lp__job *job) {
+/* Of several parents in one stream, only the last is waited for. False if they are too many. */
+static bool list_waits(const lp__job *job) {
     lp__gpu *gpu = job->gpu;
     for (unsigned i = 0; i < job->parent_count; i++) {
         const lp__job *parent = job->parents[i];
@@ -30,9 +30,12 @@ static void list_waits(const lp__job *job) {
         lp__stream_wait *wait = wait_on(gpu, parent->stream);
         if (wait && wait->serial >= parent->serial)
             continue;
+        if (!wait && gpu->wait_count == lp__gpu_max_waits(gpu))
+            return false;
         wait = wait ? wait : &gpu->waits[gpu->wait_count++];
         *wait = (lp__stream_wait){parent->stream, parent->serial, parent->event};
     }
+    return true;
 }
 
 static bool is_at_or_behind(const lp__job *job, const lp__job *other) {
@@ -141,9 +144,9 @@ static lp__stream *stream_for(const lp__job *job) {
 bool lp__job_choose_stream(lp__job *job) {
     lp__gpu *gpu = job->gpu;
     gpu->wait_count = 0;
-    list_waits(job);
+    bool listed = list_waits(job);
     job->waits = gpu->wait_count > 0;
-    job->stream = gpu->free_events && lp__job_room(job) > 0 ? stream_for(job) : NULL;
+    job->stream = listed && gpu->free_events && lp__job_room(job) > 0 ? stream_for(job) : NULL;
     lp__stream_wait *own = wait_on(gpu, job->stream);
     if (own)
         *own = gpu->waits[--gpu->wait_count];

@@ -17,14 +17,42 @@ static size_t chunk_size(const lp__gpu *gpu) {
     return size > MAX_CHUNK ? MAX_CHUNK : size < MIN_CHUNK ? MIN_CHUNK : size;
 }
 
+/* A chunk is whole rows, or a part of one row. */
 static size_t next_chunk(const lp__job *job, size_t offset) {
-    size_t left = job->transfer.size - offset;
-    return left < job->transfer.chunk ? left : job->transfer.chunk;
+    const lp__transfer *t = &job->transfer;
+    bool whole_rows = t->width <= t->chunk;
+    size_t left = whole_rows ? t->size - offset : t->width - offset % t->width;
+    size_t most = whole_rows ? t->chunk - t->chunk % t->width : t->chunk;
+    return left < most ? left : most;
 }
 
 size_t lp__transfer_chunks(const lp__job *job) {
-    size_t left = job->transfer.size - job->transfer.enqueued;
-    return left ? (left - 1) / job->transfer.chunk + 1 : 0;
+    const lp__transfer *t = &job->transfer;
+    size_t rows = t->size / t->width - t->enqueued / t->width;
+    if (t->width <= t->chunk)
+        return rows ? (rows - 1) / (t->chunk / t->width) + 1 : 0;
+    return rows * ((t->width - 1) / t->chunk + 1) - t->enqueued % t->width / t->chunk;
+}
+
+static size_t pitched(const lp__transfer *transfer, size_t offset, size_t pitch) {
+    return offset / transfer->width * pitch + offset % transfer->width;
+}
+
+/* The context in which the application has pinned all of the transfer's host memory, or NULL. */
+static lp__cu_context pinned_by_application(const lp__job *job) {
+    const lp__transfer *t = &job->transfer;
+    lp__cu_pointer_attribute wanted[] = {
+        LP_CU_POINTER_ATTRIBUTE_CONTEXT, LP_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        LP_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, LP_CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    lp__cu_context context = NULL;
+    unsigned type = 0;
+    lp_cuda_ptr base = 0, first = (uintptr_t)t->host;
+    size_t size = 0;
+    void *values[] = {&context, &type, &base, &size};
+    if (job->cuda->driver.cuPointerGetAttributes(4, wanted, values, first) != 0)
+        return NULL;
+    lp_cuda_ptr last = first + pitched(t, t->size - 1, t->host_pitch);
+    return type == LP_CU_MEMORYTYPE_HOST && base <= first && last - base < size ? context : NULL;
 }
 
 static void find_staging(lp__gpu *gpu, lp__stream *stream) {
@@ -37,8 +65,13 @@ static void find_staging(lp__gpu *gpu, lp__stream *stream) {
     stream->staging_refused = status == LP_ERR_GPU;
 }
 
+/* Memory that is pinned in another context may or may not count as pinned in this one. The route
+ * for pageable memory is right either way, and is one copy too. */
 lp__route lp__transfer_route(lp__job *job) {
     lp__gpu *gpu = job->gpu;
+    lp__cu_context owner = pinned_by_application(job);
+    if (owner)
+        return owner == lp__load(&gpu->context, LP_RELAXED) ? LP_ROUTE_DIRECT : LP_ROUTE_PAGEABLE;
     lp__stream *stream =
         &gpu->streams[job->kind == LP_JOB_UPLOAD ? LP_STREAM_UPLOAD : LP_STREAM_DOWNLOAD];
     if (!stream->staging && !stream->staging_refused)
@@ -99,34 +132,83 @@ static void move_chunk(void *id) {
     if (!job)
         return;
     lp__transfer *transfer = &job->transfer;
-    char *host = transfer->host + transfer->staged;
     size_t size = next_chunk(job, transfer->staged);
-    if (job->kind == LP_JOB_UPLOAD)
-        memcpy(transfer->staging, host, size);
-    else
-        memcpy(host, transfer->staging, size);
+    size_t width = size < transfer->width ? size : transfer->width;
+    for (size_t done = 0; done < size; done += width) {
+        char *host =
+            transfer->host + pitched(transfer, transfer->staged + done, transfer->host_pitch);
+        if (job->kind == LP_JOB_UPLOAD)
+            memcpy(transfer->staging + done, host, width);
+        else
+            memcpy(host, transfer->staging + done, width);
+    }
     transfer->staged += size;
     end_move(transfer);
 }
 
 int lp__transfer_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *options,
-                        char *host, lp_cuda_ptr device, size_t size, lp__job **out) {
-    bool pinned = false;
-    int status = lp__blocks_check_host(gpu->cuda, host, size, &pinned);
+                        char *host, lp_cuda_ptr device, lp_cuda_rows rows, lp__job **out) {
+    bool pinned = false, up = kind == LP_JOB_UPLOAD;
+    size_t host_pitch = up ? rows.from_pitch : rows.to_pitch;
+    int status = lp__blocks_check_host(gpu->cuda, host, lp__rows_span(&rows, host_pitch), &pinned);
     if (status == 0)
         status = lp__job_create(gpu, kind, options, NULL, out);
     if (status)
         return status;
-    (*out)->transfer = (lp__transfer){.host = host, .device = device, .size = size};
+    (*out)->transfer = (lp__transfer){.host = host,
+                                      .device = device,
+                                      .width = rows.width,
+                                      .host_pitch = host_pitch,
+                                      .device_pitch = up ? rows.to_pitch : rows.from_pitch,
+                                      .size = rows.width * rows.height};
     (*out)->route = pinned ? LP_ROUTE_DIRECT : LP_ROUTE_UNPINNED;
     return 0;
 }
 
-static int transfer(const lp__job *job, char *host, size_t offset, size_t size) {
-    lp_cuda_ptr device = job->transfer.device + offset;
+/* A driver may refuse a pitch. Then `*refused` is set, and the caller copies row by row. */
+static int copy_2d(const lp__job *job, const lp__cu_copy_2d *copy, bool *refused) {
+    lp__cu_result result = job->cuda->driver.cuMemcpy2DAsync((const struct CUDA_MEMCPY2D_st *)copy,
+                                                             job->stream->handle);
+    *refused = result == LP_CU_ERROR_INVALID_VALUE;
+    return *refused ? 0 : lp__gpu_result(job->gpu, result, "cuMemcpy2DAsync");
+}
+
+static int transfer_bytes(const lp__job *job, char *host, lp_cuda_ptr device, size_t size) {
     if (job->kind == LP_JOB_UPLOAD)
         return LP_GPU_CALL(job->gpu, cuMemcpyHtoDAsync, device, host, size, job->stream->handle);
     return LP_GPU_CALL(job->gpu, cuMemcpyDtoHAsync, host, device, size, job->stream->handle);
+}
+
+/* A driver may refuse pageable memory that is partly pinned, perhaps by someone else. Halving finds
+ * the borders, and a range that is plainly wrong fails within a few dozen calls. */
+static int transfer_row(const lp__job *job, char *host, lp_cuda_ptr device, size_t total) {
+    for (size_t offset = 0, size = total; offset < total;) {
+        int status = transfer_bytes(job, host + offset, device + offset, size);
+        if (status && (job->route != LP_ROUTE_PAGEABLE || size == 1 ||
+                       !lp__cuda_failed_with(LP_CU_ERROR_INVALID_VALUE)))
+            return status;
+        offset += status ? 0 : size;
+        size = status ? size / 2 : total - offset;
+    }
+    return 0;
+}
+
+/* Moves whole rows, or a part of one, from `offset` on. */
+static int transfer(const lp__job *job, char *host, size_t host_pitch, size_t offset, size_t size) {
+    const lp__transfer *t = &job->transfer;
+    lp_cuda_ptr device = t->device + (offset ? pitched(t, offset, t->device_pitch) : 0);
+    if (size <= t->width)
+        return transfer_row(job, host, device, size);
+    lp__cu_copy_end near = {
+        .memory_type = LP_CU_MEMORYTYPE_HOST, .host = host, .pitch = host_pitch};
+    lp__cu_copy_end far = {
+        .memory_type = LP_CU_MEMORYTYPE_DEVICE, .device = device, .pitch = t->device_pitch};
+    bool up = job->kind == LP_JOB_UPLOAD, refused;
+    lp__cu_copy_2d copy = {up ? near : far, up ? far : near, t->width, size / t->width};
+    int status = copy_2d(job, &copy, &refused);
+    for (size_t row = 0; refused && row < copy.height && status == 0; row++)
+        status = transfer_row(job, host + row * host_pitch, device + row * far.pitch, t->width);
+    return status;
 }
 
 static int enqueue_chunk(lp__job *job) {
@@ -140,31 +222,16 @@ static int enqueue_chunk(lp__job *job) {
     if (job->kind == LP_JOB_UPLOAD)
         status = LP_GPU_CALL(job->gpu, cuLaunchHostFunc, job->stream->handle, move_chunk, id);
     if (status == 0)
-        status = transfer(job, job->transfer.staging, offset, size);
+        status = transfer(job, job->transfer.staging, job->transfer.width, offset, size);
     if (status == 0 && job->kind == LP_JOB_DOWNLOAD)
         status = LP_GPU_CALL(job->gpu, cuLaunchHostFunc, job->stream->handle, move_chunk, id);
     return status;
 }
 
-/* A driver may refuse a range that is partly pinned, perhaps by someone else. Halving finds the
- * borders, and a range that is plainly wrong fails within a few dozen calls. */
-static int enqueue_pageable(const lp__job *job) {
-    size_t total = job->transfer.size;
-    for (size_t offset = 0, size = total; offset < total;) {
-        int status = transfer(job, job->transfer.host + offset, offset, size);
-        if (status && (size == 1 || !lp__cuda_failed_with(LP_CU_ERROR_INVALID_VALUE)))
-            return status;
-        offset += status ? 0 : size;
-        size = status ? size / 2 : total - offset;
-    }
-    return 0;
-}
-
 int lp__transfer_enqueue(lp__job *job) {
-    if (job->route == LP_ROUTE_DIRECT)
-        return transfer(job, job->transfer.host, 0, job->transfer.size);
-    if (job->route == LP_ROUTE_PAGEABLE)
-        return enqueue_pageable(job);
+    const lp__transfer *t = &job->transfer;
+    if (job->route != LP_ROUTE_STAGED)
+        return transfer(job, t->host, t->host_pitch, 0, t->size);
     int status = 0;
     for (unsigned i = 0; i < job->weight && status == 0; i++)
         status = enqueue_chunk(job);
@@ -187,17 +254,38 @@ static void try_peer_access(lp__gpu *gpu, const lp__gpu *peer, lp__cu_context co
     gpu->peers_tried[peer->index] = true;
 }
 
-int lp__copy_enqueue(lp__job *job) {
+static int copy_row(const lp__job *job, lp__cu_context source, size_t row) {
     lp__gpu *gpu = job->gpu;
-    const lp__device_copy *copy = &job->copy;
+    const lp_cuda_rows *rows = &job->copy.rows;
+    lp_cuda_ptr to = job->copy.to + row * rows->to_pitch;
+    lp_cuda_ptr from = job->copy.from + row * rows->from_pitch;
     lp_cuda_stream stream = job->stream->handle;
-    if (copy->source == gpu)
-        return LP_GPU_CALL(gpu, cuMemcpyDtoDAsync, copy->to, copy->from, copy->size, stream);
+    if (job->copy.source == gpu)
+        return LP_GPU_CALL(gpu, cuMemcpyDtoDAsync, to, from, rows->width, stream);
+    return LP_GPU_CALL(gpu, cuMemcpyPeerAsync, to, lp__load(&gpu->context, LP_RELAXED), from,
+                       source, rows->width, stream);
+}
+
+int lp__copy_enqueue(lp__job *job) {
+    const lp__device_copy *copy = &job->copy;
+    const lp_cuda_rows *rows = &copy->rows;
     lp__cu_context source;
     int status = lp__gpu_context(copy->source, &source);
     if (status)
         return status;
-    try_peer_access(gpu, copy->source, source);
-    return LP_GPU_CALL(gpu, cuMemcpyPeerAsync, copy->to, lp__load(&gpu->context, LP_RELAXED),
-                       copy->from, source, copy->size, stream);
+    if (copy->source != job->gpu)
+        try_peer_access(job->gpu, copy->source, source);
+    bool by_row = rows->height == 1;
+    if (!by_row) {
+        const unsigned type = LP_CU_MEMORYTYPE_UNIFIED; /* the address tells the device */
+        lp__cu_copy_2d whole = {
+            {.memory_type = type, .device = copy->from, .pitch = rows->from_pitch},
+            {.memory_type = type, .device = copy->to, .pitch = rows->to_pitch},
+            rows->width,
+            rows->height};
+        status = copy_2d(job, &whole, &by_row);
+    }
+    for (size_t row = 0; by_row && row < rows->height && status == 0; row++)
+        status = copy_row(job, source, row);
+    return status;
 }

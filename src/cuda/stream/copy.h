@@ -7,8 +7,18 @@
 
 #include "cuda/job.h"
 
+/* The bytes from the start of the first row to the end of the last. */
+static inline size_t lp__rows_span(const lp_cuda_rows *rows, size_t pitch) {
+    return (rows->height - 1) * pitch + rows->width;
+}
+
+static inline lp_cuda_rows lp__one_row(size_t size) {
+    return (lp_cuda_rows){size, 1, size, size};
+}
+
+/* There is at least one row, and both pitches are filled in. */
 int lp__transfer_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *options,
-                        char *host, lp_cuda_ptr device, size_t size, lp__job **out);
+                        char *host, lp_cuda_ptr device, lp_cuda_rows rows, lp__job **out);
 int lp__copy_create(lp__gpu *gpu, const lp_cuda_task_options *options, lp__device_copy copy,
                     lp__job **out);
 

@@ -37,6 +37,8 @@ void lp__cuda_notice_cancels(lp_cuda *cuda) {
 static void advance(lp__job *job, lp__job_stage stage) {
     job->stage = (uint8_t)stage;
     lp__jobs_admit_all(&job->waiters);
+    if (job->awaited)
+        lp__wake_waiters(job->task);
 }
 
 static lp__job *parent_not_finishing(lp__job *job) {
@@ -126,12 +128,14 @@ static void offer_room(lp__gpu *gpu) {
         lp__cuda_wake(&gpu->submit_asleep);
 }
 
-static void release_event(lp__event *event) {
-    if (--event->users > 0)
+void lp__event_release(lp__event *event) {
+    if (--event->users > 0 || event->kind == LP_EVENT_BORROWED)
         return;
     lp__gpu *gpu = event->gpu;
-    event->next_free = gpu->free_events;
-    gpu->free_events = event;
+    lp__event **list =
+        event->kind == LP_EVENT_WINDOW ? &gpu->free_events : &gpu->free_import_events;
+    event->next_free = *list;
+    *list = event;
     offer_room(gpu);
 }
 
@@ -168,18 +172,20 @@ static void complete(lp__job *job, lp__jobs *retired) {
     lp__gpu *gpu = job->gpu;
     lp__list_remove(&gpu->cuda->flight, &job->flight);
     gpu->in_flight -= job->weight;
+    if (job->kind == LP_JOB_IMPORT)
+        lp__list_remove(&gpu->imports, &job->import->link);
     if (job->stage == LP_JOB_WAITING && has_more_batches(job))
         lp__job_admit(job);
     else
         retire(job, false, retired);
-    release_event(job->event);
+    lp__event_release(job->event);
     offer_room(gpu); /* also if another submit thread holds on to the event */
 }
 
 void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
     lp__gpu *gpu = job->gpu;
     while (gpu->wait_count > 0)
-        release_event(gpu->waits[--gpu->wait_count].event);
+        lp__event_release(gpu->waits[--gpu->wait_count].event);
     if (!recorded) {
         complete(job, retired);
         return;
@@ -195,6 +201,17 @@ void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
     lp__jobs_append(&stream->jobs, job);
     if (!has_more_batches(job))
         advance(job, LP_JOB_ENQUEUED);
+}
+
+void lp__import_begin(lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    job->stream = &job->import->stream;
+    lp__jobs_append(&job->stream->jobs, job);
+    lp__list_append(&gpu->imports, &job->import->link);
+    lp__list_append(&gpu->cuda->flight, &job->flight);
+    gpu->cuda->unretired++;
+    advance(job, LP_JOB_ENQUEUED);
+    lp__gpu_wake_poller(gpu, LP_SLEEP_LONG);
 }
 
 /* From when the host knew of nothing that held the job back, until it saw the job done. */

@@ -11,6 +11,10 @@ bool lp__job_unprepared(const lp__job *job);
 void lp__job_dispatch(lp__job *job);
 /* The submit thread is done with the job. If its event was recorded, its children may follow. */
 void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired);
+/* An import has its event, and its submission has been accepted. */
+void lp__import_begin(lp__job *job);
+/* Ends one use of the event. */
+void lp__event_release(lp__event *event);
 /* The stream's first job is no longer running. */
 void lp__stream_complete(lp__stream *stream, lp__jobs *retired);
 void lp__cuda_notice_cancels(lp_cuda *cuda);

@@ -1,5 +1,6 @@
 #include "cuda/stream/poller.h"
 
+#include "base/container.h"
 #include "base/log.h"
 #include "base/os/futex.h"
 #include "base/os/processor.h"
@@ -50,6 +51,20 @@ static uint64_t count_done(const lp__job *first, const lp__job *last) {
     return done;
 }
 
+/* Adds to the times of the timed jobs among the `done` from `job` on. */
+static void read_timers(lp__job *job, uint64_t done) {
+    for (; done > 0; job = --done > 0 ? job->next : NULL) {
+        if (!job->timers_unread)
+            continue;
+        const lp__cu_event *timers = job->event->timers;
+        float ms = 0;
+        job->time_lost |= job->cuda->driver.cuEventElapsedTime(&ms, timers[0], timers[1]) != 0;
+        job->gpu_ns += ms > 0 ? (uint64_t)((double)ms * LP_NS_PER_MS) : 0;
+        job->timers_unread = false;
+        job->has_time = true;
+    }
+}
+
 static void watch_for_overrun(lp__gpu *gpu, lp__stream *stream) {
     uint64_t now = lp__now_ns();
     if (stream->running_since == 0 && !lp__job_running_parent(stream->jobs.first))
@@ -77,6 +92,16 @@ static bool would_outrun_parent(const lp__job *job) {
     return false;
 }
 
+/* The application may destroy its event once the task has finished, so no thread may be about to
+ * make a stream wait for it. */
+static bool is_in_use(const lp__event *event) {
+    return event->kind == LP_EVENT_BORROWED && event->users > 1;
+}
+
+static bool may_complete(const lp__job *job) {
+    return !is_in_use(job->event) && !would_outrun_parent(job);
+}
+
 /* `abandon` says that the job's work may still run after its task has ended. */
 static void fail_first(lp__stream *stream, bool abandon, lp__jobs *retired) {
     if (abandon)
@@ -90,6 +115,7 @@ static bool poll_stream(lp__gpu *gpu, lp__stream *stream, lp__jobs *retired) {
     pthread_mutex_unlock(&gpu->cuda->lock);
     lp__cu_result result = query(first);
     uint64_t done = result == 0 ? count_done(first, last) : 0;
+    read_timers(first, done);
     bool failed = result != 0 && result != LP_CU_ERROR_NOT_READY;
     stream->failed_queries = failed ? stream->failed_queries + 1 : 0;
     bool dead = failed && lp__cu_error_kind(result) == LP_CU_STICKY;
@@ -99,14 +125,14 @@ static bool poll_stream(lp__gpu *gpu, lp__stream *stream, lp__jobs *retired) {
     pthread_mutex_lock(&gpu->cuda->lock);
 
     lp__cuda_notice_cancels(gpu->cuda);
-    if (dead || unknowable) {
+    if ((dead || unknowable) && !is_in_use(first->event)) {
         fail_first(stream, unknowable, retired);
         return true;
     }
     uint64_t completed = 0;
-    for (; completed < done && !would_outrun_parent(stream->jobs.first); completed++)
+    for (; completed < done && may_complete(stream->jobs.first); completed++)
         lp__stream_complete(stream, retired);
-    if (done == 0)
+    if (done == 0 && first->kind != LP_JOB_IMPORT)
         watch_for_overrun(gpu, stream);
     return completed > 0;
 }
@@ -114,7 +140,8 @@ static bool poll_stream(lp__gpu *gpu, lp__stream *stream, lp__jobs *retired) {
 static bool needs_dropped_work(const lp__job *job) {
     for (unsigned i = 0; i < job->parent_count; i++) {
         const lp__job *parent = job->parents[i];
-        if (parent->gpu != job->gpu && parent->stage == LP_JOB_RETIRED && parent->will_fail)
+        if ((parent->gpu != job->gpu || parent->kind == LP_JOB_IMPORT) &&
+            parent->stage == LP_JOB_RETIRED && parent->will_fail)
             return true;
     }
     return job->kind == LP_JOB_COPY && job->copy.source != job->gpu;
@@ -140,11 +167,25 @@ static void abandon_if_hung(lp__gpu *gpu, lp__jobs *retired) {
             fail_first(stream, true, retired);
 }
 
+/* After a fault the application's stream may wait for dropped work, and it uses nothing of ours. */
+static bool poll_imports(lp__gpu *gpu, lp__jobs *retired) {
+    bool completed = false;
+    for (lp__list_link *link = gpu->imports.first, *next; link; link = next) {
+        lp__stream *stream = &LP_CONTAINER(link, lp__import, link)->stream;
+        next = link->next;
+        if (gpu->cuda->fault_reported && !is_in_use(stream->jobs.first->event))
+            fail_first(stream, false, retired);
+        else
+            completed |= poll_stream(gpu, stream, retired);
+    }
+    return completed;
+}
+
 void lp__gpu_poll(lp__gpu *gpu, lp__jobs *retired) {
     if (gpu->polling)
         return;
     gpu->polling = true;
-    bool completed = false;
+    bool completed = poll_imports(gpu, retired);
     for (int i = 0; i < LP_STREAMS; i++)
         if (gpu->streams[i].jobs.first)
             completed |= poll_stream(gpu, &gpu->streams[i], retired);
@@ -161,7 +202,7 @@ static bool any_enqueued(const lp__gpu *gpu) {
     for (int i = 0; i < LP_STREAMS; i++)
         if (gpu->streams[i].jobs.first)
             return true;
-    return false;
+    return gpu->imports.first != NULL;
 }
 
 static void enter(poller *self) {

@@ -5,7 +5,7 @@
 
 /* One allocation: the events, the waits, the peers. */
 static int allocate_tables(lp__gpu *gpu) {
-    size_t devices = (size_t)gpu->cuda->gpu_count, waits = devices * LP_STREAMS;
+    size_t devices = (size_t)gpu->cuda->gpu_count, waits = lp__gpu_max_waits(gpu);
     gpu->events = lp__alloc_zeroed(gpu->max_in_flight * sizeof *gpu->events +
                                    waits * sizeof *gpu->waits + devices);
     if (!gpu->events)
@@ -38,7 +38,8 @@ static int create_events(lp__gpu *gpu) {
         if (!handle)
             status = LP_GPU_CALL(gpu, cuEventCreate, &handle, LP_CU_EVENT_DISABLE_TIMING);
         if (status == 0)
-            gpu->events[i] = (lp__event){handle, gpu, i ? &gpu->events[i - 1] : NULL, 0};
+            gpu->events[i] = (lp__event){
+                .handle = handle, .gpu = gpu, .next_free = i ? &gpu->events[i - 1] : NULL};
     }
     return status;
 }
@@ -58,6 +59,12 @@ int lp__gpu_open(lp__gpu *gpu) {
     return 0;
 }
 
+static void destroy_event(const lp__event *event) {
+    const lp__cu_event handles[] = {event->handle, event->timers[0], event->timers[1]};
+    for (size_t i = 0; i < sizeof handles / sizeof(lp__cu_event) && handles[i]; i++)
+        LP_CU_RETRY(event->gpu->cuda->driver.cuEventDestroy(handles[i]));
+}
+
 void lp__gpu_close(lp__gpu *gpu) {
     lp_cuda *cuda = gpu->cuda;
     if (!lp__load(&gpu->context, LP_RELAXED))
@@ -65,7 +72,12 @@ void lp__gpu_close(lp__gpu *gpu) {
     lp__gpu_guard guard;
     lp__gpu_enter_quietly(gpu, &guard);
     for (unsigned i = 0; gpu->events && i < gpu->max_in_flight && gpu->events[i].handle; i++)
-        LP_CU_RETRY(cuda->driver.cuEventDestroy(gpu->events[i].handle));
+        destroy_event(&gpu->events[i]);
+    for (lp__event *event = gpu->free_import_events, *next; event; event = next) {
+        next = event->next_free;
+        destroy_event(event);
+        lp__free(event);
+    }
     for (int i = 0; i < LP_STREAMS && gpu->streams[i].handle; i++)
         LP_CU_RETRY(cuda->driver.cuStreamDestroy(gpu->streams[i].handle));
     lp__gpu_leave(&guard);

@@ -10,6 +10,7 @@
 #include "cuda/placement/provide.h"
 #include "cuda/stream/copy.h"
 #include "cuda/stream/dispatch.h"
+#include "cuda/stream/enqueue.h"
 #include "cuda/stream/poller.h"
 #include "cuda/stream/ready.h"
 #include "cuda/stream/stream.h"
@@ -37,101 +38,10 @@ typedef struct submit_thread {
     unsigned unpolled;            /* jobs that it has enqueued since it last polled */
 } submit_thread;
 
-/* ---- Enqueuing: without the lock ---- */
-
-/* What a stream callback has given to lp_fail. */
-typedef struct callback_result {
-    lp__callback_context context;
-    int status;
-    lp__cuda_error *error;
-} callback_result;
-
-static void keep_first_failure(lp__callback_context *context, int status, int code,
-                               const char *message) {
-    callback_result *kept = (callback_result *)context;
-    if (kept->status)
-        return;
-    kept->status = status;
-    kept->error = lp__cuda_users_error(code, message ? message : lp_strerror(status));
-}
-
-static int call_back(lp__job *job, lp__cuda_error **error) {
-    lp__gpu *gpu = job->gpu;
-    if (!job->callback.enqueue)
-        return 0;
-    callback_result kept = {.context = {job->task, keep_first_failure}};
-    lp__callback_context_set(&kept.context);
-    int status = job->callback.enqueue(job->callback.arg, gpu->index, job->stream->handle);
-    lp__callback_context_set(NULL);
-    /* It may have called cudaSetDevice. */
-    LP_CU_RETRY(gpu->cuda->driver.cuCtxSetCurrent(lp__load(&gpu->context, LP_RELAXED)));
-    *error = kept.error;
-    return kept.status ? kept.status : status;
-}
-
-static int launch(lp__job *job) {
-    const lp__launch *l = &job->launch;
-    lp__cu_function function;
-    int status = lp__launch_function(l, job->gpu, &function);
-    if (status)
-        return status;
-    return LP_GPU_CALL(job->gpu, cuLaunchKernel, function, l->grid[0], l->grid[1], l->grid[2],
-                       l->block[0], l->block[1], l->block[2], l->shared, job->stream->handle,
-                       l->count ? l->values : NULL, NULL);
-}
-
-static int enqueue_work(lp__job *job, lp__cuda_error **error) {
-    lp__gpu *gpu = job->gpu;
-    int status = 0;
-    for (unsigned i = 0; i < gpu->wait_count && status == 0; i++)
-        status = LP_GPU_CALL(gpu, cuStreamWaitEvent, job->stream->handle,
-                             gpu->waits[i].event->handle, 0);
-    if (status == 0 && job->kind == LP_JOB_CALLBACK)
-        return call_back(job, error);
-    if (status == 0)
-        status = job->kind == LP_JOB_KERNEL ? launch(job)
-                 : job->kind == LP_JOB_COPY ? lp__copy_enqueue(job)
-                                            : lp__transfer_enqueue(job);
-    if (status)
-        *error = lp__cuda_copy_error();
-    return status;
-}
-
-/* With no event, only the stream can tell when the job's memory is out of use. */
-static int record(lp__job *job) {
-    lp__gpu *gpu = job->gpu;
-    const lp__cu_driver *driver = &gpu->cuda->driver;
-    lp__cu_result result, drained = 0;
-    LP_CU_RETRY(result = driver->cuEventRecord(job->event->handle, job->stream->handle));
-    if (lp__cu_is_retryable(result))
-        LP_CU_RETRY(drained = driver->cuStreamSynchronize(job->stream->handle));
-    if (lp__cu_is_retryable(drained))
-        lp__store(&gpu->cuda->abandoned, true, LP_RELAXED); /* its work may still run */
-    if (drained == 0)
-        return lp__gpu_result(gpu, result, "cuEventRecord");
-    lp__gpu_fault(gpu, drained);
-    return lp__cuda_healthy(gpu->cuda);
-}
-
 /* ---- The steps of the loop: each starts and ends with the lock ---- */
 
-/* A job that failed half way is recorded all the same, since some of its work may be running. */
 static void enqueue(submit_thread *self, lp__job *job) {
-    lp__job_dispatch(job);
-    pthread_mutex_unlock(&self->cuda->lock);
-    lp__cuda_error *error = NULL;
-    int status = enqueue_work(job, &error);
-    int unrecorded = record(job);
-    if (unrecorded && status == 0) {
-        status = unrecorded;
-        error = lp__cuda_copy_error();
-    }
-    pthread_mutex_lock(&self->cuda->lock);
-    if (status)
-        lp__job_fail(job, status, error);
-    if (job->needs)
-        lp__needs_commit(job, status == 0);
-    lp__job_enqueued(job, !unrecorded, &self->retired);
+    lp__job_enqueue(job, &self->retired);
     self->trim_at = self->spin_until = 0;
     self->unpolled++;
 }
@@ -198,7 +108,7 @@ static void trim(submit_thread *self) {
 static uint64_t trim_time(submit_thread *self) {
     if (!lp__load(&self->gpu->needs_trim, LP_SEQ_CST) || self->cuda->fault_reported)
         return LP_FOREVER;
-    if (self->trim_at == 0 || self->gpu->in_flight > 0)
+    if (self->trim_at == 0 || lp__gpu_is_busy(self->gpu))
         self->trim_at = lp__now_ns() + TRIM_AFTER_NS;
     return self->trim_at;
 }
@@ -209,7 +119,7 @@ static void park(submit_thread *self) {
     uint64_t trim_at = trim_time(self);
     bool due = trim_at != LP_FOREVER && lp__now_ns() >= trim_at;
     if (!due && lp__stack_is_empty(&gpu->injector)) {
-        if (gpu->in_flight > 0)
+        if (lp__gpu_is_busy(gpu))
             lp__gpu_wake_poller(gpu, LP_SLEEP_STANDBY);
         lp__cuda_sleep(self->cuda, &gpu->submit_asleep, trim_at);
         return;

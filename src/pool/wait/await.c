@@ -62,6 +62,15 @@ int lp__wait_quietly(lp_task *task, int *status) {
     return error;
 }
 
+int lp__wait_until(lp_task *task, bool (*done)(void *), void *arg) {
+    return lp__wait_run(
+        &(lp__wait){.done = done, .arg = arg, .waiters = &task->node.waiters, .task = task});
+}
+
+void lp__wake_waiters(lp_task *task) {
+    lp__notify(&task->node.waiters);
+}
+
 static int await_task_for(lp_task *task, uint64_t timeout_ns) {
     if (lp__inside_task(task))
         return LP_ERR_DEADLOCK;

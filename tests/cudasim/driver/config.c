@@ -19,6 +19,7 @@ static const struct field config_fields[] = {
     FIELD(driver_version),
     FIELD(devices),
     FIELD(no_jit),
+    FIELD(default_stream),
     FIELD(pinned_mib),
     FIELD(seed),
     FIELD(timing),
@@ -37,6 +38,7 @@ static const struct field config_fields[] = {
     FIELD(events_need_context),
     FIELD(register_by_page),
     FIELD(partly_pinned_fails),
+    FIELD(refuses_pitches),
     FIELD(fault_hits_process),
     FIELD(fault_delay),
     FIELD(release_clears_fault),
@@ -92,6 +94,7 @@ void cudasim_shuffle(cudasim_config *config, int seed) {
     config->fault_delay = (int[]){0, 1, 8}[next_random(&state) % 3];
     config->waiter = (int)(next_random(&state) % 3);
     config->quiet_us = (int[]){0, 100, 400}[next_random(&state) % 3];
+    config->refuses_pitches = (int)(next_random(&state) % 2);
 }
 
 static bool parse_number(const char *text, int *out) {

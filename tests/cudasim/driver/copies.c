@@ -12,7 +12,7 @@ struct end {
 };
 
 static struct end end_in(struct region *region, size_t offset) {
-    return (struct end){region, {region->object.handle, offset, region->bytes + offset}, false};
+    return (struct end){region, {region->object.handle, offset, 0, region->bytes + offset}, false};
 }
 
 static struct device *owner_of(const struct end *end) {
@@ -64,6 +64,7 @@ static struct op *enqueue_write(struct stream *stream, enum op_kind kind, const 
     struct op *op = enqueue(stream, kind);
     op->copy.to = to->place;
     op->copy.size = size;
+    op->copy.rows = 1;
     if (to->region)
         note_use(&to->region->uses, op->point);
     return op;
@@ -75,6 +76,7 @@ struct address {
     enum side side;
     uintptr_t value;
     CUcontext context; /* that the caller says it belongs to, if any */
+    size_t pitch;
 };
 
 static CUresult find_end(const struct stream *stream, struct address address, size_t size,
@@ -87,22 +89,36 @@ static CUresult find_end(const struct stream *stream, struct address address, si
     return CUDA_SUCCESS;
 }
 
-static CUresult copy(CUstream handle, struct address target, struct address source, size_t size) {
+static bool overlap(const struct place *to, const struct place *from, size_t size, size_t rows) {
+    for (size_t i = 0, k = 0; i < rows && k < rows;) {
+        uintptr_t a = (uintptr_t)to->bytes + i * to->pitch,
+                  b = (uintptr_t)from->bytes + k * from->pitch;
+        if ((a < b ? b - a : a - b) < size)
+            return true;
+        ++*(a < b ? &i : &k);
+    }
+    return false;
+}
+
+static CUresult copy_rows(CUstream handle, struct address target, struct address source,
+                          size_t size, size_t rows) {
     struct stream *stream;
     struct end to, from;
     TRY(find_stream_with_room(handle, &stream));
-    if (size == 0)
+    if (size == 0 || rows == 0)
         return CUDA_SUCCESS;
-    TRY(find_end(stream, target, size, &to));
-    TRY(find_end(stream, source, size, &from));
+    TRY(find_end(stream, target, (rows - 1) * target.pitch + size, &to));
+    TRY(find_end(stream, source, (rows - 1) * source.pitch + size, &from));
+    to.place.pitch = target.pitch;
+    from.place.pitch = source.pitch;
     TRY(check_ends(stream, &to, &from));
-    uintptr_t a = (uintptr_t)to.place.bytes, b = (uintptr_t)from.place.bytes;
-    if ((a < b ? b - a : a - b) < size)
+    if (overlap(&to.place, &from.place, size, rows))
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "the two ranges overlap");
 
     cudasim_stats *stats = &stream->object.device->stats;
     struct op *op = enqueue_write(stream, OP_COPY, &to, size);
     op->copy.from = from.place;
+    op->copy.rows = rows;
     op->copy.pageable = to.pageable || from.pageable;
     op->copy.counter = !owner_of(&to)     ? &stats->downloads
                        : !owner_of(&from) ? &stats->uploads
@@ -117,16 +133,20 @@ static CUresult copy(CUstream handle, struct address target, struct address sour
     return await_point(op->point, &(struct clock){0});
 }
 
+static CUresult copy(CUstream handle, struct address target, struct address source, size_t size) {
+    return copy_rows(handle, target, source, size, 1);
+}
+
 static struct address on_host(const void *pointer) {
-    return (struct address){ON_HOST, (uintptr_t)pointer, NULL};
+    return (struct address){ON_HOST, (uintptr_t)pointer, NULL, 0};
 }
 
 static struct address on_device(CUdeviceptr pointer, CUcontext context) {
-    return (struct address){ON_DEVICE, pointer, context};
+    return (struct address){ON_DEVICE, pointer, context, 0};
 }
 
 static struct address anywhere(CUdeviceptr pointer) {
-    return (struct address){is_device_address(pointer) ? ON_DEVICE : ON_HOST, pointer, NULL};
+    return (struct address){is_device_address(pointer) ? ON_DEVICE : ON_HOST, pointer, NULL, 0};
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
@@ -158,6 +178,35 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
     return copy(stream, on_device(to, to_context), on_device(from, from_context), size);
 }
 
+static struct address of_rows(CUmemorytype type, const void *host, CUdeviceptr device, size_t pitch,
+                              size_t offset) {
+    struct address address = type == CU_MEMORYTYPE_HOST     ? on_host(host)
+                             : type == CU_MEMORYTYPE_DEVICE ? on_device(device, NULL)
+                                                            : anywhere(device);
+    address.value += offset;
+    address.pitch = pitch;
+    return address;
+}
+
+static bool is_linear(CUmemorytype type) {
+    return type == CU_MEMORYTYPE_HOST || type == CU_MEMORYTYPE_DEVICE ||
+           type == CU_MEMORYTYPE_UNIFIED;
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *c, CUstream stream) {
+    ENTER(cuMemcpy2DAsync, NEEDS_CONTEXT);
+    REQUIRE(c && is_linear(c->dstMemoryType) && is_linear(c->srcMemoryType));
+    if (c->dstPitch < c->dstXInBytes + c->WidthInBytes ||
+        c->srcPitch < c->srcXInBytes + c->WidthInBytes)
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "a row is longer than its pitch");
+    REQUIRE(!sim.config.refuses_pitches);
+    size_t to = c->dstY * c->dstPitch + c->dstXInBytes,
+           from = c->srcY * c->srcPitch + c->srcXInBytes;
+    return copy_rows(stream, of_rows(c->dstMemoryType, c->dstHost, c->dstDevice, c->dstPitch, to),
+                     of_rows(c->srcMemoryType, c->srcHost, c->srcDevice, c->srcPitch, from),
+                     c->WidthInBytes, c->Height);
+}
+
 static CUresult fill(CUstream handle, CUdeviceptr target, uint32_t pattern, size_t pattern_size,
                      size_t count) {
     struct stream *stream;
@@ -179,6 +228,11 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUst
     return fill(stream, to, value, 1, count);
 }
 
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream) {
+    ENTER(cuMemsetD16Async, NEEDS_CONTEXT);
+    return fill(stream, to, value, 2, count);
+}
+
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
     ENTER(cuMemsetD32Async, NEEDS_CONTEXT);
     return fill(stream, to, value, 4, count);
@@ -197,8 +251,8 @@ CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr to, cuuint32_t value,
 /* False if the memory is gone, which was flagged when it went. */
 static bool touch(const struct op *op, const struct place *place, enum cudasim_access access) {
     struct region *region = peek_object(place->region);
-    if (region)
-        check_access(region, op, place->offset, op->copy.size, (int)access);
+    for (size_t row = 0; region && row < op->copy.rows; row++)
+        check_access(region, op, place->offset + row * place->pitch, op->copy.size, (int)access);
     return region || !place->region;
 }
 
@@ -210,7 +264,12 @@ void run_copy(struct op *op) {
     op->stream->object.device->stats.pageable_copies += op->copy.pageable;
     unlock();
     if (op->kind == OP_COPY) {
-        memcpy(op->copy.to.bytes, op->copy.from.bytes, op->copy.size);
+        for (size_t row = 0; row < op->copy.rows; row++)
+            memcpy(op->copy.to.bytes + row * op->copy.to.pitch,
+                   op->copy.from.bytes + row * op->copy.from.pitch, op->copy.size);
+    } else if (op->copy.pattern_size == 2) {
+        for (size_t at = 0; at < op->copy.size; at += 2)
+            memcpy(op->copy.to.bytes + at, &(uint16_t){(uint16_t)op->copy.pattern}, 2);
     } else if (op->copy.pattern_size == 1) {
         memset(op->copy.to.bytes, (int)op->copy.pattern, op->copy.size);
     } else {

@@ -27,6 +27,16 @@ static struct signature *add_kernel(struct image *image, const char *name, size_
     return kernel;
 }
 
+static void add_variable(struct image *image, const char *name, size_t length, size_t size) {
+    struct variable *variable = calloc(1, sizeof *variable + length + 1);
+    if (!variable)
+        abort();
+    memcpy(variable->name, name, length);
+    variable->size = size;
+    variable->next = image->variables;
+    image->variables = variable;
+}
+
 static bool set_param(struct signature *kernel, unsigned index, size_t offset, size_t size) {
     if (index >= MAX_PARAMS || size > MAX_PARAM_BYTES || offset + size > MAX_PARAM_BYTES)
         return false;
@@ -115,6 +125,19 @@ static bool read_entry(struct image *image, const char **cursor) {
     return true;
 }
 
+/* Reads one ".global .align 4 .b8 name[16]", and leaves the cursor after its first word. */
+static void read_variable(struct image *image, const char **cursor) {
+    size_t size = 0;
+    const char *at = *cursor = next_word(*cursor);
+    for (; *at == '.' || isdigit((unsigned char)*at); at = next_word(at))
+        if (*at == '.' && isalpha((unsigned char)at[1]) && isdigit((unsigned char)at[2]))
+            size = strtoul(at + 2, NULL, 10) / 8;
+    if (*next_word(at) == '[')
+        size *= strtoul(next_word(at) + 1, NULL, 10);
+    if (size)
+        add_variable(image, at, word_length(at), size);
+}
+
 static bool is_opcode(const char *at) {
     static const char *const without_suffix[] = {"ret", "exit", "trap", "bra", "call", "brkpt"};
     for (size_t i = 0; i < COUNT_OF(without_suffix); i++)
@@ -153,6 +176,8 @@ static bool read_definitions(struct image *image, const char **cursor) {
         if (is_word(at, ".entry")) {
             if (!read_entry(image, cursor))
                 return false;
+        } else if (is_word(at, ".global") || is_word(at, ".const")) {
+            read_variable(image, cursor);
         } else if (*at == '{') {
             if (!read_body(cursor))
                 return false;
@@ -241,6 +266,17 @@ static Elf64_Shdr section_at(const char *data, const Elf64_Ehdr *header, size_t 
     return section;
 }
 
+static void read_symbols(struct image *image, const char *data, Elf64_Shdr table,
+                         const char *names) {
+    Elf64_Sym symbol;
+    for (size_t at = 0; at + sizeof symbol <= table.sh_size; at += sizeof symbol) {
+        memcpy(&symbol, data + table.sh_offset + at, sizeof symbol);
+        const char *name = names + symbol.st_name;
+        if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT && symbol.st_size)
+            add_variable(image, name, strlen(name), symbol.st_size);
+    }
+}
+
 static CUresult read_cubin(struct image *image, const char *data) {
     Elf64_Ehdr header;
     memcpy(&header, data, sizeof header);
@@ -254,6 +290,9 @@ static CUresult read_cubin(struct image *image, const char *data) {
     for (size_t i = 0; i < header.e_shnum; i++) {
         Elf64_Shdr section = section_at(data, &header, i);
         const char *name = names + section.sh_name, *info = data + section.sh_offset;
+        if (section.sh_type == SHT_SYMTAB)
+            read_symbols(image, data, section,
+                         data + section_at(data, &header, section.sh_link).sh_offset);
         if (!starts_with(name, ".nv.info."))
             continue;
         name += strlen(".nv.info.");
@@ -316,6 +355,11 @@ void free_image(struct image *image) {
         struct signature *kernel = image->kernels;
         image->kernels = kernel->next;
         free(kernel);
+    }
+    while (image->variables) {
+        struct variable *variable = image->variables;
+        image->variables = variable->next;
+        free(variable);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Reads the names and parameters of the kernels in PTX, a cubin or a fatbin. */
+/* Reads the names and parameters of the kernels, and the variables, in PTX, a cubin or a fatbin. */
 #ifndef TESTS_CUDASIM_IMAGE_H
 #define TESTS_CUDASIM_IMAGE_H
 
@@ -17,10 +17,18 @@ struct signature {
     struct signature *next;
 };
 
+struct variable {
+    size_t size;
+    struct region *region; /* the simulator's, once the module is loaded */
+    struct variable *next;
+    char name[];
+};
+
 struct image {
     int arch, driver_version; /* set by the caller */
     bool no_jit;              /* likewise */
     struct signature *kernels;
+    struct variable *variables;
     bool compiled; /* it came from PTX */
     char error[256];
 };

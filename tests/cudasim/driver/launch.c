@@ -8,6 +8,7 @@
 
 /* It holds copies, because the module may be unloaded too early. */
 struct launch {
+    uintptr_t module;
     const cudasim_binding *binding;
     cudasim_position position;
     struct signature signature;
@@ -109,6 +110,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
 
     struct launch *launch = allocate(sizeof *launch + signature->bytes);
     launch->binding = binding;
+    launch->module = function->module->object.handle;
     launch->position = (cudasim_position){.block_size = block, .grid_size = grid};
     launch->signature = *signature;
     memcpy(launch->params, values, signature->bytes);
@@ -216,6 +218,13 @@ void *cudasim_translate(const void *pointer, size_t size, enum cudasim_access ac
     }
     unlock();
     return bytes;
+}
+
+void *cudasim_variable(const char *name) {
+    lock();
+    uintptr_t address = find_variable(running.op->launch->module, name, NULL);
+    unlock();
+    return (void *)address;
 }
 
 size_t cudasim_bytes_left(const void *pointer) {

@@ -25,8 +25,21 @@ static void write_params(FILE *out, const struct signature *kernel) {
     }
 }
 
+static void write_symbols(FILE *out, const struct variable *first, Elf64_Shdr *section) {
+    Elf64_Sym symbol = {.st_name = (uint32_t)ftell(out), .st_info = STT_OBJECT};
+    for (const struct variable *variable = first; variable; variable = variable->next)
+        fprintf(out, "%s%c", variable->name, 0);
+    *section = (Elf64_Shdr){
+        .sh_name = sizeof(Elf64_Ehdr), .sh_type = SHT_SYMTAB, .sh_offset = (size_t)ftell(out)};
+    for (const struct variable *variable = first; variable; variable = variable->next) {
+        symbol.st_size = variable->size;
+        section->sh_size += fwrite(&symbol, 1, sizeof symbol, out);
+        symbol.st_name += (uint32_t)strlen(variable->name) + 1;
+    }
+}
+
 static void write_cubin(struct link *link) {
-    size_t count = 1;
+    size_t count = 2;
     for (const struct signature *kernel = link->image.kernels; kernel; kernel = kernel->next)
         count += 2;
     Elf64_Shdr *sections = allocate(count * sizeof *sections), *next = sections + 1;
@@ -51,6 +64,7 @@ static void write_cubin(struct link *link) {
         fprintf(out, ".text.%s%c", kernel->name, 0);
         next += 2;
     }
+    write_symbols(out, link->image.variables, next);
     header.e_shoff = (size_t)ftell(out);
     fwrite(sections, sizeof *sections, count, out);
     fclose(out);

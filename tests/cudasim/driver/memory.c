@@ -95,6 +95,13 @@ static CUresult allocate_region(enum kind kind, size_t size, struct region **out
     return CUDA_SUCCESS;
 }
 
+struct region *new_variable(size_t size) {
+    struct region *region = add_region(DEVICE_MEMORY, allocate(size), size);
+    count_bytes(region, -(uint64_t)size); /* a module takes none of the device's memory here */
+    region->in_module = true;
+    return region;
+}
+
 void free_dead_regions(void) {
     /* The compiler would drop a plain memset before free. */
     static void *(*const volatile scribble)(void *, int, size_t) = memset;
@@ -112,7 +119,8 @@ void destroy_region(struct region *region) {
     tdelete(&region->on_device, &by_device_address, compare_spans);
     if (region->object.kind != DEVICE_MEMORY)
         tdelete(&region->on_host, &by_host_address, compare_spans);
-    count_bytes(region, -(uint64_t)region->on_device.size);
+    if (!region->in_module)
+        count_bytes(region, -(uint64_t)region->on_device.size);
     remove_object(&region->object);
     region->next_dead = dead;
     dead = region;

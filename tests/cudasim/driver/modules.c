@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { UNASKED_SHARED = 48 << 10 };
+
 static CUresult stall(struct device *device) {
     return sim.config.module_waits ? wait_for_device(device) : CUDA_SUCCESS;
 }
@@ -51,6 +53,8 @@ static CUresult load(CUmodule *out, const void *data, struct options options) {
     struct module *module = allocate(sizeof *module);
     add_object(&module->object, MODULE, device);
     module->image = image;
+    for (struct variable *variable = image.variables; variable; variable = variable->next)
+        variable->region = new_variable(variable->size);
     *out = (CUmodule)module->object.handle;
     return CUDA_SUCCESS;
 }
@@ -73,6 +77,8 @@ void destroy_module(struct module *module) {
         remove_object(&function->object);
         free(function);
     }
+    for (struct variable *variable = module->image.variables; variable; variable = variable->next)
+        destroy_region(variable->region);
     free_image(&module->image);
     remove_object(&module->object);
     free(module);
@@ -107,13 +113,38 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule handle, const char *name)
         function = allocate(sizeof *function);
         *function = (struct function){.module = module,
                                       .signature = signature,
-                                      .max_shared = self.device->model->max_shared,
+                                      .max_shared = self.device->model->max_shared < UNASKED_SHARED
+                                                        ? self.device->model->max_shared
+                                                        : UNASKED_SHARED,
                                       .next = module->functions};
         add_object(&function->object, FUNCTION, self.device);
         module->functions = function;
     }
     *out = (CUfunction)function->object.handle;
     return CUDA_SUCCESS;
+}
+
+uintptr_t find_variable(uintptr_t handle, const char *name, size_t *size) {
+    const struct module *module = peek_object(handle);
+    const struct variable *variable = module ? module->image.variables : NULL;
+    while (variable && strcmp(variable->name, name) != 0)
+        variable = variable->next;
+    if (variable && size)
+        *size = variable->size;
+    return variable ? variable->region->on_device.begin : 0;
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr *out, size_t *size, CUmodule handle, const char *name) {
+    struct module *module;
+    ENTER(cuModuleGetGlobal, USES_CONTEXT);
+    REQUIRE(name && (out || size));
+    TRY(stall(self.device));
+    TRY(find_object(handle, MODULE, &module));
+    TRY(require_current(module->object.device));
+    uintptr_t address = find_variable((uintptr_t)handle, name, size);
+    if (address && out)
+        *out = address;
+    return address ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
 /* Opens a call about the function `handle`, and names that `function`. */

@@ -61,14 +61,16 @@ CUresult find_object(const void *handle, enum kind kind, void *out) {
     return check_health(object->device);
 }
 
-/* A function is part of its module. */
+/* Functions and variables are part of their module. */
 static bool is_resource_of(const struct object *object, const struct device *device) {
-    return object && object->device == device && object->kind != FUNCTION;
+    return object && object->device == device && object->kind != FUNCTION &&
+           !(object->kind == DEVICE_MEMORY && ((const struct region *)object)->in_module);
 }
 
 void list_objects(const struct device *device, struct text *text) {
     for (size_t i = 0; i < used && !device->stats.fault; i++)
-        if (is_resource_of(table[i], device))
+        if (is_resource_of(table[i], device) &&
+            table[i]->handle != (uintptr_t)device->default_stream)
             append(text, "leak: %s of device %d\n", kind_names[table[i]->kind], device->number);
 }
 

@@ -66,6 +66,7 @@ struct device {
     unsigned peers_open;     /* bit i: it has access to device i */
     uint64_t fault_shows_at; /* the count of calls after which stats.fault is returned */
     unsigned ops, next_queue;
+    CUstream default_stream; /* made on first use */
     struct queue queues[CUDASIM_MAX_QUEUES];
     cudasim_stats stats;
 };
@@ -122,6 +123,7 @@ struct region {
     struct span on_device, on_host; /* device memory has no on_host */
     char *bytes;
     bool portable, read_only;
+    bool in_module; /* it is a variable */
     struct clock uses;
     struct access *accesses;
     size_t access_count, access_capacity;
@@ -131,7 +133,7 @@ struct region {
 /* One end of a copy. */
 struct place {
     uintptr_t region; /* a handle, or 0 for pageable memory */
-    size_t offset;
+    size_t offset, pitch;
     char *bytes;
 };
 
@@ -159,7 +161,7 @@ struct op {
         } host;
         struct {
             struct place to, from;
-            size_t size, pattern_size;
+            size_t size, rows, pattern_size; /* `size` is that of one row */
             uint32_t pattern;
             uint64_t *counter;
             bool pageable;
@@ -314,6 +316,9 @@ struct region *region_on_device(uintptr_t address);
 struct region *region_on_host(uintptr_t address, size_t size); /* any that overlaps */
 bool is_device_address(uintptr_t address);
 bool span_holds(const struct span *span, uintptr_t address, size_t size);
+struct region *new_variable(size_t size);
+/* The address of a variable of the module with this handle, or 0. */
+uintptr_t find_variable(uintptr_t module, const char *name, size_t *size);
 void destroy_region(struct region *region);
 void free_dead_regions(void);
 

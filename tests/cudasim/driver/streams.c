@@ -69,9 +69,14 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 }
 
 CUresult find_stream(CUstream handle, struct stream **out) {
-    if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
+    if (handle && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD)
+        return find_object(handle, STREAM, out);
+    struct device *device = self.device = current_device();
+    if (!sim.config.default_stream || !device)
         return REFUSE(CUDA_ERROR_INVALID_HANDLE, "stream", "it uses a default stream");
-    return find_object(handle, STREAM, out);
+    if (!peek_object((uintptr_t)device->default_stream))
+        TRY(create_stream(&device->default_stream, CU_STREAM_NON_BLOCKING, 0));
+    return find_object(device->default_stream, STREAM, out);
 }
 
 static bool has_room(const void *queue) {
@@ -107,6 +112,13 @@ CUresult cuStreamGetFlags(CUstream handle, unsigned *flags) {
     ENTER_STREAM(cuStreamGetFlags, MAY_NEED_CONTEXT, handle);
     REQUIRE(flags);
     *flags = CU_STREAM_NON_BLOCKING;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
+    ENTER_STREAM(cuStreamIsCapturing, NEEDS_CONTEXT, handle);
+    REQUIRE(status);
+    *status = sim.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;
 }
 

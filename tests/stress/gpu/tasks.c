@@ -15,6 +15,11 @@ enum { MAX_DEVICES = 16, MAX_CELLS = 4096, WORDS = 4, CELL_BYTES = WORDS * sizeo
 
 CUDASIM_IMAGES(kernels);
 
+/* The application's own way to the driver. cuda.h turns the name into the versioned symbol. */
+#define QUOTED(symbol) #symbol
+#define DRIVER(call) ((__typeof__(&(call)))dlsym(driver, QUOTED(call)))
+static void *driver;
+
 /* Written when it is opened, except for `cells_used`. */
 struct test_gpus {
     test_pool *pool;
@@ -25,7 +30,8 @@ struct test_gpus {
     lp_cuda_ptr cells[MAX_DEVICES];
     uint32_t *pinned; /* as many cells, on the host */
     atomic_uint cells_used;
-    __typeof__(cuMemsetD32Async) *fill;
+    CUcontext contexts[MAX_DEVICES]; /* by device; the manager keeps them alive */
+    CUstream streams[MAX_DEVICES];   /* the application's, likewise */
 };
 
 /* Written by the submitter, before the submission. */
@@ -52,12 +58,32 @@ static job *jobs[MAX_PROBES]; /* by the id of the probe */
 
 #define MUST(call) REQUIRE((call) == 0, "result", "%s: %s", #call, lp_cuda_error(NULL))
 
+static void open_stream(test_gpus *gpus, int device) {
+    CUdevice handle;
+    MUST(DRIVER(cuDeviceGet)(&handle, device));
+    MUST(DRIVER(cuDevicePrimaryCtxRetain)(&gpus->contexts[device], handle));
+    MUST(DRIVER(cuDevicePrimaryCtxRelease)(handle));
+    MUST(DRIVER(cuCtxPushCurrent)(gpus->contexts[device]));
+    MUST(DRIVER(cuStreamCreate)(&gpus->streams[device], CU_STREAM_NON_BLOCKING));
+    MUST(DRIVER(cuCtxPopCurrent)(&(CUcontext){0}));
+}
+
+/* After an injected fault destroying may fail, and then the stream is gone with its context. */
+static void close_streams(const test_gpus *gpus) {
+    for (unsigned i = 0; i < gpus->device_count; i++) {
+        MUST(DRIVER(cuCtxPushCurrent)(gpus->contexts[gpus->devices[i]]));
+        MUST(DRIVER(cuStreamDestroy)(gpus->streams[gpus->devices[i]]) && !machine_faulty());
+        MUST(DRIVER(cuCtxPopCurrent)(&(CUcontext){0}));
+    }
+}
+
 static void open_devices(test_gpus *gpus, lp_cuda_module *module) {
     for (int device = 0; device < lp_cuda_devices(gpus->cuda); device++) {
-        if (gpus->device_count == MAX_DEVICES || lp_cuda_module_load(module, device) != 0)
+        if (device >= MAX_DEVICES || lp_cuda_module_load(module, device) != 0)
             continue;
         MUST(lp_cuda_alloc(gpus->cuda, device, MAX_CELLS * CELL_BYTES,
                            &gpus->cells[gpus->device_count]));
+        open_stream(gpus, device);
         gpus->devices[gpus->device_count++] = device;
         watchdog_feed();
     }
@@ -78,6 +104,8 @@ test_gpus *gpus_open(test_pool *pool, rng *random) {
     lp_cuda_options options = {.max_in_flight = rng_spread(random, 255)};
     options.module_cache = rng_one_in(random, 2);
     MUST(lp_cuda_create(pool->pool, &options, &gpus->cuda));
+    if (!driver)
+        driver = dlopen("libcuda.so.1", RTLD_NOW);
     lp_cuda_module *module;
     MUST(lp_cuda_module_create(gpus->cuda, kernels_fatbin, kernels_fatbin_size, NULL, &module));
     MUST(lp_cuda_module_kernel(module, "iota", &gpus->iota));
@@ -86,8 +114,6 @@ test_gpus *gpus_open(test_pool *pool, rng *random) {
     void *pinned;
     MUST(lp_cuda_alloc_host(gpus->cuda, gpus->devices[0], MAX_CELLS * CELL_BYTES, &pinned));
     gpus->pinned = pinned;
-    gpus->fill = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemsetD32Async");
-    REQUIRE(gpus->fill, "harness", "the driver has no cuMemsetD32Async");
     return gpus;
 }
 
@@ -95,6 +121,7 @@ void gpus_audit(void) {
     if (manager_count == 0)
         return;
     while (manager_count) {
+        close_streams(&managers[manager_count - 1]);
         EXPECT(lp_cuda_destroy(managers[--manager_count].cuda), 0);
         watchdog_feed();
     }
@@ -179,7 +206,7 @@ static int enqueue_fill(void *arg, int device, lp_cuda_stream stream) {
     for (unsigned i = 0; i < plan->after_count; i++)
         if (plan->after[i] && !job_of(plan->after[i], self->gpus))
             oracle_reported(plan->after[i], 0);
-    if (self->gpus->fill(self->cell, self->first, WORDS, stream) != CUDA_SUCCESS)
+    if (DRIVER(cuMemsetD32Async)(self->cell, self->first, WORDS, stream) != CUDA_SUCCESS)
         return LP_ERR_GPU;
     poke(&self->task->failed, plan->status != 0);
     return plan->status;
@@ -188,6 +215,41 @@ static int enqueue_fill(void *arg, int device, lp_cuda_stream stream) {
 static int callback(job *self, lp_cuda_task_options *options, lp_task **out) {
     self->step = 0;
     return lp_cuda_submit(self->gpus->cuda, self->device, enqueue_fill, self, options, out);
+}
+
+static int fill(job *self, lp_cuda_task_options *options, lp_task **out) {
+    self->step = 0;
+    return lp_cuda_memset(self->gpus->cuda, self->device, self->cell, self->first, sizeof(uint32_t),
+                          WORDS, options, out);
+}
+
+/* A task of ours, the application's stream and a kernel write the cell in turn. The first has no
+ * parents, since the submitter waits until it is enqueued. */
+static int detour(job *self, lp_cuda_task_options *options, lp_task **out) {
+    if (machine_faulty())
+        return fill(self, options, out);
+    lp_cuda *cuda = self->gpus->cuda;
+    CUstream stream = self->gpus->streams[self->device];
+    size_t count = options->after_count;
+    lp_task *first, **after = round_alloc((count + 1) * sizeof(lp_task *));
+    for (size_t i = 0; i < count; i++)
+        after[i] = options->after[i];
+    MUST(lp_cuda_memset(cuda, self->device, self->cell, 0, 1, CELL_BYTES, NULL, &first));
+    MUST(lp_cuda_stream_wait_task(cuda, self->device, stream, first));
+    lp_release(first);
+    MUST(DRIVER(cuCtxPushCurrent)(self->gpus->contexts[self->device]));
+    MUST(DRIVER(cuMemsetD32Async)(self->cell, self->first, WORDS, stream));
+    MUST(DRIVER(cuCtxPopCurrent)(&(CUcontext){0}));
+    MUST(lp_cuda_task_from_stream(cuda, self->device, stream, NULL, &after[count]));
+
+    options->after = after;
+    options->after_count++;
+    job written = {.device = self->device, .cell = self->cell, .first = self->first};
+    self->source = &written;
+    int status = launch(self, options, out);
+    self->source = NULL;
+    lp_release(after[count]);
+    return status;
 }
 
 /* ---- Tasks whose buffers follow them ---- */
@@ -278,17 +340,17 @@ static job *new_job(test_gpus *gpus, probe *task, unsigned cell, rng *random) {
 
 probe *gpus_submit(test_gpus *gpus, task_plan plan, uint64_t choice) {
     typedef int kind_fn(job *, lp_cuda_task_options *, lp_task **);
-    static kind_fn *const kinds[] = {launch,     launch,    launch,    upload,    copy,
-                                     copy,       download,  download,  download,  callback,
-                                     barrier,    transform, transform, transform, transform,
-                                     visit_host, visit_host};
+    static kind_fn *const kinds[] = {launch,     launch,     launch,    upload,    copy,
+                                     copy,       download,   download,  download,  callback,
+                                     barrier,    transform,  transform, transform, transform,
+                                     visit_host, visit_host, fill,      detour};
     rng random = {choice};
     unsigned cell = bump(&gpus->cells_used, 1);
     kind_fn *kind = plan.status ? callback : kinds[rng_range(&random, 0, COUNT_OF(kinds) - 1)];
     plan.kind = PROBE_FOREIGN;
     plan.pool = gpus->pool;
     plan.units = plan.copy = 0;
-    plan.timed = false;
+    plan.timed = rng_one_in(&random, 8);
     plan.runs_ahead = true;
     plan.may_fail = machine_faulty() ? LP_ERR_GPU : 0;
 
@@ -300,7 +362,8 @@ probe *gpus_submit(test_gpus *gpus, task_plan plan, uint64_t choice) {
                                     .cleanup_arg = task,
                                     .group = plain.group,
                                     .name = plain.name,
-                                    .priority = plain.priority};
+                                    .priority = plain.priority,
+                                    .timed = plain.timed != 0};
     job *self = new_job(gpus, task, cell % MAX_CELLS, &random);
     lp_task *handle = NULL;
     MUST((cell < MAX_CELLS ? kind : barrier)(self, &options, plan.detached ? NULL : &handle));

@@ -1,0 +1,152 @@
+#include "cuda/stream/enqueue.h"
+
+#include "cuda/driver/context.h"
+#include "cuda/driver/fault.h"
+#include "cuda/driver/nvtx.h"
+#include "cuda/module/module.h"
+#include "cuda/placement/provide.h"
+#include "cuda/stream/copy.h"
+#include "cuda/stream/dispatch.h"
+#include "pool/layer.h"
+
+/* What a stream callback has given to lp_fail. */
+typedef struct callback_result {
+    lp__callback_context context;
+    int status;
+    lp__cuda_error *error;
+} callback_result;
+
+static void keep_first_failure(lp__callback_context *context, int status, int code,
+                               const char *message) {
+    callback_result *kept = (callback_result *)context;
+    if (kept->status)
+        return;
+    kept->status = status;
+    kept->error = lp__cuda_users_error(code, message ? message : lp_strerror(status));
+}
+
+static int call_back(lp__job *job, lp__cuda_error **error) {
+    lp__gpu *gpu = job->gpu;
+    if (!job->callback.enqueue)
+        return 0;
+    callback_result kept = {.context = {job->task, keep_first_failure}};
+    lp__callback_context_set(&kept.context);
+    int status = job->callback.enqueue(job->callback.arg, gpu->index, job->stream->handle);
+    lp__callback_context_set(NULL);
+    /* It may have called cudaSetDevice. */
+    LP_CU_RETRY(gpu->cuda->driver.cuCtxSetCurrent(lp__load(&gpu->context, LP_RELAXED)));
+    *error = kept.error;
+    return kept.status ? kept.status : status;
+}
+
+static int launch(lp__job *job) {
+    const lp__launch *l = &job->launch;
+    lp__cu_function function;
+    int status = lp__launch_function(l, job->gpu, &function);
+    if (status)
+        return status;
+    return LP_GPU_CALL(job->gpu, cuLaunchKernel, function, l->grid[0], l->grid[1], l->grid[2],
+                       l->block[0], l->block[1], l->block[2], l->shared, job->stream->handle,
+                       l->count ? l->values : NULL, NULL);
+}
+
+static int fill(const lp__job *job) {
+    const lp__fill *f = &job->fill;
+    lp_cuda_stream stream = job->stream->handle;
+    if (f->element_size == 1)
+        return LP_GPU_CALL(job->gpu, cuMemsetD8Async, f->to, (uint8_t)f->value, f->count, stream);
+    if (f->element_size == 2)
+        return LP_GPU_CALL(job->gpu, cuMemsetD16Async, f->to, (uint16_t)f->value, f->count, stream);
+    return LP_GPU_CALL(job->gpu, cuMemsetD32Async, f->to, f->value, f->count, stream);
+}
+
+static int enqueue_by_kind(lp__job *job, lp__cuda_error **error) {
+    switch (job->kind) {
+    case LP_JOB_CALLBACK:
+        return call_back(job, error);
+    case LP_JOB_KERNEL:
+        return launch(job);
+    case LP_JOB_COPY:
+        return lp__copy_enqueue(job);
+    case LP_JOB_MEMSET:
+        return fill(job);
+    default:
+        return lp__transfer_enqueue(job);
+    }
+}
+
+/* A timer that fails costs the job only its time. */
+static void record_timer(lp__job *job, int which) {
+    const lp__cu_driver *driver = &job->cuda->driver;
+    lp__cu_event *timer = &job->event->timers[which], made = NULL;
+    if (!job->time_lost && !*timer && driver->cuEventCreate(&made, 0) == 0)
+        *timer = made;
+    job->time_lost |= !*timer || driver->cuEventRecord(*timer, job->stream->handle) != 0;
+    job->timers_unread = which == 1 && !job->time_lost;
+}
+
+static int enqueue_work(lp__job *job, lp__cuda_error **error) {
+    lp__gpu *gpu = job->gpu;
+    int status = 0;
+    for (unsigned i = 0; i < gpu->wait_count && status == 0; i++)
+        status = LP_GPU_CALL(gpu, cuStreamWaitEvent, job->stream->handle,
+                             gpu->waits[i].event->handle, 0);
+    if (status) {
+        *error = lp__cuda_copy_error();
+        return status;
+    }
+    if (job->timed)
+        record_timer(job, 0);
+    status = enqueue_by_kind(job, error);
+    if (status && job->kind != LP_JOB_CALLBACK)
+        *error = lp__cuda_copy_error();
+    if (job->timed && status == 0)
+        record_timer(job, 1);
+    return status;
+}
+
+/* With no event, only the stream can tell when the job's memory is out of use. */
+static int record(lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    const lp__cu_driver *driver = &gpu->cuda->driver;
+    lp__cu_result result, drained = 0;
+    LP_CU_RETRY(result = driver->cuEventRecord(job->event->handle, job->stream->handle));
+    if (lp__cu_is_retryable(result))
+        LP_CU_RETRY(drained = driver->cuStreamSynchronize(job->stream->handle));
+    if (lp__cu_is_retryable(drained))
+        lp__store(&gpu->cuda->abandoned, true, LP_RELAXED); /* its work may still run */
+    if (drained == 0)
+        return lp__gpu_result(gpu, result, "cuEventRecord");
+    lp__gpu_fault(gpu, drained);
+    return lp__cuda_healthy(gpu->cuda);
+}
+
+static void push_range(const lp__job *job) {
+    char text[512];
+    lp__job_describe(job, text, sizeof text);
+    lp__nvtx_push(text);
+}
+
+/* A job that failed half way is recorded all the same, since some of its work may be running. */
+void lp__job_enqueue(lp__job *job, lp__jobs *retired) {
+    lp_cuda *cuda = job->cuda;
+    lp__job_dispatch(job);
+    pthread_mutex_unlock(&cuda->lock);
+    if (cuda->profiled)
+        push_range(job);
+    lp__cuda_error *error = NULL;
+    int status = enqueue_work(job, &error);
+    if (cuda->profiled)
+        lp__nvtx_pop();
+    int unrecorded = record(job);
+    if (unrecorded && status == 0) {
+        status = unrecorded;
+        error = lp__cuda_copy_error();
+    }
+    pthread_mutex_lock(&cuda->lock);
+    if (status)
+        lp__job_fail(job, status, error);
+    if (job->needs)
+        lp__needs_commit(job, status == 0);
+    lp__job_enqueued(job, !unrecorded, retired);
+}
