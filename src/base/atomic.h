@@ -34,8 +34,9 @@ static inline void lp__prefetch(const void *address) {
 
 #define LP_ATOMIC(type) _Atomic(type)
 
-/* Static TLS: no call to reach it, and no allocation that could fail. Keep it to a few words. */
-#define LP_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+/* The initial-exec model would need room in static TLS for the whole block of a plugin that links
+ * us, its own variables included. In a program, the linker still makes each access direct. */
+#define LP_THREAD_LOCAL _Thread_local __attribute__((tls_model("local-dynamic")))
 
 /* A field that changes hands between threads without being atomic. The model checker tracks
  * these. */

@@ -2,7 +2,11 @@
 #include <pool/pool.h>
 #include <stdatomic.h>
 
+/* Far more than the C library keeps spare in static TLS. */
+_Thread_local volatile char scratch[64 << 10];
+
 static int count_units(void *arg, size_t begin, size_t end) {
+    scratch[begin] = 1;
     *(atomic_size_t *)arg += end - begin;
     return 0;
 }
