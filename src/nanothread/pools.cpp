@@ -15,8 +15,9 @@ struct Shared {
     // The pool while it is in service. Written under Transition; its release store pairs with the
     // acquire load in serving().
     std::atomic<lp_pool *> serving{nullptr};
-    // The pool, in service or not. Read and written only under Transition.
-    lp_pool *pool = nullptr;
+    // The pool, in service or not. Set once; that releases it to the acquire loads in
+    // shared_pool().
+    std::atomic<lp_pool *> pool{nullptr};
     // The automatic number of workers, once somebody has asked. Clients size arrays by the answer,
     // so it holds until the pool is destroyed. Any thread writes it; it guards no other data.
     std::atomic<uint32_t> automatic{LP_AUTOMATIC_SIZE};
@@ -66,11 +67,16 @@ uint32_t automatic_shared_workers() {
                : known;
 }
 
-// On an error, the pool goes on with the workers that it has.
-void resize(lp_pool *pool, uint32_t workers) {
-    if (const int status = lp__pool_set_workers(pool, workers))
-        lp__log("nanothread: a pool has %u of %u workers: %s", lp__pool_workers(pool), workers,
-                lp_strerror(status));
+// On an error, the pool goes on with the workers that it has. If the size was our choice, it gives
+// half of them back, since they may have been the last threads that the process could start.
+void resize(lp_pool *pool, uint32_t workers, bool automatic) {
+    const int status = lp__pool_set_workers(pool, workers);
+    if (!status)
+        return;
+    if (automatic)
+        lp__pool_set_workers(pool, (lp__pool_workers(pool) + 1) / 2);
+    lp__log("nanothread: a pool has %u of %u workers: %s", lp__pool_workers(pool), workers,
+            lp_strerror(status));
 }
 
 lp_pool *create_empty(bool flush_to_zero) {
@@ -82,20 +88,28 @@ lp_pool *create_empty(bool flush_to_zero) {
     return lp_pool_create(&options, &pool) == 0 ? pool : nullptr;
 }
 
+// Creating a pool may need the loader's lock, so this comes before any Transition.
+lp_pool *shared_pool() {
+    lp_pool *known = shared.pool.load(std::memory_order_acquire);
+    if (known)
+        return known;
+    lp_pool *created = create_empty(true);
+    if (!created || shared.pool.compare_exchange_strong(known, created, std::memory_order_acq_rel))
+        return created;
+    lp_pool_destroy(created);
+    return known;
+}
+
 // Puts the shared pool in service, unless another thread has. NULL if memory has run out.
-lp_pool *start_shared(uint32_t workers) {
-    if (lp__process_prepare() != 0)
+lp_pool *start_shared(uint32_t workers, bool automatic) {
+    lp_pool *pool = shared_pool();
+    if (!pool)
         return nullptr;
-    const Transition transition;
-    if (lp_pool *pool = serving())
-        return pool;
-    if (!shared.pool)
-        shared.pool = create_empty(true);
-    if (shared.pool) {
-        resize(shared.pool, workers);
-        shared.serving.store(shared.pool, std::memory_order_release);
+    if (const Transition transition; !serving()) {
+        resize(pool, workers, automatic);
+        shared.serving.store(pool, std::memory_order_release);
     }
-    return shared.pool;
+    return pool;
 }
 
 int stop_shared() {
@@ -104,7 +118,7 @@ int stop_shared() {
             return status;
         // The pool stays in service until its workers have left, so its tasks need no Transition.
         if (const Transition transition; serving()) {
-            resize(pool, 0);
+            resize(pool, 0, false);
             shared.serving.store(nullptr, std::memory_order_release);
         }
         lp__pool_flush(pool); // a stale queue entry would keep a task's exception alive
@@ -134,7 +148,7 @@ struct Criterion {
 lp_pool *create_pool(uint32_t workers, bool flush_to_zero) {
     lp_pool *pool = create_empty(flush_to_zero);
     if (pool)
-        resize(pool, exact_workers(workers));
+        resize(pool, exact_workers(workers), workers == LP_AUTOMATIC_SIZE);
     else
         lp__log("nanothread: no memory for a new pool; the shared pool takes its place");
     return pool;
@@ -148,14 +162,15 @@ uint32_t count_workers(lp_pool *pool) {
 
 void set_workers(lp_pool *pool, uint32_t workers) {
     const uint32_t exact = exact_workers(workers);
+    const bool automatic = workers == LP_AUTOMATIC_SIZE;
     if (!pool) {
         shared.wants_none.store(workers == 0, std::memory_order_relaxed);
         pool = serving();
     }
     if (!pool)
-        pool = start_shared(exact);
-    if (pool)
-        resize(pool, exact); // even after start_shared, in case another thread got there first
+        pool = start_shared(exact, automatic);
+    if (pool) // even after start_shared, in case another thread got there first
+        resize(pool, exact, automatic);
     else
         lp__log("nanothread: no memory for the shared pool; its size is unchanged");
 }
@@ -163,7 +178,7 @@ void set_workers(lp_pool *pool, uint32_t workers) {
 lp_pool *resolve(lp_pool *pool) {
     if (!pool)
         pool = serving();
-    return pool ? pool : start_shared(automatic_shared_workers());
+    return pool ? pool : start_shared(automatic_shared_workers(), true);
 }
 
 bool lacks_workers(lp_pool *pool) {

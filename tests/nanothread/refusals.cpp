@@ -72,6 +72,17 @@ START_TEST(the_size_counts_only_the_threads_that_started) {
 }
 END_TEST
 
+START_TEST(the_automatic_size_does_not_keep_the_last_threads) {
+    setenv("LP_THREADS", "64", 1);
+    threads_left = 8;
+    begin_log();
+    lp_pool *pool = pool_create(UINT32_MAX, 0);
+    assert_logged("4 of 63 workers");
+    ck_assert_uint_eq(pool_size(pool), 5);
+    pool_destroy(pool);
+}
+END_TEST
+
 START_TEST(a_size_past_the_limit_is_cut) {
     threads_left = 2;
     begin_log();
@@ -174,6 +185,7 @@ Suite *test_suite() {
     Suite *suite = nullptr;
     TCase *tests = new_suite("nanothread: refusals", &suite);
     tcase_add_loop_test(tests, the_size_counts_only_the_threads_that_started, 0, 3);
+    tcase_add_test(tests, the_automatic_size_does_not_keep_the_last_threads);
     tcase_add_test(tests, a_size_past_the_limit_is_cut);
     tcase_add_test(tests, without_any_pool_the_caller_does_the_work);
     tcase_add_loop_test(tests, a_refused_task_runs_after_its_parents_before_the_submission_returns,
