@@ -157,6 +157,7 @@ static volatile long double three = 3;
 
 static void choose_odd_mode(void) {
     EXPECT_OK(fesetround(FE_UPWARD));
+    feclearexcept(FE_ALL_EXCEPT);
     feenableexcept(FE_DIVBYZERO); /* most AArch64 cores have no traps */
 #if defined(__x86_64__)
     __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
@@ -198,6 +199,28 @@ VARIANT_TEST(work_runs_in_the_default_mode_and_the_caller_keeps_its_own, SHAPES)
     EXPECT_OK(run_as_task(pool, expect_default_mode, NULL));
     expect_odd_mode();
     EXPECT(three * three == 9); /* no trap was left pending */
+}
+
+static int loop_in_odd_mode(void *arg) {
+    choose_odd_mode();
+    loop_on_every_thread();
+    expect_odd_mode();
+    return succeed(arg);
+}
+
+static int leave_odd_mode(void *arg) {
+    choose_odd_mode();
+    return meet(arg);
+}
+
+POOL_TEST(a_loop_has_one_mode_whatever_other_tasks_have_done) {
+    struct meeting workers = {.parties = shape_workers(variant)};
+    for (int i = 0; i < workers.parties; i++)
+        DETACH(pool, leave_odd_mode, &workers);
+    await_count(&workers.arrived, workers.parties);
+    loop_on_every_thread();
+    EXPECT_OK(lp_join(pool, loop_in_odd_mode, NULL, succeed, NULL));
+    expect_default_mode(NULL);
 }
 
 /* ---- Stacks ---- */

@@ -322,9 +322,13 @@ LP_FLAT static lp__entry *take_part(participant *self, lp__blocks blocks) {
         lp__runner_set(&task->runner, thread->number, &thread->deque);
     lp__span span;
     lp__task_span_begin(&span, task, LP_SPAN_LOOP);
+    /* An enclosing or earlier task may have changed this thread's mode. */
+    lp__float_mode outer_mode = lp__float_switch(thread->pool->float_mode);
     lp__chunker_start(&self->chunker, self->loop, self->share != NULL);
     if (self->share || run_undealt(self, &blocks))
         run_dealt(self, blocks);
+    if (outer_mode != thread->pool->float_mode)
+        lp__float_set(outer_mode);
     if (task->flags & LP_IS_TRACKED)
         lp__span_end(&span, self->units);
     if (self->is_starter)
