@@ -1,7 +1,7 @@
 /* libpool: writing files as tasks.
  *
  * A write is an lp_task, with parents and dependants. A few I/O threads, which the whole process
- * shares, make the system calls. A regular file appears whole or not at all, and writes to one path
+ * shares, make the system calls. A regular file appears whole or not at all, and writes to one file
  * take effect in the order of submission. docs/files.md has the details.
  *
  * The conventions at the top of pool.h hold here too. No callback runs on an I/O thread. */
@@ -38,7 +38,7 @@ typedef struct lp_write_options {
 } lp_write_options;
 
 /* Each lp_write call submits one task that replaces the file at `path`, or writes into it if it is
- * a FIFO or a device. The path is copied, and made absolute now. `*out` gets a handle for you to
+ * a FIFO, a device or a descriptor such as /dev/stdout. The path is copied, and looked up now. `*out` gets a handle for you to
  * release, or NULL on an error. With `out` NULL the write is detached: lp_io_flush reports on it.
  *
  * They run no callback. Past the budget, lp_write_copy and lp_write_buffer wait for the I/O threads
@@ -66,7 +66,7 @@ typedef struct lp_output lp_output;
 typedef int lp_encode_fn(void *arg, lp_output *output);
 
 /* Writes what `encode` appends. It is called once, as pool work, after the parents and when the
- * budget has room, or not at all if the write is skipped. This call never blocks. */
+ * budget has room, or not at all if the write is skipped. The budget never blocks this call. */
 static inline int lp_write_encoded(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
                                    const lp_write_options *options, lp_task **out);
 
