@@ -2,10 +2,10 @@
  * fill with its functions. tests/cuda/support/profiler.c checks ours against NVIDIA's header. */
 #include "cuda/driver/nvtx.h"
 
+#include "base/atomic.h"
 #include "cuda/driver/system.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -15,7 +15,6 @@ enum { MODULES = 7, CORE_MODULE = 1, MOST_FUNCTIONS = 16, RANGE_PUSH = 9, RANGE_
 /* Written once, while the profiler attaches. Entry 0 of each is unused, and a NULL ends a table. */
 static lp__any_fn *functions[MODULES][MOST_FUNCTIONS];
 static lp__any_fn **tables[MODULES][MOST_FUNCTIONS + 1];
-static bool attached;
 
 static int get_table(unsigned module, lp__any_fn ****table, unsigned *size) {
     static const unsigned sizes[MODULES] = {0, 16, 9, 15, 7, 16, 7};
@@ -49,20 +48,22 @@ static const void *get_export(uint32_t id) {
     return id == VERSION_EXPORT ? &version : NULL;
 }
 
-static void attach(void) {
+static bool attach(void) {
     typedef int start_fn(const void *(*get_export)(uint32_t));
     const char *path = secure_getenv("NVTX_INJECTION64_PATH");
     void *profiler = path && *path ? dlopen(path, RTLD_LAZY) : NULL;
     start_fn *start =
         profiler ? (start_fn *)lp__driver_function(profiler, "InitializeInjectionNvtx2") : NULL;
-    attached = start && start(get_export) && functions[CORE_MODULE][RANGE_PUSH] &&
-               functions[CORE_MODULE][RANGE_POP];
+    return start && start(get_export) && functions[CORE_MODULE][RANGE_PUSH] &&
+           functions[CORE_MODULE][RANGE_POP];
 }
 
+/* A second caller does not wait for the first, since it may hold the loader's lock. */
 bool lp__nvtx_attach(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, attach);
-    return attached;
+    static LP_ATOMIC(bool) tried, attached; /* the first caller sets both */
+    if (!lp__exchange(&tried, true, LP_RELAXED))
+        lp__store(&attached, attach(), LP_RELEASE); /* release: the tables, to the load below. */
+    return lp__load(&attached, LP_ACQUIRE);
 }
 
 void lp__nvtx_push(const char *text) {
