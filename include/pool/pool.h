@@ -364,8 +364,8 @@ static inline int lp_group_failure(lp_group *group, lp_failure *out);
 
 /* ---- The log ---- */
 
-/* Gets one line, without a newline or other control characters. The library may call it on any
- * thread, on several at once, and inside any of its calls, so it must not wait for a task. */
+/* Gets one line of UTF-8, without a newline or other control characters. The library may call it on
+ * any thread, on several at once, and inside any of its calls, so it must not wait for a task. */
 typedef void lp_log_fn(void *arg, const char *message);
 
 /* Sends warnings, and failures that nobody can observe, to `log` (NULL: standard error). A line

@@ -6,6 +6,7 @@
 #include "base/os/processor.h"
 #include "base/process.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #if LP_HWLOC
@@ -168,8 +169,11 @@ void lp__topology_load(void) {}
 static uint32_t place_from_kernel(unsigned cpu) {
     static LP_ATOMIC(uint32_t) known[LP_MAX_CPUS]; /* each place plus one, or 0 */
     uint32_t entry = lp__load(&known[cpu], LP_RELAXED);
-    if (!entry)
+    if (!entry) {
+        int callers_errno = errno;
         lp__store(&known[cpu], entry = lp__place_read("", cpu) + 1, LP_RELAXED);
+        errno = callers_errno;
+    }
     return entry - 1;
 }
 

@@ -397,9 +397,9 @@ CACHE_TEST(each_place_gives_way_to_the_next) {
     expect_memory_only();
 }
 
-CACHE_TEST(dev_null_keeps_the_cache_off_the_disk) {
+CACHE_VARIANTS(dev_null_or_off_keeps_the_cache_off_the_disk, 2) {
     settings.module_cache = 1;
-    setenv("LP_CACHE_DIR", "/dev/null", 1);
+    setenv("LP_CACHE_DIR", variant ? " Off" : "/dev/null", 1);
     expect_memory_only();
     EXPECT_EQ(files("*") + files(".cache") + log_lines_with(""), 0);
 }

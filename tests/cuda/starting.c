@@ -3,14 +3,24 @@
 #include "support/process.h"
 
 #include <cuda.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static const char *opened_instead;
+static bool checks_descriptors;
 
 void *__real_dlopen(const char *name, int flags);
 /* The linker also turns shared libraries to it, and so wants it visible. */
 __attribute__((visibility("default"))) void *__wrap_dlopen(const char *name, int flags) {
     bool is_driver = name && strcmp(name, "libcuda.so.1") == 0;
+    if (is_driver && checks_descriptors) {
+        int file = open("/dev/null", O_RDWR | O_CLOEXEC);
+        EXPECT(file > STDERR_FILENO && close(file) == 0);
+    }
     return __real_dlopen(is_driver && opened_instead ? opened_instead : name, flags);
 }
 
@@ -21,6 +31,52 @@ static void expect_no_gpu(int code, const char *reason) {
     EXPECT(cuda == NULL);
     EXPECT_OK(run_as_task(new_shaped_pool(TWO_THREADS), succeed, NULL));
     EXPECT_EQ(log_lines_with(""), 0);
+}
+
+/* ---- The host's process ---- */
+
+SIM_TEST(what_the_driver_opens_as_it_loads_takes_no_standard_descriptor) {
+    checks_descriptors = true;
+    EXPECT_OK(close(STDIN_FILENO));
+    start(1);
+    EXPECT_EQ(fcntl(STDIN_FILENO, F_GETFD), -1);
+}
+
+static bool check_if_gpu_thread(pid_t thread) {
+    char path[64], name[32] = "";
+    (void)snprintf(path, sizeof path, "/proc/self/task/%d/comm", (int)thread);
+    FILE *file = fopen(path, "re");
+    bool is_ours = file && fgets(name, sizeof name, file) && strstr(name, "lp-gpu-");
+    EXPECT(!file || fclose(file) == 0);
+    if (!is_ours)
+        return false;
+    cpu_set_t own, process;
+    EXPECT_OK(sched_getaffinity(thread, sizeof own, &own));
+    EXPECT_OK(sched_getaffinity(0, sizeof process, &process));
+    EXPECT(CPU_EQUAL(&own, &process) && sched_getscheduler(thread) == sched_getscheduler(0));
+    return true;
+}
+
+static int start_from_the_background(void *arg) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    EXPECT_OK(sched_setaffinity(0, sizeof one, &one));
+    EXPECT_OK(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}));
+    start(1);
+    EXPECT_DONE(NOTHING(0));
+    return succeed(arg);
+}
+
+SIM_TEST(gpu_threads_take_nothing_from_the_first_caller) {
+    EXPECT_OK(join_thread(start_thread(start_from_the_background, NULL)));
+    await_others_asleep();
+    DIR *list = opendir("/proc/self/task");
+    int gpu_threads = 0;
+    for (const struct dirent *entry; (entry = readdir(list));)
+        gpu_threads += check_if_gpu_thread((pid_t)strtol(entry->d_name, NULL, 10));
+    closedir(list);
+    EXPECT_GE(gpu_threads, 2); /* a thread of the driver may have the name of its creator */
 }
 
 /* ---- No GPU ---- */
