@@ -9,8 +9,9 @@
 
 SUITE("wake_depth")
 
-/* Waking one after another takes a level for each worker. */
-enum { THREADS = 64, WORKERS = THREADS - 1, MOST_LEVELS = 8 };
+/* A tree has 4 or 5 levels, and a few more after races within a wave. Waking one worker after
+ * another takes a level for each. */
+enum { THREADS = 64, WORKERS = THREADS - 1, MOST_LEVELS = 12 };
 
 static counter holding, held, arrived;
 static sem_t next_wave, dismissal;
