@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "pool/layer.h"
 
+#include <locale.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -51,13 +52,18 @@ void lp__writes_visit(uint64_t last, void (*visit)(lp__write *, void *), void *a
     }
 }
 
+/* strerror's translations may load a converter, and the caller holds the lock. */
+static const char *untranslated(int code) {
+    return strerror_l(code, newlocale(LC_ALL_MASK, "C", (locale_t)0)); /* a static object */
+}
+
 void lp__write_describe(const lp__write *write, int status, char *message) {
     /* Of a very long path, the end says the most. */
     const char *path = lp__path_end(write->path, LP_WRITE_MESSAGE_SIZE - 256);
     const char *cut = path == write->path ? "" : "...";
     if (write->error.code)
         (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "cannot %s %s%s: %s", write->error.step, cut,
-                       path, strerror(write->error.code));
+                       path, untranslated(write->error.code));
     else
         (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "did not write %s%s: status %d (%s)", cut,
                        path, status, lp_strerror(status));

@@ -39,6 +39,9 @@ void lp__loader_prepare(void) {
     if (lp__stack_overhead())
         return;
     stay_resident();
+    /* Before glibc 2.35, the first use of a library's TLS by any thread takes the loader's lock. */
+    static LP_THREAD_LOCAL volatile bool touched;
+    touched = !touched;
     lp__store(&overhead, measure_overhead(), LP_RELAXED);
 }
 
