@@ -1,6 +1,7 @@
 #include "io/path.h"
 
 #include "base/alloc.h"
+#include "base/atomic.h"
 #include "base/container.h"
 #include "base/list.h"
 #include "base/os/descriptor.h"
@@ -134,6 +135,9 @@ static int spell(lp__path *out, const char *given) {
     return error;
 }
 
+/* The paths that lacked a folder when they were read. Any thread counts; it publishes nothing. */
+static LP_ATOMIC(size_t) folderless;
+
 /* Every descriptor of one open file gets the identity of that file. */
 static int identify(lp__path *out, const lp__location *place) {
     char text[PATH_MAX], link[32];
@@ -146,6 +150,11 @@ static int identify(lp__path *out, const lp__location *place) {
     if (!(out->keys[LP_KEY_IDENTITY] = join(text, is_open ? "" : place->rest, true)))
         return LP_ERR_MEMORY;
 
+    /* The real path is slow to get, and only serves to find a write whose folder was missing. */
+    if ((out->lacks_folder = strchr(place->rest, '/') != NULL))
+        lp__fetch_add(&folderless, 1, LP_RELAXED);
+    if (!lp__load(&folderless, LP_RELAXED))
+        return 0;
     (void)snprintf(link, sizeof link, "/proc/thread-self/fd/%d", place->folder);
     ssize_t length = readlink(link, text, sizeof text - 1);
     if (length <= 0)
@@ -169,6 +178,8 @@ int lp__path_read(lp__path *out, const char *given) {
 void lp__path_free(lp__path *path) {
     for (int key = 0; key < LP_PATH_KEYS; key++)
         lp__free(path->keys[key]);
+    if (path->lacks_folder)
+        lp__fetch_sub(&folderless, 1, LP_RELAXED);
     if (path->anchor)
         release_anchor(path->anchor);
 }

@@ -18,6 +18,7 @@ enum { LP_KEY_SPELLING, LP_KEY_IDENTITY, LP_KEY_REAL_PATH, LP_PATH_KEYS };
 
 typedef struct lp__path {
     char *keys[LP_PATH_KEYS]; /* NULL if unknown; the spelling is absolute, without "." parts */
+    bool lacks_folder;
 
     /* If no absolute path reaches the working directory: that folder, and the spelling from there.
      */
