@@ -93,10 +93,12 @@ static inline void lp__idle_start_search(lp__idle *idle) {
 /* Makes a spinning worker the searcher, unless there is one. */
 static inline bool lp__idle_try_search(lp__idle *idle) {
     uint32_t none = 0;
+    if (lp__load(&idle->searching, LP_RELAXED) != 0)
+        return false;
+    LP_PAUSE("idle.try_search");
     /* seq_cst: against lp__idle_searchers, whose argument needs one order of all these writes.
      * Kept over acq_rel: an adder that misses this write only tries to wake one worker too many. */
-    return lp__load(&idle->searching, LP_RELAXED) == 0 &&
-           lp__cas(&idle->searching, &none, 1, LP_SEQ_CST, LP_RELAXED);
+    return lp__cas(&idle->searching, &none, 1, LP_SEQ_CST, LP_RELAXED);
 }
 
 /* True for the last searcher, which must pass on any work that adders left to the searchers. */
@@ -110,8 +112,10 @@ static inline bool lp__idle_stop_search(lp__idle *idle) {
  * lp__idle_park. */
 static inline void lp__idle_prepare_park(lp__idle *idle, unsigned worker) {
     LP_PAUSE("idle.announce");
-    /* seq_cst, both: against lp__idle_may_have_sleeper and lp__idle_sleepers. */
+    /* seq_cst: against lp__idle_may_have_sleeper. */
     lp__fetch_add(&idle->sleepers, 1, LP_SEQ_CST);
+    LP_PAUSE("idle.set_bit");
+    /* seq_cst: against lp__idle_sleepers. */
     lp__fetch_or(&idle->asleep[worker / 64], (uint64_t)1 << worker % 64, LP_SEQ_CST);
 }
 

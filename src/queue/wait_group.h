@@ -35,8 +35,10 @@ static inline bool lp__wait_group_release(lp__wait_group *group) {
 
 /* The caller holds a reference or a count. Queueing a member publishes this to its finisher. */
 static inline void lp__wait_group_add(lp__wait_group *group, size_t count) {
-    if (lp__fetch_add(&group->pending, count, LP_RELAXED) == 0)
-        lp__wait_group_retain(group);
+    if (lp__fetch_add(&group->pending, count, LP_RELAXED) != 0)
+        return;
+    LP_PAUSE("wait_group.add");
+    lp__wait_group_retain(group);
 }
 
 /* True if the caller must free the group. */

@@ -41,9 +41,11 @@ typedef struct lp__workshare {
 /* True if the workshare was free. The caller then holds it for the loop that it will deal. */
 static inline bool lp__workshare_acquire(lp__workshare *share) {
     uint32_t none = 0;
+    if (lp__load(&share->holders, LP_RELAXED) != 0)
+        return false;
+    LP_PAUSE("workshare.acquire");
     /* acquire: from lp__workshare_release. */
-    return lp__load(&share->holders, LP_RELAXED) == 0 &&
-           lp__cas(&share->holders, &none, 1, LP_ACQUIRE, LP_RELAXED);
+    return lp__cas(&share->holders, &none, 1, LP_ACQUIRE, LP_RELAXED);
 }
 
 /* False if it is free. After true, it belongs to the caller's loop if that is still unfinished. */
@@ -82,6 +84,7 @@ static inline lp__blocks lp__workshare_dealt(lp__workshare *share, uint32_t slot
  * caller, whose slot it usually is, has a block already. */
 static inline void lp__workshare_prepare(lp__workshare *share, void *loop, lp__blocks blocks,
                                          uint32_t width) {
+    LP_PAUSE("workshare.prepare");
     lp__store(&share->is_dealt, false, LP_RELAXED);
     lp__store(&share->width, width, LP_RELAXED);
     lp__store(&share->loop, loop, LP_RELAXED);
@@ -99,12 +102,13 @@ static inline void lp__workshare_prepare(lp__workshare *share, void *loop, lp__b
 static inline void lp__workshare_deal(lp__workshare *share) {
     for (uint32_t slot = 0, width = lp__workshare_width(share); slot < width; slot++) {
         lp__blocks blocks = lp__workshare_dealt(share, slot, 1);
+        LP_PAUSE("workshare.deal");
         lp__store(&share->slots[slot].units_done, 0, LP_RELAXED);
         /* release: to the claims in range.h, which may come before the deal is over. */
         lp__store(&share->slots[slot].range.bounds, lp__blocks_pack(blocks.begin, blocks.end),
                   LP_RELEASE);
-        LP_PAUSE("workshare.deal");
     }
+    LP_PAUSE("workshare.dealt");
     /* seq_cst: against lp__workshare_is_dealt, and before the check for sleepers. */
     lp__store(&share->is_dealt, true, LP_SEQ_CST);
 }

@@ -1,4 +1,4 @@
-/* A waiter steals back only what the awaited task pushed. */
+/* A waiter steals back only what the awaited task pushed, or what was pushed for its group. */
 #define LP_DEQUE_SIZE 4
 
 #include "queue/runner.h"
@@ -76,5 +76,53 @@ struct pushed_before : steal_back {
     }
 };
 MODEL(pushed_before, 3, 3, 5);
+
+/* A thread's own runner serves each group that it adopts, as in src/pool/sched/credit.c. The note
+ * comes back with the same value if nothing is left in the deque. */
+struct group_runner : steal_back {
+    enum : int { none, awaited, other };
+
+    group_runner() {
+        lp__store(&group, none, LP_RELAXED);
+    }
+
+    void adopt(int next) {
+        lp__runner_set(&runner, thread_number, &deque);
+        lp__store(&group, next, LP_SEQ_CST);
+    }
+
+    void settle() {
+        lp__runner_clear(&runner);
+        lp__store(&group, none, LP_RELAXED);
+    }
+
+    bool has_adopted() {
+        return lp__load(&group, LP_SEQ_CST) == awaited;
+    }
+
+    /* As lp__help_group. */
+    void help_group() {
+        uint64_t note = has_adopted() ? lp__runner_read(&runner) : 0;
+        lp__offer offer;
+        if (note && lp__deque_peek(&deque, &offer) && has_adopted() &&
+            lp__runner_pushed(&runner, note, &offer) && lp__deque_take(&deque, &offer))
+            EXPECT(offer.item == related);
+    }
+
+    void thread(unsigned index) override {
+        if (index == 1)
+            return help_group();
+        adopt(awaited);
+        settle();
+        adopt(other);
+        push(unrelated);
+        settle();
+        adopt(awaited);
+        push(related);
+    }
+
+    LP_ATOMIC(int) group;
+};
+MODEL(group_runner, 2, 4, 7);
 
 } // namespace

@@ -67,9 +67,9 @@ FAULTS = [
 
     # Lost wake-ups.
     Fault("wake.no_last_look", "src/pool/sched/search.c", "sleep_until_woken",
-          "lp__pool_has_work(thread->pool)", "false", "stress", "wake"),
+          "lp__pool_work(thread->pool, 1)", "false", "stress", "wake"),
     Fault("wake.work_not_passed_on", "src/pool/sched/search.c", "lp__await_work",
-          "pass_on_work(pool);", "(void)pass_on_work;", "stress", "wake"),
+          "pass_on_work(...);", "(void)pass_on_work;", "stress", "wake"),
     Fault("wake.failed_unpark_not_retried", "src/queue/idle.h", "lp__idle_wake_one",
           "if (lp__idle_unpark(idle, (unsigned)worker))",
           "lp__idle_unpark(idle, (unsigned)worker);"),
@@ -85,8 +85,16 @@ FAULTS = [
              lp__store(&waiters->mask, 0, LP_SEQ_CST);"""),
     Fault("wake.no_notify_when_ready", "src/queue/node.h", "lp__node_satisfy",
           "lp__notify(&node->waiters);", ""),
-    Fault("wake.entry_stays_queued", "src/queue/range.h", "lp__range_entry_taken",
-          "lp__store(...);", ""),
+    Fault("wake.entry_stays_queued", "src/queue/range.h", "lp__advert_taken",
+          "lp__store(...);", "(void)advert;"),
+    Fault("wake.sleeper_not_counted", "src/queue/idle.h", "lp__idle_prepare_park",
+          "lp__fetch_add(...);", ""),
+    Fault("wake.sleeper_stays_counted", "src/queue/idle.h", "lp__idle_unpark",
+          "lp__fetch_sub(...);", ""),
+    Fault("wake.searcher_not_contested", "src/queue/idle.h", "lp__idle_try_search",
+          "return lp__cas(...);", "lp__store(&idle->searching, none + 1, LP_SEQ_CST); return true;"),
+    Fault("wake.woken_not_counted", "src/queue/idle.h", "lp__idle_wake_some",
+          "lp__idle_start_search(idle);", ""),
 
     # One for each remaining guard.
     Fault("guard.last_item_not_contested", "src/queue/deque.h", "lp__deque_pop",
@@ -140,16 +148,62 @@ FAULTS = [
     # The count of tasks.
     Fault("count.submissions_summed_first", "src/queue/task_count.h", "lp__count_is_idle",
           "uint64_t finished = ... return finished == submitted;",
-          """uint64_t open = lp__load(&count->submitted, LP_SEQ_CST);
-             for (lp__link *own = lp__stack_top(&count->threads); own; own = own->next)
-                 open += lp__load(&((lp__own_count *)own)->submitted, LP_SEQ_CST);
-             for (lp__link *own = lp__stack_top(&count->threads); own; own = own->next)
-                 open -= lp__load(&((lp__own_count *)own)->finished, LP_SEQ_CST);
-             return open == lp__load(&count->finished, LP_SEQ_CST);"""),
+          """uint64_t open = 0;
+             for (lp__own_count *own = NULL; (own = next(arg, own));)
+                 open += lp__load(&own->submitted, LP_SEQ_CST);
+             open += lp__load(&count->submitted, LP_SEQ_CST);
+             open -= lp__load(&count->finished, LP_SEQ_CST);
+             for (lp__own_count *own = NULL; (own = next(arg, own));)
+                 open -= lp__load(&own->finished, LP_SEQ_CST);
+             return open == 0;"""),
+    Fault("count.finishes_folded_first", "src/queue/task_count.h", "lp__count_fold",
+          "lp__store(&own->finished, 0, ... finished, LP_SEQ_CST);",
+          """lp__fetch_add(&count->finished, finished, LP_SEQ_CST);
+             lp__store(&own->finished, 0, LP_SEQ_CST);"""),
+    Fault("count.submissions_folded_last", "src/queue/task_count.h", "lp__count_fold",
+          "lp__fetch_add(&count->submitted, ... LP_RELEASE);",
+          """uint64_t submitted = lp__exchange(&own->submitted, 0, LP_SEQ_CST);
+             lp__fetch_add(&count->submitted, submitted, LP_SEQ_CST);"""),
+    Fault("count.fold_not_notified", "src/queue/task_count.h", "lp__count_fold",
+          "lp__notify(...);", ""),
     Fault("count.finish_not_notified", "src/queue/task_count.h", "lp__count_finish",
           "lp__notify(...);", "(void)count;"),
     Fault("count.refusal_not_notified", "src/queue/task_count.h", "lp__count_finish_outside",
           "lp__notify(...);", ""),
+
+    # Workshares.
+    Fault("workshare.two_dealers", "src/queue/workshare.h", "lp__workshare_acquire",
+          "return lp__cas(...);", "return lp__fetch_add(&share->holders, none + 1, LP_SEQ_CST) < 2;"),
+    Fault("workshare.free_one_held", "src/queue/workshare.h", "lp__workshare_hold",
+          "while (holders && ... != 0;",
+          "return holders && (lp__fetch_add(&share->holders, 1, LP_SEQ_CST), true);"),
+    Fault("workshare.still_dealt", "src/queue/workshare.h", "lp__workshare_prepare",
+          "&share->is_dealt, false", "&share->is_dealt, lp__load(&share->is_dealt, LP_RELAXED)"),
+    Fault("workshare.dealt_too_soon", "src/queue/workshare.h", "lp__workshare_deal",
+          "for (uint32_t slot = 0,",
+          "lp__store(&share->is_dealt, true, LP_SEQ_CST); for (uint32_t slot = 0,"),
+    Fault("workshare.wrong_cluster", "src/queue/workshare.h", "lp__workshare_cluster",
+          "(offset - longer) / each", "offset / each"),
+    Fault("workshare.cluster_read_too_late", "src/queue/workshare.h", "lp__workshare_count_off",
+          "return lp__countdown_finish(...: 0;",
+          """bool is_last = lp__countdown_finish(&share->slots[cluster].cluster, blocks);
+             dealt = lp__workshare_dealt(share, cluster, LP_CLUSTER_SLOTS);
+             return is_last ? dealt.end - dealt.begin : 0;"""),
+    Fault("workshare.slots_not_sampled", "src/queue/workshare.h", "lp__workshare_sample",
+          "share, round, step", "share, round * step, step"),
+
+    # Groups.
+    Fault("group.count_holds_no_reference", "src/queue/wait_group.h", "lp__wait_group_add",
+          "lp__wait_group_retain(group);", ""),
+    Fault("group.released_before_notify", "src/queue/wait_group.h", "lp__wait_group_done",
+          "lp__notify(... lp__wait_group_release(group);",
+          """bool is_last = lp__wait_group_release(group);
+             lp__notify(&group->waiters);
+             return is_last;"""),
+    Fault("group.waiter_not_woken", "src/queue/wait_group.h", "lp__wait_group_done",
+          "lp__notify(...);", ""),
+    Fault("group.credit_not_last", "src/queue/wait_group.h", "lp__wait_group_done",
+          "!= count", "!= 1"),
 
     # The thread that starts on demand.
     Fault("demand.started_twice", "src/queue/on_demand.h", "lp__on_demand_move",
