@@ -249,6 +249,33 @@ struct two_searchers : pool_with_injector {
 };
 MODEL(two_searchers, 3, 2, 3);
 
+/* Worker 0 wakes itself just as the submitter is about to. Its job then adds another, and may rely
+ * on the count of the submitter's failing attempt. */
+struct wake_comes_too_late : pool_with_injector {
+    wake_comes_too_late() {
+        spins = false;
+        put_to_sleep(0);
+        put_to_sleep(1);
+        entries[0].work.prepare();
+        lp__stack_push(&injector, &entries[0].link);
+    }
+
+    void thread(unsigned index) override {
+        if (index == 2)
+            return notify();
+        if (index == 0)
+            notify();
+        await_wake(index);
+        if (!has_added) {
+            has_added = true;
+            submit(1);
+        }
+    }
+
+    bool has_added = false;
+};
+MODEL(wake_comes_too_late, 3, 2, 3);
+
 /* As lp__loop_deal. Worker 0 may wake itself first, and worker 1 is past the limit. */
 struct woken_together : pool_with_deque {
     woken_together() {

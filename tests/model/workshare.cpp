@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr uint32_t most_slots = 5, most_blocks = 7, no_slot = UINT32_MAX;
+constexpr uint32_t most_slots = 5, most_blocks = 9, no_slot = UINT32_MAX;
 
 /* What is freed when a loop has finished. */
 struct body {
@@ -20,8 +20,8 @@ struct body {
 struct loop {
     body freed;
     LP_ATOMIC(lp__workshare *) workshare; /* a waiter's reference keeps these two */
-    LP_ATOMIC(bool) is_finished;
-    uint32_t unrun = 0; /* the books */
+    LP_ATOMIC(bool) is_finished;          /* with no more order than it must have */
+    uint32_t unrun = 0;                   /* the books */
     bool has_started = false, has_finished = false;
 };
 
@@ -145,7 +145,7 @@ template <uint32_t capacity> struct pool : model::scenario {
         EXPECT(in->unrun == 0);
         model::destroy(&in->freed, sizeof in->freed);
         in->has_finished = true;
-        lp__store(&in->is_finished, true, LP_SEQ_CST);
+        lp__store(&in->is_finished, true, LP_RELAXED);
         lp__workshare_release(&share);
     }
 
@@ -166,7 +166,7 @@ template <uint32_t capacity> struct pool : model::scenario {
         lp__blocks blocks;
         if (!lp__load(&awaited->workshare, LP_SEQ_CST) || !lp__workshare_hold(&share))
             return;
-        bool claimed = !lp__load(&awaited->is_finished, LP_SEQ_CST) &&
+        bool claimed = !lp__load(&awaited->is_finished, LP_RELAXED) &&
                        lp__workshare_unclaimed(&share, 1) && claim_first(no_slot, seen, &blocks);
         lp__workshare_release(&share);
         if (!claimed)
@@ -196,13 +196,14 @@ template <uint32_t capacity> struct pool : model::scenario {
 /* The worker claims from slot 0 before its own has been dealt, and must not refill that yet. */
 struct half_dealt : pool<2> {
     half_dealt() {
+        lp__store(&share.is_dealt, true, LP_RELAXED); /* as an earlier loop left it */
         victims[1] = 0;
     }
 
     void thread(unsigned index) override {
         if (index == 1)
             return join_found(1, 0);
-        EXPECT(deal(&loops[0], 7, 2));
+        EXPECT(deal(&loops[0], 9, 2));
         go_on(&loops[0], false);
     }
 };
@@ -237,10 +238,10 @@ struct few_blocks : pool<5> {
 MODEL(few_blocks, 3, 1, 2);
 
 /* The first loop is dealt. The second reuses the workshare if that has become free. */
-template <uint32_t first_width, uint32_t second_width> struct two_loops : pool<3> {
+template <uint32_t first_width, uint32_t second_width> struct two_loops : pool<4> {
     two_loops() {
-        victims[0] = 1;
-        EXPECT(deal(&loops[0], 3, first_width));
+        victims[0] = first_width - 1;
+        EXPECT(deal(&loops[0], 1 + first_width, first_width));
     }
 
     void start_second() {
@@ -249,8 +250,9 @@ template <uint32_t first_width, uint32_t second_width> struct two_loops : pool<3
     }
 };
 
-/* Slot 1 has the same bounds in both loops, so the worker's CAS may succeed in the wrong one. */
-template <uint32_t second_width> struct stale_worker : two_loops<2, second_width> {
+/* The worker may be held across the reuse, before its claim or after counting off. */
+template <uint32_t first_width, uint32_t second_width>
+struct stale_worker : two_loops<first_width, second_width> {
     void thread(unsigned index) override {
         if (index == 1)
             return this->join_found(1, 0);
@@ -258,10 +260,12 @@ template <uint32_t second_width> struct stale_worker : two_loops<2, second_width
         this->start_second();
     }
 };
-using same_bounds_again = stale_worker<2>;
-using wider_the_next_time = stale_worker<3>;
+using same_bounds_again = stale_worker<2, 2>;
+using wider_the_next_time = stale_worker<2, 4>;
+using narrower_the_next_time = stale_worker<3, 2>;
 MODEL(same_bounds_again, 2, 2, 4);
 MODEL(wider_the_next_time, 2, 2, 4);
+MODEL(narrower_the_next_time, 2, 2, 3);
 
 /* Only the count of holders orders the second deal after the first loop. */
 struct another_dealer : two_loops<2, 3> {

@@ -174,9 +174,9 @@ FAULTS = [
     # Workshares.
     Fault("workshare.two_dealers", "src/queue/workshare.h", "lp__workshare_acquire",
           "return lp__cas(...);", "return lp__fetch_add(&share->holders, none + 1, LP_SEQ_CST) < 2;"),
-    Fault("workshare.free_one_held", "src/queue/workshare.h", "lp__workshare_hold",
+    Fault("workshare.hold_not_contested", "src/queue/workshare.h", "lp__workshare_hold",
           "while (holders && ... != 0;",
-          "return holders && (lp__fetch_add(&share->holders, 1, LP_SEQ_CST), true);"),
+          "return holders && (lp__store(&share->holders, holders + 1, LP_SEQ_CST), true);"),
     Fault("workshare.still_dealt", "src/queue/workshare.h", "lp__workshare_prepare",
           "&share->is_dealt, false", "&share->is_dealt, lp__load(&share->is_dealt, LP_RELAXED)"),
     Fault("workshare.dealt_too_soon", "src/queue/workshare.h", "lp__workshare_deal",
