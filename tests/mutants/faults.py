@@ -92,7 +92,8 @@ FAULTS = [
     Fault("wake.sleeper_stays_counted", "src/queue/idle.h", "lp__idle_unpark",
           "lp__fetch_sub(...);", ""),
     Fault("wake.searcher_not_contested", "src/queue/idle.h", "lp__idle_try_search",
-          "return lp__cas(...);", "lp__store(&idle->searching, none + 1, LP_SEQ_CST); return true;"),
+          "return lp__cas(...);",
+          "lp__store(&idle->searching, none + 1, LP_SEQ_CST); return true;"),
     Fault("wake.woken_not_counted", "src/queue/idle.h", "lp__idle_wake_some",
           "lp__idle_start_search(idle);", ""),
 
@@ -173,7 +174,8 @@ FAULTS = [
 
     # Workshares.
     Fault("workshare.two_dealers", "src/queue/workshare.h", "lp__workshare_acquire",
-          "return lp__cas(...);", "return lp__fetch_add(&share->holders, none + 1, LP_SEQ_CST) < 2;"),
+          "return lp__cas(...);",
+          "return lp__fetch_add(&share->holders, none + 1, LP_SEQ_CST) < 2;"),
     Fault("workshare.hold_not_contested", "src/queue/workshare.h", "lp__workshare_hold",
           "while (holders && ... != 0;",
           "return holders && (lp__store(&share->holders, holders + 1, LP_SEQ_CST), true);"),
