@@ -6,7 +6,8 @@
  * Unless a call says otherwise:
  *   - Any thread may make it at any time, also inside a task, but not in a signal handler.
  *   - It returns 0 or an LP_ERR_ code, and a call that is refused has no effect.
- *   - A NULL pool is the default pool, which is created on first use with default options.
+ *   - A NULL pool is the default pool, which is created on first use with default options; but
+ *     see Scopes.
  *   - A NULL task counts as finished with status 0.
  *   - Options may be NULL, and a zero field is the default. They are not kept after the call.
  *
@@ -56,6 +57,7 @@ enum {
 LP_API const char *lp_strerror(int status);
 
 #define LP_MAX_THREADS 4096         /* in one pool */
+#define LP_MAX_SPARES 1024          /* at work in one pool */
 #define LP_MAX_SLOTS 8192           /* in one pool */
 #define LP_MAX_PARENTS 0x10000000   /* of one task */
 #define LP_MAX_BLOCKS 0xffffffffu   /* blocks of `grain` units in one loop; no limit for grain 0 */
@@ -108,7 +110,18 @@ typedef struct lp_pool_options {
      * with the reason in the log, if the process may use no CPU of such a node. */
     int confine;
     unsigned numa_node;
+    /* The most spare threads that may work at once in the places of blocked ones (see Blocking), up
+     * to LP_MAX_SPARES and to `slots` - `threads`; or LP_NO_SPARES. Default: 256, but none if there
+     * are hooks or `threads` is 1. Spares call the hooks too, with numbers from lp_pool_slots()
+     * on. */
+    int spares;
+    /* Also give ready work to spares when all of the pool's threads are blocked in the kernel
+     * outside any blocking region, or when it has none. For code that you cannot edit; it takes
+     * some ms. */
+    int rescue;
 } lp_pool_options;
+
+#define LP_NO_SPARES (-1)
 
 /* Creates a pool. If the system refuses some threads, the pool is smaller and the log says so; if
  * it refuses all, the result is LP_ERR_THREAD. */
@@ -139,11 +152,17 @@ LP_API int lp_pool_wait(lp_pool *pool);
  * lp_join. If other threads hold every slot, this waits for one. Outside any task: LP_ERR_STATE. */
 LP_API int lp_slot(void);
 
+/* The pool whose work the caller is doing, or NULL outside any task. */
+LP_API lp_pool *lp_current_pool(void);
+
 /* ---- Submitting ---- */
 
 typedef enum lp_priority {
     LP_PRIORITY_NORMAL = 0,
-    LP_PRIORITY_HIGH = 1 /* a free worker takes it first, also between the calls of a loop */
+    LP_PRIORITY_HIGH = 1, /* a free worker takes it first, also between the calls of a loop */
+    /* Starts only while no other work is ready, and a loop gives way between its calls. What such a
+     * task starts has this priority too, unless it asks for high. */
+    LP_PRIORITY_BACKGROUND = 2
 } lp_priority;
 
 typedef struct lp_task_options {
@@ -167,6 +186,9 @@ typedef struct lp_task_options {
     int timed; /* record the times for lp_task_times() */
     /* For loops: the most threads that may be in its calls at once. Default: no cap. */
     size_t concurrency;
+    /* So many of the first entries of `after` only order: the task runs after them even if they
+     * have failed or were cancelled. LP_ERR_INVALID if it is more than `after_count`. */
+    size_t order_only;
 } lp_task_options;
 
 /* The three lp_submit calls never run a callback and never wait for a task. `*out` gets a handle
@@ -213,6 +235,10 @@ LP_API void lp_release(lp_task *task);
  * inside that task or one of its prerequisites. The handle stays yours. */
 LP_API int lp_wait(lp_task *task);
 
+/* lp_wait that runs only related work even outside any task. For a thread, such as a UI's, that
+ * must not get caught in somebody else's long task. */
+LP_API int lp_wait_related(lp_task *task);
+
 /* Waits at most `timeout_ns`. On 0, the task has finished and `*status` (which may be NULL) is its
  * status. Otherwise LP_ERR_TIMEOUT, or LP_ERR_DEADLOCK inside the task itself. It runs no task,
  * unless the task's pool has no workers: then it helps as lp_wait does, and may overrun by one
@@ -227,6 +253,21 @@ static inline int lp_for(lp_pool *pool, size_t count, lp_range_fn *run, void *ar
 /* Runs `a` on the caller and `b` on an idle thread, if one takes it, or else after `a`. Both are
  * required, and both always run. Returns the status of `a` if that is nonzero, else that of `b`. */
 LP_API int lp_join(lp_pool *pool, lp_fn *a, void *a_arg, lp_fn *b, void *b_arg);
+
+/* ---- Blocking ----
+ *
+ * Call these around anything in a task that may block outside the library: a read, a lock, another
+ * library's wait. While other work is ready and no worker is free, a spare thread runs in the
+ * task's place; past the pool's `spares`, the task just blocks. The library's own waits do the same
+ * once they have slept for a moment. lp_blocking_end never waits: the spare leaves after its
+ * current call, so for that long the pool has more than `threads` at work. lp_slot() and its
+ * scratch survive a region.
+ *
+ * Regions nest, up to 65,535 deep (else LP_ERR_LIMIT), and end in the callback that began them. An
+ * end without a begin gives LP_ERR_STATE. Outside any task, both calls do nothing and succeed. */
+
+LP_API int lp_blocking_begin(void);
+LP_API int lp_blocking_end(void);
 
 /* ---- Tiles ----
  *
@@ -359,8 +400,30 @@ LP_API int lp_group_cancel(lp_group *group);
  * LP_ERR_FORKED. */
 LP_API int lp_group_wait(lp_group *group);
 
+/* As lp_wait_related is to lp_wait. */
+LP_API int lp_group_wait_related(lp_group *group);
+
 /* Describes the group's first failure, as lp_task_failure does. LP_ERR_STATE if it has none. */
 static inline int lp_group_failure(lp_group *group, lp_failure *out);
+
+/* ---- Scopes ----
+ *
+ * A scope is a group that reaches all that its members start, through any depth of calls:
+ *   - A NULL pool means the scope's pool, there and in a call whose options name the scope.
+ *   - Work with LP_PRIORITY_NORMAL gets the scope's priority, or that of the task that starts it.
+ *   - Cancelling the scope cancels that work. A cancelled lp_join skips the halves that have not
+ *     started, and returns LP_ERR_CANCELLED.
+ *   - A submitted task that names no group becomes a member. One that names a plain group is that
+ *     group's to wait for, and one that names another scope belongs to that scope alone.
+ * A cleanup runs outside any scope. Use the group calls to wait for, cancel and release a scope. */
+
+typedef struct lp_scope_options {
+    lp_pool *pool;        /* it must outlive the scope's work. Default: the enclosing scope's */
+    lp_priority priority; /* default: that of the enclosing scope's work */
+    int independent;      /* take nothing from an enclosing scope, not even its cancellation */
+} lp_scope_options;
+
+static inline int lp_scope_create(const lp_scope_options *options, lp_group **out);
 
 /* ---- The log ---- */
 
@@ -394,6 +457,7 @@ LP_API int lp_reduce_sized(lp_pool *pool, size_t count, const lp_reducer *reduce
                            void *result, const lp_task_options *options, size_t size);
 LP_API int lp_task_failure_sized(lp_task *task, lp_failure *out, size_t size);
 LP_API int lp_group_failure_sized(lp_group *group, lp_failure *out, size_t size);
+LP_API int lp_scope_create_sized(const lp_scope_options *options, size_t size, lp_group **out);
 
 static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out) {
     return lp_pool_create_sized(options, sizeof *options, out);
@@ -440,6 +504,10 @@ static inline int lp_task_failure(lp_task *task, lp_failure *out) {
 
 static inline int lp_group_failure(lp_group *group, lp_failure *out) {
     return lp_group_failure_sized(group, out, sizeof *out);
+}
+
+static inline int lp_scope_create(const lp_scope_options *options, lp_group **out) {
+    return lp_scope_create_sized(options, sizeof *options, out);
 }
 
 #ifdef __cplusplus

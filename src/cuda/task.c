@@ -80,6 +80,7 @@ static int submit_barrier(lp__job *job, const lp_cuda_task_options *options, lp_
     lp_task_options barrier_options = {.after = others,
                                        .after_count = count,
                                        .cleanup = end_barrier,
+                                       .group = &lp__no_scope,
                                        .priority = LP_PRIORITY_HIGH};
     int status = lp_submit(job->cuda->pool, NULL, job, &barrier_options, barrier);
     job->has_barrier = status == 0;

@@ -76,6 +76,7 @@ int lp__prepare_submit(lp_pool *pool, lp__write *write, const lp_write_options *
     lp_task_options task = {.after = options->after,
                             .after_count = options->after_count,
                             .cleanup = finish_preparing,
+                            .group = &lp__no_scope,
                             .name = options->name,
                             .priority = write->encode ? options->priority : LP_PRIORITY_HIGH};
     if (!write->encode)

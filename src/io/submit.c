@@ -28,7 +28,7 @@ static int check(const request *r) {
     const lp_write_options *options = &r->options;
     if (!r->path || (!r->bytes && r->size) || (r->source == ENCODER && !r->encode) ||
         (!options->after && options->after_count) || (!r->arg && options->arg_size) ||
-        (options->priority != LP_PRIORITY_NORMAL && options->priority != LP_PRIORITY_HIGH))
+        (unsigned)options->priority > LP_PRIORITY_BACKGROUND)
         return LP_ERR_INVALID;
     if (strnlen(r->path, LP_MAX_PATH + 1) > LP_MAX_PATH || r->size > LP_MAX_WRITE_SIZE ||
         options->after_count > LP_MAX_PARENTS || options->arg_size > LP_MAX_ARG_SIZE ||

@@ -1,6 +1,5 @@
 #include "pool/counters.h"
 
-#include "base/process.h"
 #include "base/sized.h"
 #include "pool/sched/state.h"
 
@@ -14,6 +13,7 @@ static lp_counters sum(lp_pool *pool) {
         total.sleeps += lp__load(&thread->sleeps, LP_RELAXED);
     }
     total.tasks += lp__load(&pool->tasks.submitted, LP_RELAXED);
+    total.spares = lp__load(&pool->spares.started, LP_RELAXED);
     return total;
 }
 
@@ -34,6 +34,7 @@ int lp_pool_counters_sized(lp_pool *pool, lp_counters *out, size_t size) {
     total.tasks -= before.tasks;
     total.steals -= before.steals;
     total.sleeps -= before.sleeps;
+    total.spares -= before.spares;
     lp__write_sized(out, size, &total, sizeof total);
     return 0;
 }

@@ -81,7 +81,8 @@ static int drain(lp_pool *pool) {
     if (error) {
         lp__control_lock();
         lp__set_state(pool, LP_POOL_OPEN);
-        if (pool->is_default && !lp__pool_or_default(NULL)) /* release: to that call. */
+        if (pool->is_default &&
+            !lp__load(&lp__default_pool, LP_RELAXED)) /* release: to lp__pool_or_default. */
             lp__store(&lp__default_pool, pool, LP_RELEASE);
         lp__control_unlock();
     }
@@ -100,7 +101,9 @@ int lp_pool_destroy(lp_pool *pool) {
     lp__control_lock();
     lp__workers_dismiss(pool);
     lp__control_unlock();
+    lp__notify(&pool->stop_waiters);
     lp__workers_join(pool);
+    lp__spares_stop(pool);
     lp__ready_sweep(pool);
     lp__track_let_go();
 

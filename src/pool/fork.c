@@ -1,6 +1,5 @@
 #include "pool/fork.h"
 
-#include "base/process.h"
 #include "pool/counters.h"
 #include "pool/pool.h"
 #include "pool/stall.h"
@@ -22,6 +21,8 @@ static void empty_after_fork(lp_pool *pool) {
         lp__store(&pool->transients[word], 0, LP_RELAXED);
     lp__store(&pool->dealt, 0, LP_RELAXED);
     lp__store(&pool->urgent, 0, LP_RELAXED);
+    lp__store(&pool->background, 0, LP_RELAXED);
+    lp__spares_reset(pool);
     lp__store(&pool->tasks.submitted, 0, LP_RELAXED);
     lp__store(&pool->tasks.finished, 0, LP_RELAXED);
     lp__store(&pool->worker_span, 0, LP_RELAXED);
@@ -39,6 +40,7 @@ static void in_forked_child(void) {
             lp__store(&pool->workers, 0, LP_RELAXED);
             lp__pool_bury(pool);
         } else if (state != LP_POOL_DEAD) {
+            lp__spares_arm_rescue(pool);
             lp__set_state(pool, LP_POOL_FORKED);
         }
     }

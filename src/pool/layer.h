@@ -23,6 +23,9 @@ typedef struct lp__ownership {
 int lp__submit_owned(lp_pool *pool, lp_start_fn *start, void *arg, const lp_task_options *options,
                      const lp__ownership *ownership, lp_task **out);
 
+/* As a task's `group`, this keeps a layer's own task out of the scope in which it is submitted. */
+extern lp_group lp__no_scope;
+
 /* lp_complete_with for such a task. */
 int lp__complete_owned(lp_task *task, int status, int code, const char *message);
 
@@ -100,6 +103,9 @@ unsigned lp__pool_workers(lp_pool *pool);
 
 /* 1 to lp__pool_workers on a worker, unless it is helping in another pool; 0 on other threads. */
 unsigned lp__worker_number(void);
+
+/* Whether the calling thread is a spare of some pool. */
+bool lp__is_spare(void);
 
 /* Runs any of the pool's work, even inside a task, until `done(arg)`. Nobody has to signal that: it
  * is polled between callbacks, and at least once a millisecond while there is no work. */

@@ -1,17 +1,16 @@
 #include "pool/pool.h"
 
-#include "base/cpus.h"
 #include "base/env.h"
 #include "base/log.h"
 #include "base/os/pages.h"
 #include "base/os/room.h"
-#include "base/process.h"
 #include "base/sized.h"
 #include "base/topology.h"
 #include "pool/counters.h"
 #include "pool/fork.h"
 #include "pool/sched/visit.h"
 #include "pool/sched/worker.h"
+#include "pool/spare.h"
 #include "pool/wait/wait.h"
 #include "queue/records.h"
 #include "trace/switch.h"
@@ -19,8 +18,6 @@
 #define SMALLEST_STACK ((size_t)64 << 10)
 #define LARGEST_STACK ((size_t)4 << 30)
 #define SPARE_SLOTS 256
-
-lp_pool *lp__all_pools;
 
 /* Under the control lock. A default pool is only reused as one, so that a thread that has just
  * resolved NULL gets a valid pool. */
@@ -116,6 +113,7 @@ static lp_pool *new_pool(bool is_default) {
         return NULL;
     lp__add_root(pool, sizeof *pool);
     lp__idle_init(&pool->idle);
+    lp__spares_reset(pool);
     lp__set_state(pool, LP_POOL_DEAD);
     pool->is_default = is_default;
     pool->next = lp__all_pools;
@@ -161,6 +159,9 @@ static int start_pool(lp_pool *pool, const recipe *wanted) {
     pool->worker_start = options->worker_start;
     pool->worker_stop = options->worker_stop;
     pool->worker_arg = options->worker_arg;
+    pool->spares.option = options->spares;
+    pool->spares.rescues = options->rescue != 0;
+    pool->spares.main = lp__spare_main;
     lp__store(&pool->stopping, false, LP_RELAXED);
     lp__store(&pool->has_foreign_edge, false, LP_RELAXED);
     lp__counters_restart(pool);
@@ -182,6 +183,7 @@ static int open_pool(const recipe *wanted, lp_pool **out) {
         lp__pool_bury(pool);
         return error;
     }
+    lp__spares_arm_rescue(pool);
     lp__set_state(pool, LP_POOL_OPEN);
     if (wanted->is_default && !must_shrink(pool, wanted, error))
         lp__store(&lp__default_pool, pool, LP_RELEASE); /* release: to lp__pool_or_default. */
@@ -200,7 +202,12 @@ static int open_unless_there(const recipe *wanted, lp_pool **out) {
 static int check_options(const lp_pool_options *options) {
     if ((options->no_workers && options->threads > 1) || (options->numa_node && !options->confine))
         return LP_ERR_INVALID;
-    if (options->threads > LP_MAX_THREADS || options->slots > LP_MAX_SLOTS)
+    bool has_hooks = options->worker_start || options->worker_stop;
+    bool has_spares = options->spares ? options->spares > 0 : !has_hooks;
+    if (options->spares < LP_NO_SPARES || (options->rescue && !has_spares))
+        return LP_ERR_INVALID;
+    if (options->threads > LP_MAX_THREADS || options->slots > LP_MAX_SLOTS ||
+        options->spares > LP_MAX_SPARES)
         return LP_ERR_LIMIT;
     if (options->slots && (options->slots < 2 || options->slots < options->threads))
         return LP_ERR_LIMIT;
@@ -308,7 +315,7 @@ int lp_pool_resize(lp_pool *pool, unsigned threads) {
             return error;
         unsigned wanted = threads ? threads : default_size_of(resolved);
         error = resize(resolved, wanted, workers_for(wanted));
-    } while (error == LP_ERR_CLOSED && !pool);
+    } while (error == LP_ERR_CLOSED && !pool && !lp__scope_pool());
     return error;
 }
 
@@ -342,7 +349,7 @@ static int read_size(lp_pool *pool, bool slots) {
         if (lp__state_of(resolved) == LP_POOL_DEAD)
             result = LP_ERR_CLOSED;
         lp__control_unlock();
-    } while (result == LP_ERR_CLOSED && !pool);
+    } while (result == LP_ERR_CLOSED && !pool && !lp__scope_pool());
     return result;
 }
 
@@ -356,6 +363,10 @@ int lp_pool_threads(lp_pool *pool) {
 int lp_pool_slots(lp_pool *pool) {
     lp_pool *known = lp__pool_or_default(pool);
     return lp__working_thread(known) ? (int)known->slots : read_size(pool, true);
+}
+
+lp_pool *lp_current_pool(void) {
+    return lp__own_frame ? lp__own_frame->thread->pool : NULL;
 }
 
 /* ---- Admitting tasks ---- */
@@ -398,7 +409,7 @@ int lp__admit_from_outside(lp_pool **given) {
             return 0;
         }
         lp__finished_outside(pool);
-        if (*given || error != LP_ERR_CLOSED)
+        if (*given || lp__scope_pool() || error != LP_ERR_CLOSED)
             return error;
     }
 }

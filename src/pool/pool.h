@@ -3,9 +3,6 @@
 
 #include "pool/sched/state.h"
 
-/* Every pool that has existed, linked by `next`. Under the control lock. */
-extern lp_pool *lp__all_pools;
-
 /* Under the control lock: marks a pool as dead, and so free for reuse. */
 void lp__pool_bury(lp_pool *pool);
 bool lp__any_pool_lives(void);

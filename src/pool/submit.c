@@ -6,7 +6,6 @@
 #include "pool/sched/manual.h"
 #include "pool/sched/ready.h"
 #include "pool/stall.h"
-#include "pool/task/group.h"
 #include "pool/task/memory.h"
 #include "pool/task/track.h"
 #include "trace/switch.h"
@@ -27,7 +26,8 @@ typedef struct request {
     size_t count;
     const lp_task_options *options; /* checked, and not NULL */
     const lp__ownership *ownership;
-    lp__loop *spare;    /* set for lp_for only */
+    lp__loop *spare; /* set for lp_for only */
+    lp_group *scope;
     bool never_tracked; /* tracking has been seen to be off */
 } request;
 
@@ -53,9 +53,13 @@ int lp__task_options_read(const lp_task_options **given, size_t size, lp_task_op
     if (options->after_count > LP_MAX_PARENTS || options->arg_size > LP_MAX_ARG_SIZE ||
         (options->name && strnlen(options->name, LP_MAX_NAME + 1) > LP_MAX_NAME))
         return LP_ERR_LIMIT;
-    if ((options->after_count && !options->after) || (unsigned)options->priority >= LP_PRIORITIES)
+    if ((options->after_count && !options->after) || (unsigned)options->priority >= LP_PRIORITIES ||
+        options->order_only > options->after_count)
         return LP_ERR_INVALID;
-    return options->group && options->group->epoch != lp__fork_epoch ? LP_ERR_FORKED : 0;
+    return options->group && options->group != &lp__no_scope &&
+                   options->group->epoch != lp__fork_epoch
+               ? LP_ERR_FORKED
+               : 0;
 }
 
 /* ---- The record ---- */
@@ -95,11 +99,13 @@ SPECIALISED layout plan(const request *wanted, const lp_pool *pool) {
     plan_edges(&result, wanted, pool);
     if (result.foreign || (needs_lp_complete_only(wanted) && !wanted->ownership))
         result.flags |= LP_IS_LISTED;
+    if (ordering_parent(wanted) || options->order_only)
+        result.flags |= LP_IS_ORDERED;
     if (options->timed)
         result.flags |= LP_IS_TIMED;
     if (!wanted->never_tracked && lp__is_tracking())
         result.flags |= LP_IS_TRACKED;
-    if (result.flags || options->cleanup || options->group || options->name) {
+    if (result.flags || options->cleanup || options->group || options->name || wanted->scope) {
         result.flags |= LP_HAS_EXTRAS;
         result.size += lp__extras_size(result.flags);
     }
@@ -137,15 +143,18 @@ SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const
     task->edge_count = 0;
     task->epoch = (uint16_t)lp__fork_epoch;
     task->kind = (uint8_t)wanted->kind;
-    task->flags = planned->flags | (ordering_parent(wanted) ? LP_IS_ORDERED : 0);
+    task->flags = planned->flags;
     task->inherited = false;
     lp__store(&task->cancelled, false, LP_RELAXED);
     lp__store(&task->observed, false, LP_RELAXED);
+    lp__store(&task->is_walked, false, LP_RELAXED);
 
     if (planned->flags & LP_HAS_EXTRAS) {
         lp__extras *extras = lp__extras_of(task);
         extras->cleanup = options->cleanup;
         extras->group = options->group;
+        extras->scope = wanted->scope;
+        extras->order_only = 0;
         extras->name = options->name
                            ? memcpy(bytes + planned->name_offset, options->name, planned->name_size)
                            : NULL;
@@ -164,6 +173,8 @@ SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const
         lp__loop_of(task)->stays_on_caller =
             planned->flags & LP_IS_ON_STACK || lp__load(&pool->threads, LP_RELAXED) == 1;
     }
+    if (wanted->scope && lp__holds_scope(task))
+        lp__wait_group_retain(&wanted->scope->count);
 }
 
 /* ---- The graph ---- */
@@ -183,11 +194,14 @@ SPECIALISED uint32_t link_to_parents(lp_task *task, const request *wanted) {
     uint32_t count = 0, linked = 0;
     if (ordering_parent(wanted))
         linked += add_edge(task, &edges[count++], ordering_parent(wanted));
-    for (size_t i = 0; i < options->after_count; i++) {
-        lp_task *parent = options->after[i];
-        if (needs_edge(parent))
-            linked += add_edge(task, &edges[count++], parent);
-    }
+    for (size_t i = 0; i < options->order_only; i++)
+        if (needs_edge(options->after[i]))
+            linked += add_edge(task, &edges[count++], options->after[i]);
+    if (ordering_parent(wanted) || options->order_only)
+        lp__extras_of(task)->order_only = count;
+    for (size_t i = options->order_only; i < options->after_count; i++)
+        if (needs_edge(options->after[i]))
+            linked += add_edge(task, &edges[count++], options->after[i]);
     task->edge_count = count;
     return linked;
 }
@@ -276,6 +290,19 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     return 0;
 }
 
+SPECIALISED bool may_be_scoped(const lp_task_options *options) {
+    return lp__own_scope() || options->priority == LP_PRIORITY_BACKGROUND ||
+           (options->group && (options->group->is_scope || options->group == &lp__no_scope));
+}
+
+static LP_RARE int submit_scoped(lp_pool *pool, request wanted, lp_task **out) {
+    lp_task_options options = *wanted.options;
+    pool = pool ? pool : lp__pool_of_options(&options);
+    wanted.scope = lp__scope_apply(&options, !wanted.spare);
+    wanted.options = &options;
+    return submit(pool, &wanted, out);
+}
+
 /* Checks the caller's options, and clears `*out` if the submission is refused. */
 SPECIALISED int check_and_submit(lp_pool *pool, request wanted, size_t size, lp_task **out) {
     lp_task_options scratch;
@@ -287,7 +314,8 @@ SPECIALISED int check_and_submit(lp_pool *pool, request wanted, size_t size, lp_
     if (!error && needs_lp_complete_only(&wanted) && !out)
         error = LP_ERR_INVALID;
     if (!error)
-        error = submit(pool, &wanted, out);
+        error = may_be_scoped(wanted.options) ? submit_scoped(pool, wanted, out)
+                                              : submit(pool, &wanted, out);
     if (error && out)
         *out = NULL;
     return error;
@@ -300,7 +328,7 @@ static LP_RARE int submit_with_options(lp_pool *pool, lp_fn *run, void *arg,
 }
 
 static bool is_small(const lp_task_options *options) {
-    return !((uintptr_t)options->cleanup | (uintptr_t)options->name |
+    return !((uintptr_t)options->cleanup | (uintptr_t)options->name | options->order_only |
              (unsigned)((int)options->priority | options->timed)) &&
            options->arg_size <= LP_CACHE_LINE;
 }
@@ -343,13 +371,14 @@ static LP_RARE int submit_bare(lp_pool *pool, lp_fn *run, void *arg, lp_task **o
  * copies of submit() from which the compiler has removed all else. */
 int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
                     size_t size, lp_task **out) {
-    if (lp__may_be_tracking() || (options && (size != sizeof *options || !is_small(options))))
+    if (lp__may_be_tracking() || lp__own_scope() ||
+        (options && (size != sizeof *options || !is_small(options))))
         return submit_with_options(pool, run, arg, options, size, out);
     if (!options)
         return submit_bare(pool, run, arg, out);
     if (!options->after_count && !options->group)
         return submit_closure(pool, run, arg, options->arg_size, out);
-    if (!options->after_count && options->group->epoch == lp__fork_epoch)
+    if (!options->after_count && options->group->epoch == lp__fork_epoch && !may_be_scoped(options))
         return submit_member(pool, run, arg, options, out);
     if (!options->group && options->after_count <= FEW_PARENTS && options->after)
         return submit_with_parents(pool, run, arg, options, out);
@@ -367,14 +396,17 @@ int lp__submit_in_place(lp_pool *pool, size_t count, lp_range_fn *run, void *arg
                         const lp_task_options *options, lp__loop *spare, lp_task **out) {
     request wanted = {.kind = LP_TASK_LOOP, .range = run, .arg = arg, .count = count};
     wanted.spare = spare;
-    if (!options && !lp__may_be_tracking()) {
+    if (!options && !lp__may_be_tracking() && !lp__own_scope()) {
         wanted.options = &defaults;
         wanted.never_tracked = true;
         return submit(pool, &wanted, out);
     }
     wanted.options = options ? options : &defaults;
     int error = lp__loop_check(count, wanted.options->grain);
-    return error ? error : submit(pool, &wanted, out);
+    if (error)
+        return error;
+    return may_be_scoped(wanted.options) ? submit_scoped(pool, wanted, out)
+                                         : submit(pool, &wanted, out);
 }
 
 static int submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "pool/sched/state.h"
-#include "pool/task/task.h"
 
 /* lp__admit_from_outside, with the usual case inline. */
 static inline int lp__admit(lp_pool **pool) {

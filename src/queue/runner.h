@@ -33,6 +33,11 @@ static inline uint32_t lp__runner_thread(uint64_t note) {
     return (uint32_t)(note >> 32) - 1;
 }
 
+/* The position at which the task started, given any position of that deque from about then. */
+static inline int64_t lp__runner_position(uint64_t note, int64_t near) {
+    return near - (int32_t)((uint32_t)near - (uint32_t)note);
+}
+
 /* Whether an offer from that thread's deque, peeked at after reading `note`, was pushed during the
  * task. This holds if the thief goes on to win the offer. */
 static inline bool lp__runner_pushed(lp__runner *runner, uint64_t note, const lp__offer *offer) {

@@ -1,14 +1,17 @@
 #include "base/os/thread.h"
 
 #include "base/atomic.h"
+#include "base/os/descriptor.h"
 #include "base/os/loader.h"
 #include "base/os/priority.h"
 #include "base/os/processor.h"
 #include "base/process.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <time.h>
@@ -134,4 +137,16 @@ void lp__thread_nap(void) {
 
 void lp__thread_give_way(void) {
     sched_yield();
+}
+
+bool lp__thread_is_blocked(uint32_t id) {
+    char text[64];
+    (void)snprintf(text, sizeof text, "/proc/self/task/%u/stat", id);
+    int file = lp__open_at(AT_FDCWD, text, O_RDONLY, 0);
+    ssize_t size = file < 0 ? 0 : read(file, text, sizeof text - 1);
+    if (file >= 0)
+        close(file);
+    text[size > 0 ? size : 0] = '\0';
+    const char *name_end = strrchr(text, ')'); /* the state follows the name */
+    return name_end && name_end[1] && (name_end[2] == 'S' || name_end[2] == 'D');
 }

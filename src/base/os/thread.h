@@ -46,8 +46,11 @@ void lp__thread_nap(void);
 /* Lets a thread that is ready on this CPU go first. It is no way to wait for one. */
 void lp__thread_give_way(void);
 
-/* The process's CPUs: its main thread's affinity mask, and any that were added. False if unknown.
- */
+/* Whether the thread of this process with that system number is asleep in the kernel. */
+bool lp__thread_is_blocked(uint32_t id);
+
+/* The process's CPUs: its main thread's affinity mask, and any that were added. False if
+ * unknown. */
 bool lp__process_cpus(lp__cpu_set *out);
 void lp__process_cpus_add(unsigned cpu);
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "pool/sched/state.h"
-#include "pool/task/task.h"
 
 typedef struct lp__chunker {
     uint32_t size, largest;         /* in blocks */

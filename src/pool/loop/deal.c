@@ -80,9 +80,9 @@ static lp__workshare *new_workshare(lp_pool *pool, unsigned number) {
 /* Returns the number of a workshare that is now the loop's, or -1. */
 static int acquire(lp__loop *loop) {
     lp_pool *pool = loop->task.pool;
-    uint64_t kind = loop->concurrency                               ? LP_CAPPED_WORKSHARES
-                    : loop->task.entry.priority == LP_PRIORITY_HIGH ? LP_URGENT_WORKSHARES
-                                                                    : LP_NORMAL_WORKSHARES;
+    static const uint64_t kinds[] = {LP_NORMAL_WORKSHARES, LP_URGENT_WORKSHARES,
+                                     LP_BACKGROUND_WORKSHARES};
+    uint64_t kind = loop->concurrency ? LP_CAPPED_WORKSHARES : kinds[loop->task.entry.priority];
     for (kind &= ~lp__load(&pool->dealt, LP_RELAXED); kind; kind &= kind - 1) {
         unsigned number = (unsigned)__builtin_ctzll(kind);
         lp__workshare *share = lp__workshare_at(pool, number);
@@ -123,6 +123,8 @@ bool lp__loop_deal(lp__thread_state *thread, lp__loop *loop) {
     /* seq_cst: against lp__loop_workshare. */
     lp__store(&loop->workshare, share, LP_SEQ_CST);
     lp__workshare_deal(share);
+    if (loop->task.entry.priority == LP_PRIORITY_BACKGROUND)
+        lp__vacancy_watch(&pool->vacancies, 1);
     /* seq_cst: against lp__dealt_loops, and before the check for sleepers. */
     lp__fetch_or(&pool->dealt, (uint64_t)1 << number, LP_SEQ_CST);
 
@@ -154,6 +156,8 @@ void lp__loop_open(lp__thread_state *thread, lp__loop *loop, bool is_long) {
 }
 
 void lp__loop_undeal(lp__loop *loop) {
+    if (loop->task.entry.priority == LP_PRIORITY_BACKGROUND)
+        lp__vacancy_watch(&loop->task.pool->vacancies, -1);
     lp__workshare_release(lp__loop_workshare(loop));
     lp__task_release(&loop->task);
 }

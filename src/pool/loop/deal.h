@@ -6,7 +6,6 @@
  * range. */
 #pragma once
 
-#include "pool/layer.h"
 #include "pool/task/task.h"
 
 #define LP_EVERY_SLOT UINT32_MAX

@@ -7,7 +7,10 @@
 /* The parents come first, so that the caller is there to start the loop. It inherits their failure
  * like any task; the barrier only lets one wait help with all of them. */
 static int await_parents(lp_pool *pool, const lp_task_options *options) {
-    lp_task_options parents = {.after = options->after, .after_count = options->after_count};
+    lp_task_options parents = {.after = options->after,
+                               .after_count = options->after_count,
+                               .group = &lp__no_scope,
+                               .order_only = options->order_only};
     lp_task *barrier;
     int error = lp_submit(pool, NULL, NULL, &parents, &barrier);
     if (!error)
@@ -25,11 +28,17 @@ static LP_RARE void await_the_others(lp_task *task) {
     lp__wait_related(task);
 }
 
-static int run_in_place(lp__thread_state *thread, lp_task *task) {
+/* `caller` is the frame that has called lp_for, or NULL. Its waiters can follow it to the loop. */
+static int run_in_place(lp__thread_state *thread, lp_task *task, const lp__frame *caller) {
     lp__task_begin(task);
-    lp__loop_start(thread, lp__loop_of(task), NULL); /* it has no handle, so no children */
+    lp__activity activity = {.outer = &activity, .frame = caller, .task = task};
+    bool is_followed = caller && !lp__loop_of(task)->stays_on_caller;
+    lp__loop_start(thread, lp__loop_of(task), NULL,
+                   is_followed ? &activity : NULL); /* it has no handle, so no children */
     if (!lp__node_is_finished(&task->node))
         await_the_others(task);
+    if (activity.outer != &activity) /* a loop that has nothing to run does not begin it */
+        lp__activity_end(&activity);
     int status = lp__task_status(task) ? lp__task_observe(task) : 0;
     lp__task_release(task);
     return status;
@@ -43,6 +52,8 @@ int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                           : 0;
     if (error)
         return error;
+    const lp__frame *caller = lp__own_frame;
+    pool = pool ? pool : lp__pool_of_options(options);
     lp__call call;
     if ((error = lp__call_begin(&pool, &call)))
         return error;
@@ -52,7 +63,7 @@ int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
     if (status == 0)
         status = lp__submit_in_place(pool, count, run, arg, options, &spare, &task);
     if (status == 0)
-        status = run_in_place(call.visit.thread, task);
+        status = run_in_place(call.visit.thread, task, caller);
     lp__call_end(&call);
     return status;
 }

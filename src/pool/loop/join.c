@@ -34,11 +34,9 @@ static bool is_done(void *stolen) {
 }
 
 static LP_RARE int await_thief(lp__thread_state *thread, lp__join_half *stolen) {
-    lp__wait_run(&(lp__wait){.done = is_done,
-                             .arg = stolen,
-                             .waiters = &stolen->done.waiters,
-                             .runner = &stolen->runner,
-                             .runner_pool = thread->pool});
+    stolen->pool = thread->pool;
+    lp__wait_run(&(lp__wait){
+        .done = is_done, .arg = stolen, .waiters = &stolen->done.waiters, .half = stolen});
     return stolen->status;
 }
 
@@ -52,12 +50,51 @@ static inline int join(lp__thread_state *thread, lp_fn *a, void *a_arg, lp_fn *b
     lp__waiters_init(&second.done.waiters);
     int64_t position = lp__deque_bottom(&thread->deque);
     bool offered = lp__load(&thread->pool->threads, LP_RELAXED) > 1 &&
-                   lp__ready_push_local(thread, &second.entry, 0);
+                   lp__ready_push_local(thread, &second.entry, LP_HALF);
     int a_status = a(a_arg);
     int b_status = !offered || take_back(thread, &second, position) ? second.run(second.arg)
                                                                     : await_thief(thread, &second);
     return a_status ? a_status : b_status;
 }
+
+/* ---- In a scope ---- */
+
+typedef struct scoped_half {
+    lp_fn *run;
+    void *arg;
+    lp__frame *caller;
+    int status;
+} scoped_half;
+
+static int run_unless_cancelled(void *arg) {
+    scoped_half *half = arg;
+    return lp__group_is_cancelled(half->caller->scope) ? LP_ERR_CANCELLED : half->run(half->arg);
+}
+
+/* The frame makes the half a part of the join's caller, and not of the loop. */
+static int run_as_block(void *halves, size_t index, size_t end) {
+    (void)end;
+    scoped_half *half = (scoped_half *)halves + index;
+    lp__frame frame;
+    lp__frame_enter(&frame, lp__own_frame->thread, NULL, half->caller);
+    half->status = run_unless_cancelled(half);
+    lp__frame_leave(&frame);
+    return 0;
+}
+
+/* A deque knows no priorities, so a join that has one runs as a loop of two blocks. */
+static LP_RARE int join_in_scope(lp__thread_state *thread, lp_fn *a, void *a_arg, lp_fn *b,
+                                 void *b_arg) {
+    scoped_half halves[] = {{a, a_arg, lp__own_frame, LP_ERR_CANCELLED},
+                            {b, b_arg, lp__own_frame, LP_ERR_CANCELLED}};
+    if (lp__inherited_priority() == LP_PRIORITY_NORMAL ||
+        lp_for(thread->pool, 2, run_as_block, halves, &(lp_task_options){.grain = 1}) ==
+            LP_ERR_MEMORY)
+        return join(thread, run_unless_cancelled, &halves[0], run_unless_cancelled, &halves[1]);
+    return halves[0].status ? halves[0].status : halves[1].status;
+}
+
+/* ---- The call ---- */
 
 static LP_RARE int join_from_outside(lp_pool *pool, lp_fn *a, void *a_arg, lp_fn *b, void *b_arg) {
     lp__call call;
@@ -73,5 +110,8 @@ LP_FLAT int lp_join(lp_pool *pool, lp_fn *a, void *a_arg, lp_fn *b, void *b_arg)
     if (!a || !b)
         return LP_ERR_INVALID;
     lp__thread_state *thread = lp__working_thread(lp__pool_or_default(pool));
-    return thread ? join(thread, a, a_arg, b, b_arg) : join_from_outside(pool, a, a_arg, b, b_arg);
+    if (!thread)
+        return join_from_outside(pool, a, a_arg, b, b_arg);
+    return lp__own_frame->scope ? join_in_scope(thread, a, a_arg, b, b_arg)
+                                : join(thread, a, a_arg, b, b_arg);
 }

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "pool/loop/chunker.h"
 #include "pool/loop/deal.h"
+#include "pool/sched/background.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/finish.h"
 #include "pool/sched/injector.h"
@@ -226,14 +227,29 @@ static inline void note_progress(participant *self, LP_ATOMIC(size_t) *own, size
     self->units += units;
 }
 
+/* True if the thread must leave. One that cannot, but is inside other background work, pauses. */
+static LP_RARE bool give_way(participant *self) {
+    if (!lp__background_must_yield(self->thread->pool))
+        return false;
+    if (self->interrupt && self->interrupt->for_urgent)
+        return true;
+    const lp__frame *beneath = lp__task_frame(lp__own_frame->outer);
+    if (beneath && beneath->task->entry.priority == LP_PRIORITY_BACKGROUND)
+        lp__background_pause(self->thread);
+    return false;
+}
+
 /* Only the thread that wins an urgent entry leaves for it. */
 static bool is_interrupted(participant *self) {
     const lp__interrupt *interrupt = self->interrupt;
+    unsigned priority = self->loop->task.entry.priority;
+    if (priority == LP_PRIORITY_BACKGROUND && give_way(self))
+        return true;
     if (!interrupt)
         return false;
-    if (interrupt->for_urgent && self->loop->task.entry.priority == LP_PRIORITY_NORMAL &&
+    if (interrupt->for_urgent && priority != LP_PRIORITY_HIGH &&
         lp__ready_has_urgent(self->thread->pool) &&
-        ((self->urgent = lp__find_urgent_entry(self->thread)) ||
+        ((self->urgent = lp__injector_take_counted(self->thread, LP_PRIORITY_HIGH)) ||
          lp__find_dealt(self->thread, LP_URGENT_WORKSHARES, true)))
         return true;
     return interrupt->wanted(interrupt->arg);
@@ -339,8 +355,8 @@ LP_FLAT static lp__entry *take_part(participant *self, lp__blocks blocks) {
 
 /* ---- The ways in ---- */
 
-lp__entry *lp__loop_start(lp__thread_state *thread, lp__loop *loop,
-                          const lp__interrupt *interrupt) {
+lp__entry *lp__loop_start(lp__thread_state *thread, lp__loop *loop, const lp__interrupt *interrupt,
+                          lp__activity *activity) {
     if (!loop->blocks || !loop->task.run.range || lp__task_is_stopped(&loop->task))
         return finish(thread, loop);
     participant self = {.thread = thread, .loop = loop, .interrupt = interrupt, .is_starter = true};
@@ -349,6 +365,8 @@ lp__entry *lp__loop_start(lp__thread_state *thread, lp__loop *loop,
         uint64_t work_ns = recall(&self);
         lp__loop_open(thread, loop, work_ns && is_worth_dealing(&self, work_ns));
     }
+    if (activity) /* only now, since a follower may take a reference */
+        lp__activity_begin(activity, activity->frame);
     return take_part(&self, (lp__blocks){0, 1});
 }
 

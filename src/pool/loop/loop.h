@@ -7,8 +7,7 @@
  * front, and after that splits another. The last to count its blocks off finishes the loop. */
 #pragma once
 
-#include "pool/layer.h"
-#include "pool/task/task.h"
+#include "pool/sched/activity.h"
 
 /* Lets a thread leave a loop between two calls. */
 typedef struct lp__interrupt {
@@ -21,9 +20,10 @@ int lp__loop_check(size_t count, size_t grain);
 void lp__loop_init(lp__loop *loop, size_t count, const lp_task_options *options);
 
 /* These three take part for as long as they find blocks nearby. What they return may also be a
- * high-priority entry for which the thread has left. The first is for whoever has claimed the
- * task. */
-lp__entry *lp__loop_start(lp__thread_state *thread, lp__loop *loop, const lp__interrupt *interrupt);
+ * high-priority entry for which the thread has left. The first is for whoever has claimed the task;
+ * if it gives an activity, that is begun for the loop's caller. */
+lp__entry *lp__loop_start(lp__thread_state *thread, lp__loop *loop, const lp__interrupt *interrupt,
+                          lp__activity *activity);
 
 /* For a holder of a reference: a waiter, or with `has_entry` the taker of the loop's entry. */
 lp__entry *lp__loop_join(lp__thread_state *thread, lp__loop *loop, bool has_entry,

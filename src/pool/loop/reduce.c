@@ -5,8 +5,6 @@
 #include "base/sized.h"
 #include "pool/loop/blocks.h"
 #include "pool/loop/loop.h"
-#include "pool/task/frame.h"
-#include "pool/task/group.h"
 
 #define DEFAULT_BLOCKS 1024 /* part of the result, so it can never change */
 #define SUBTREES_PER_THREAD 64
@@ -150,6 +148,7 @@ int lp_reduce_sized(lp_pool *pool, size_t count, const lp_reducer *reducer, void
     if (!reducer || !reducer->size || !reducer->block || !reducer->combine || !result ||
         ours.arg_size || ours.cleanup)
         return LP_ERR_INVALID;
+    pool = pool ? pool : lp__pool_of_options(&ours);
     int threads = lp_pool_threads(pool);
     if (threads < 0)
         return threads;

@@ -1,6 +1,6 @@
 /* Cancelling tasks and groups. */
 #include "pool/sched/manual.h"
-#include "pool/task/group.h"
+#include "pool/sched/state.h"
 
 static LP_ATOMIC(unsigned) cancel_count; /* cancellers */
 
@@ -28,6 +28,22 @@ bool lp__cancel_requested(lp_task *task) {
     return task && lp__task_is_cancelled(task);
 }
 
+static void abandon_if_cancelled(lp_task *task, void *unused) {
+    if (lp__task_has_no_start(task) && lp__task_is_cancelled(task))
+        lp__manual_abandon_listed(task, unused);
+}
+
+/* Those that are in the scope without being its members can be found only through their pools. */
+static void abandon_in_all_pools(void) {
+    lp__process_prepare();
+    lp__control_lock();
+    lp_pool *pool = lp__all_pools;
+    lp__control_unlock();
+    for (; pool; pool = pool->next)
+        if (!lp__task_list_is_idle(&pool->listed))
+            lp__task_list_for_each(&pool->listed, 0, abandon_if_cancelled, NULL);
+}
+
 int lp_group_cancel(lp_group *group) {
     if (!group)
         return LP_ERR_INVALID;
@@ -38,5 +54,7 @@ int lp_group_cancel(lp_group *group) {
         return 0;
     count_cancel();
     lp__task_list_for_each(&group->members, 0, lp__manual_abandon_listed, NULL);
+    if (group->is_scope)
+        abandon_in_all_pools();
     return 0;
 }

@@ -1,7 +1,6 @@
 #include "pool/sched/credit.h"
 
 #include "pool/sched/ready.h"
-#include "pool/task/group.h"
 
 /* The thread pops its entries, because it may look only into those that it has won. */
 static void list_the_rest(lp__thread_state *thread) {

@@ -1,5 +1,6 @@
 #include "pool/sched/find.h"
 
+#include "pool/sched/background.h"
 #include "pool/sched/injector.h"
 #include "pool/sched/ready.h"
 #include "pool/sched/steal.h"
@@ -52,7 +53,7 @@ static LP_RARE lp__entry *take_old_work(lp__thread_state *thread) {
 static lp__entry *find_urgent(lp__thread_state *thread) {
     if (!lp__ready_has_urgent(thread->pool))
         return NULL;
-    lp__entry *entry = lp__find_urgent_entry(thread);
+    lp__entry *entry = lp__injector_take_counted(thread, LP_PRIORITY_HIGH);
     return entry ? entry : lp__find_dealt(thread, LP_URGENT_WORKSHARES, true);
 }
 
@@ -72,6 +73,11 @@ static lp__entry *find_normal(lp__thread_state *thread, lp__look look) {
                                                     : NULL;
 }
 
+static lp__entry *find_lesser(lp__thread_state *thread, lp__look look) {
+    lp__entry *entry = find_normal(thread, look);
+    return entry || !lp__ready_has_background(thread->pool) ? entry : lp__find_background(thread);
+}
+
 static lp__entry *picked(lp__thread_state *thread, lp__entry *entry) {
     if (entry) {
         thread->picks++;
@@ -82,10 +88,14 @@ static lp__entry *picked(lp__thread_state *thread, lp__entry *entry) {
 
 lp__entry *lp__find_elsewhere(lp__thread_state *thread, lp__look look) {
     lp__entry *entry = find_urgent(thread);
-    return picked(thread, entry ? entry : find_normal(thread, look));
+    return picked(thread, entry ? entry : find_lesser(thread, look));
 }
 
 lp__entry *lp__find_entry(lp__thread_state *thread, lp__entry *next) {
+    if (next && next->priority == LP_PRIORITY_BACKGROUND) {
+        lp__ready_push_child(thread, next);
+        next = NULL;
+    }
     if (next && next->priority == LP_PRIORITY_HIGH && !lp__load(&thread->pool->urgent, LP_RELAXED))
         return picked(thread, next);
     lp__entry *entry = find_urgent(thread);
@@ -96,5 +106,5 @@ lp__entry *lp__find_entry(lp__thread_state *thread, lp__entry *next) {
         lp__ready_push_child(thread, next);
     if (!entry)
         entry = next ? next : lp__entry_of(lp__deque_pop(&thread->deque));
-    return picked(thread, entry ? entry : find_normal(thread, LP_LOOK_AT_INJECTOR));
+    return picked(thread, entry ? entry : find_lesser(thread, LP_LOOK_AT_INJECTOR));
 }

@@ -9,6 +9,7 @@ static LP_RARE void run_cleanup(lp__thread_state *thread, lp_task *task, lp_clea
     lp__frame frame;
     lp__task_enter(&frame, thread, task);
     frame.is_cleanup = true;
+    frame.scope = NULL;
     lp__span span;
     lp__task_span_begin(&span, task, LP_SPAN_CLEANUP);
     cleanup(task->arg, lp__load(&task->status, LP_RELAXED));

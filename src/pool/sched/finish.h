@@ -7,14 +7,14 @@
 
 #include "pool/sched/state.h"
 #include "pool/task/failure.h"
-#include "pool/task/group.h"
 
 /* The first step after claiming: takes over the parents' failure, and lets the parents go. */
 static inline void lp__task_begin(lp_task *task) {
     lp__edge *edges = lp__edges_of(task);
     for (uint32_t i = 0; i < task->edge_count; i++) {
         lp_task *parent = lp__task_of(edges[i].parent);
-        if (lp__task_status(parent) != 0 && !(i == 0 && task->flags & LP_IS_ORDERED))
+        if (lp__task_status(parent) != 0 &&
+            !(task->flags & LP_IS_ORDERED && i < lp__extras_of(task)->order_only))
             lp__task_inherit_failure(task, parent);
         lp__task_release(parent);
     }

@@ -34,7 +34,7 @@ lp__entry *lp__injector_adopt(lp__thread_state *thread, lp__link *list, int batc
         prefetch_ahead(list, 2);
         taken[count++] = lp__entry_at(list);
     }
-    lp__ready_count_taken(thread->pool, taken[0]);
+    lp__ready_count(thread->pool, taken[0]->priority, -1);
     if (list)
         lp__stack_place(&thread->overflow[taken[0]->priority], list);
 
@@ -47,15 +47,16 @@ lp__entry *lp__injector_adopt(lp__thread_state *thread, lp__link *list, int batc
     return taken[0];
 }
 
-lp__entry *lp__find_urgent_entry(lp__thread_state *thread) {
-    if (!lp__load(&thread->pool->urgent, LP_RELAXED))
+lp__entry *lp__injector_take_counted(lp__thread_state *thread, lp_priority priority) {
+    if (!lp__load(priority == LP_PRIORITY_HIGH ? &thread->pool->urgent : &thread->pool->background,
+                  LP_RELAXED))
         return NULL;
-    lp__link *list = lp__stack_take(&thread->overflow[LP_PRIORITY_HIGH]);
+    lp__link *list = lp__stack_take(&thread->overflow[priority]);
     for (lp__thread_state *other = lp__awake_from(thread->pool, 0); other && !list;
          other = lp__awake_from(thread->pool, other->number + 1))
-        list = lp__stack_take(&other->overflow[LP_PRIORITY_HIGH]);
+        list = lp__stack_take(&other->overflow[priority]);
     if (!list)
-        list = lp__stack_take_in_order(&thread->pool->injector[LP_PRIORITY_HIGH]);
+        list = lp__stack_take_in_order(&thread->pool->injector[priority]);
     return lp__injector_adopt(thread, list, 1);
 }
 

@@ -3,7 +3,6 @@
  * leaves the finish to the continuation. */
 #pragma once
 
-#include "pool/layer.h"
 #include "pool/task/task.h"
 
 void lp__manual_init(lp__manual *manual, const lp__ownership *ownership);

@@ -1,6 +1,5 @@
 #include "pool/sched/ready.h"
 
-#include "pool/task/group.h"
 #include "pool/task/memory.h"
 
 void lp__ready_tell_waiters(lp__thread_state *thread) {
@@ -8,12 +7,19 @@ void lp__ready_tell_waiters(lp__thread_state *thread) {
 }
 
 LP_RARE void lp__ready_wake(lp_pool *pool) {
-    if (!lp__idle_wake_one(&pool->idle))
+    if (lp__idle_wake_one(&pool->idle))
+        return;
+    /* seq_cst, both: against lp__background_check. */
+    if ((lp__ready_has_background(pool) ||
+         lp__load(&pool->dealt, LP_RELAXED) & LP_CAPPED_WORKSHARES) &&
+        !lp__load(&pool->foreground_may_wait, LP_SEQ_CST))
+        lp__store(&pool->foreground_may_wait, true, LP_SEQ_CST);
+    if (!lp__spares_summon(pool))
         lp__notify(&pool->helpers);
 }
 
 static void drop_entry(lp_pool *pool, lp__entry *entry) {
-    lp__ready_count_taken(pool, entry);
+    lp__ready_count(pool, entry->priority, -1);
     lp__task_release(lp__entry_task(entry));
 }
 
@@ -51,8 +57,7 @@ LP_RARE void lp__ready_list_member(lp__entry *entry) {
 void lp__ready_push_shared(lp_pool *pool, lp__entry *entry) {
     if (entry->is_unlisted)
         lp__ready_list_member(entry);
-    if (entry->priority == LP_PRIORITY_HIGH)
-        lp__fetch_add(&pool->urgent, 1, LP_RELAXED);
+    lp__ready_count(pool, entry->priority, 1);
     push_on_injector(pool, entry);
 }
 
@@ -108,8 +113,9 @@ static void note_stale(lp__thread_state *thread) {
     if (++thread->stale < thread->stale_limit + LP_STALE_ALLOWANCE)
         return;
     thread->stale = 0;
-    thread->stale_limit = clear_out(thread, LP_PRIORITY_HIGH);
-    thread->stale_limit += clear_out(thread, LP_PRIORITY_NORMAL);
+    thread->stale_limit = 0;
+    for (int priority = 0; priority < LP_PRIORITIES; priority++)
+        thread->stale_limit += clear_out(thread, priority);
 }
 
 void lp__ready_retract(lp__thread_state *thread, lp__entry *entry) {

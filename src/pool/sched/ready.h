@@ -6,10 +6,10 @@
 #pragma once
 
 #include "pool/sched/state.h"
-#include "pool/task/task.h"
 
 static inline bool lp__ready_has_sleeper(lp_pool *pool) {
-    return lp__idle_may_have_sleeper(&pool->idle) || lp__has_waiters(&pool->helpers);
+    return lp__idle_may_have_sleeper(&pool->idle) || lp__has_waiters(&pool->helpers) ||
+           lp__vacancy_is_watched(&pool->vacancies);
 }
 
 /* The rare parts of a push. */
@@ -71,10 +71,21 @@ static inline bool lp__ready_has_urgent(lp_pool *pool) {
             (lp__load(&pool->dealt, LP_RELAXED) & LP_URGENT_WORKSHARES)) != 0;
 }
 
-/* After taking an entry from an injector or an overflow list. */
-static inline void lp__ready_count_taken(lp_pool *pool, const lp__entry *entry) {
-    if (entry->priority == LP_PRIORITY_HIGH)
-        lp__fetch_sub(&pool->urgent, 1, LP_RELAXED);
+/* The same for background work. */
+static inline bool lp__ready_has_background(lp_pool *pool) {
+    return (lp__load(&pool->background, LP_RELAXED) |
+            (lp__load(&pool->dealt, LP_RELAXED) & LP_BACKGROUND_WORKSHARES)) != 0;
+}
+
+/* Before putting an entry in an injector, and with -1 after taking one from there or from an
+ * overflow list. The counts are hints, which publish nothing. */
+static inline void lp__ready_count(lp_pool *pool, unsigned priority, int change) {
+    if (priority == LP_PRIORITY_NORMAL)
+        return;
+    lp__fetch_add(priority == LP_PRIORITY_HIGH ? &pool->urgent : &pool->background, (size_t)change,
+                  LP_RELAXED);
+    if (priority == LP_PRIORITY_BACKGROUND)
+        lp__vacancy_watch(&pool->vacancies, change);
 }
 
 /* Moves what is in a thread's queues to the injectors. The thread is in no lp_join. */

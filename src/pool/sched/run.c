@@ -12,6 +12,7 @@ static LP_RARE void run_stolen_half(lp__thread_state *thread, lp__entry *entry) 
     lp__credit_switch(thread, NULL);
     lp__frame frame;
     lp__frame_enter(&frame, thread, NULL, stolen->caller);
+    frame.half = stolen;
     lp__runner_set(&stolen->runner, thread->number, &thread->deque);
     lp__span span;
     bool tracked = lp__is_tracking();
@@ -29,7 +30,7 @@ lp__entry *lp__task_run(lp__thread_state *thread, lp_task *task, const lp__inter
     lp__credit_switch(thread, lp__group_of(task));
     lp__task_begin(task);
     if (task->kind == LP_TASK_LOOP)
-        return lp__loop_start(thread, lp__loop_of(task), interrupt);
+        return lp__loop_start(thread, lp__loop_of(task), interrupt, NULL);
     if (task->kind == LP_TASK_MANUAL)
         return lp__manual_start(thread, lp__manual_of(task));
 

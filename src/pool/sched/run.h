@@ -2,7 +2,6 @@
 #pragma once
 
 #include "pool/loop/loop.h"
-#include "pool/task/frame.h"
 
 /* The second half of an lp_join, on its caller's stack. */
 typedef struct lp__join_half {
@@ -10,6 +9,7 @@ typedef struct lp__join_half {
     lp_fn *run;        /* fixed */
     void *arg;         /* fixed */
     lp__frame *caller; /* fixed */
+    lp_pool *pool;     /* its caller, before it waits for a thief */
     lp__runner runner;
     int status; /* the thief, before it opens the latch */
     lp__latch done;

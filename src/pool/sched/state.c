@@ -3,6 +3,7 @@
 #include "base/os/pages.h"
 #include "base/topology.h"
 
+lp_pool *lp__all_pools;
 LP_ATOMIC(lp_pool *) lp__default_pool;
 LP_THREAD_LOCAL lp__thread_state *lp__own_thread;
 
@@ -17,6 +18,10 @@ void lp__thread_reset(lp__thread_state *thread) {
     thread->credit = (lp__credit){0};
     lp__store(&thread->group, NULL, LP_RELAXED);
     lp__runner_clear(&thread->group_runner);
+    lp__store(&thread->activity, NULL, LP_RELAXED);
+    lp__store(&thread->followers.word, 0, LP_RELAXED);
+    lp__store(&thread->regions, 0, LP_RELAXED);
+    lp__store(&thread->is_spare, false, LP_RELAXED);
     thread->marks = 0;
     thread->slot = -1;
     thread->has_thread = false;
@@ -98,6 +103,10 @@ void lp__note_quota(lp_pool *pool) {
         return;
     lp__thread_give_way(); /* a new worker often shares the CPU of its creator */
     lp__store(&pool->cpus, lp__cpus_within_quota(pool->share), LP_RELAXED);
+}
+
+void lp__note_id(lp__thread_state *thread) {
+    lp__store(&thread->id, lp__own_thread_id(), LP_RELAXED);
 }
 
 void lp__note_place(lp__thread_state *thread) {

@@ -7,15 +7,14 @@
 #pragma once
 
 #include "base/cpus.h"
-#include "base/os/processor.h"
 #include "pool/sched/backoff.h"
-#include "pool/task/entry.h"
-#include "pool/task/frame.h"
-#include "pool/task/list.h"
+#include "pool/sched/spares.h"
+#include "pool/task/scope.h"
 #include "queue/idle.h"
+#include "queue/rundown.h"
 #include "queue/slots.h"
 #include "queue/task_count.h"
-#include "queue/workshare.h"
+#include "queue/vacancy.h"
 
 #include <pool/trace.h>
 #include <pthread.h>
@@ -23,7 +22,7 @@
 /* Threads that can be inside one pool's calls at once, workers aside. */
 #define LP_MAX_EXTERNALS 4096
 #define LP_FIRST_EXTERNAL LP_MAX_THREADS
-#define LP_PRIORITIES 2
+#define LP_PRIORITIES 3
 
 /* The states of so many external threads are always scanned, so entering costs them nothing more.
  * Later ones are transient: they are scanned only while they are borrowed. */
@@ -31,9 +30,10 @@
 
 /* The loops that a pool can have dealt out at once, as bits for each kind. */
 #define LP_WORKSHARES 64
-#define LP_NORMAL_WORKSHARES UINT64_C(0x000000ffffffffff)
-#define LP_URGENT_WORKSHARES UINT64_C(0x0000ff0000000000)
-#define LP_CAPPED_WORKSHARES UINT64_C(0xffff000000000000)
+#define LP_NORMAL_WORKSHARES UINT64_C(0x00000000ffffffff)
+#define LP_URGENT_WORKSHARES UINT64_C(0x000000ff00000000)
+#define LP_BACKGROUND_WORKSHARES UINT64_C(0x000fff0000000000)
+#define LP_CAPPED_WORKSHARES UINT64_C(0xfff0000000000000)
 
 _Static_assert(LP_SLOT_WORDS * 64 == LP_MAX_SLOTS, "each slot has a bit");
 
@@ -67,6 +67,15 @@ struct lp__thread_state {
     alignas(LP_CACHE_LINE) LP_ATOMIC(lp_group *) group;
     lp__runner group_runner;
 
+    /* See activity.h. The owner, and followers that count themselves. */
+    alignas(LP_CACHE_LINE) LP_ATOMIC(const struct lp__activity *) activity;
+    lp__rundown followers;
+
+    /* For a rescuer; the owner. They publish nothing. */
+    alignas(LP_CACHE_LINE) LP_ATOMIC(uint32_t) regions; /* while not 0, its place is lent */
+    LP_ATOMIC(uint32_t) id; /* the system's number; only in a pool that rescues */
+    LP_ATOMIC(bool) is_spare;
+
     alignas(LP_CACHE_LINE)
         LP_ATOMIC(bool) taken; /* an external thread, while it borrows the state */
     lp__own_count tasks;
@@ -79,7 +88,8 @@ struct lp__thread_state {
     int64_t top_at_last_turn;
     uint32_t picks, picks_at_last_turn, picks_per_turn, turns;
     uint64_t last_turn_at;
-    uint32_t turn, victim; /* the numbers from which to look after a thread, and to probe, next */
+    uint64_t next_pause_at; /* see lp__background_pause */
+    uint32_t turn, victim;  /* the numbers from which to look after a thread, and to probe, next */
     uint32_t visits;
     uint32_t round, urgent_round; /* of samples in workshares */
     struct {
@@ -140,10 +150,15 @@ struct lp_pool {
 
     LP_ATOMIC(unsigned) externals;    /* states that exist for external threads; whoever adds one */
     LP_ATOMIC(bool) has_foreign_edge; /* some task had a parent in another pool; its submitter */
-    lp__waiters helpers;              /* sleeping waiters that would run anything */
+    lp__waiters stop_waiters;         /* notified when `stopping` is set */
+    lp__vacancies vacancies;
+    lp__waiters helpers; /* sleeping waiters that would run anything */
 
-    /* High-priority entries in the injector and the overflow lists; whoever pushes or takes one. */
+    /* High-priority and background entries in the injectors and overflow lists; whoever pushes or
+     * takes one. */
     alignas(LP_CACHE_LINE) LP_ATOMIC(size_t) urgent;
+    LP_ATOMIC(size_t) background;
+    LP_ATOMIC(bool) foreground_may_wait; /* see background.h */
     LP_ATOMIC(uint64_t) dealt; /* the workshares in use; each loop's dealer and its finisher */
 
     alignas(LP_CACHE_LINE) lp__injector_hold hold;
@@ -162,7 +177,12 @@ struct lp_pool {
     LP_ATOMIC(uint64_t) transients[LP_MAX_EXTERNALS / 64]; /* each sets its bit while it is here */
     LP_ATOMIC(lp__thread_state *)
     states[LP_FIRST_EXTERNAL + LP_MAX_EXTERNALS]; /* each is set once */
+
+    lp__spares spares;
 };
+
+/* Every pool that has existed, linked by `next`. Under the control lock. */
+extern lp_pool *lp__all_pools;
 
 /* The default pool, or NULL. Written under the control lock. */
 extern LP_ATOMIC(lp_pool *) lp__default_pool;
@@ -193,6 +213,9 @@ static inline lp__thread_state *lp__awake_around(lp_pool *pool, uint32_t number)
 
 /* For a worker with nothing to do: reads the cgroup quota, if that is still due. */
 void lp__note_quota(lp_pool *pool);
+
+/* Tells a rescuer which thread has the state. */
+void lp__note_id(lp__thread_state *thread);
 
 /* Tells thieves where the calling thread runs now. */
 void lp__note_place(lp__thread_state *thread);
@@ -233,10 +256,15 @@ static inline bool lp__pool_is_stopping(lp_pool *pool) {
     return lp__load(&pool->stopping, LP_SEQ_CST);
 }
 
-/* The pool as given, or the default pool if there is one yet. */
+/* The pool of the scope that the caller is in, or NULL. */
+static inline lp_pool *lp__scope_pool(void) {
+    return lp__own_scope() ? lp__own_scope()->scope_pool : NULL;
+}
+
+/* The pool as given, or else the scope's, or else the default pool if there is one yet. */
 static inline lp_pool *lp__pool_or_default(lp_pool *pool) {
     /* acquire: from the store that publishes a new default pool. */
-    return pool ? pool : lp__load(&lp__default_pool, LP_ACQUIRE);
+    return pool || (pool = lp__scope_pool()) ? pool : lp__load(&lp__default_pool, LP_ACQUIRE);
 }
 
 /* The caller's state if it is directly inside this pool's work, or else NULL. */

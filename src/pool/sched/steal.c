@@ -1,25 +1,35 @@
 #include "pool/sched/steal.h"
 
-#include "base/topology.h"
+#include "base/os/place.h"
 #include "pool/sched/injector.h"
+#include "pool/sched/ready.h"
 
 /* An entry that is on its way between two queues may be missed, but its mover notifies afterwards.
  * A list may be of any length, so it counts as enough. */
-size_t lp__pool_work(lp_pool *pool, size_t enough) {
+static size_t count_work(lp_pool *pool, size_t enough, int priorities, uint64_t workshares) {
     size_t work = 0;
-    for (int priority = 0; priority < LP_PRIORITIES; priority++)
+    for (int priority = 0; priority < priorities; priority++)
         work += !lp__stack_is_empty(&pool->injector[priority]);
-    uint64_t dealt = lp__dealt_loops(pool) & ~LP_CAPPED_WORKSHARES;
+    uint64_t dealt = lp__dealt_loops(pool) & workshares;
     for (; dealt && work < enough; dealt &= dealt - 1)
         work += lp__workshare_unclaimed(lp__workshare_at(pool, (unsigned)__builtin_ctzll(dealt)),
                                         enough);
     for (lp__thread_state *thread = lp__awake_from(pool, 0); thread && work < enough;
          thread = lp__awake_from(pool, thread->number + 1)) {
         work += lp__deque_size(&thread->deque);
-        for (int priority = 0; priority < LP_PRIORITIES; priority++)
+        for (int priority = 0; priority < priorities; priority++)
             work += lp__stack_is_empty(&thread->overflow[priority]) ? 0 : enough;
     }
     return work < enough ? work : enough;
+}
+
+size_t lp__pool_work(lp_pool *pool, size_t enough) {
+    return count_work(pool, enough, LP_PRIORITIES, ~LP_CAPPED_WORKSHARES);
+}
+
+size_t lp__foreground_work(lp_pool *pool, size_t enough) {
+    return count_work(pool, enough, LP_PRIORITY_BACKGROUND,
+                      LP_NORMAL_WORKSHARES | LP_URGENT_WORKSHARES);
 }
 
 lp__entry *lp__find_dealt(lp__thread_state *thread, uint64_t kinds, bool samples) {
@@ -106,6 +116,29 @@ lp__entry *lp__steal(lp__thread_state *thief, bool everywhere) {
         thief->victim = victim->number; /* it may have more */
     thief->backoff.stolen_at = lp__rough_ns();
     return lp__count_steal(thief, entry);
+}
+
+bool lp__steal_aside(lp__thread_state *victim, const lp__offer *offer, int64_t from) {
+    int64_t newest = lp__deque_bottom(&victim->deque) - 1;
+    if (offer->item & LP_HALF || newest <= offer->position || newest < from ||
+        lp__deque_look(&victim->deque, newest) & LP_UNRELATED)
+        return false;
+    if (lp__deque_take(&victim->deque, offer))
+        lp__ready_push_shared(victim->pool, lp__entry_of(offer->item));
+    return true;
+}
+
+lp__entry *lp__steal_nested(lp__thread_state *thief) {
+    for (lp__thread_state *victim = lp__awake_from(thief->pool, 0); victim;
+         victim = lp__awake_from(thief->pool, victim->number + 1)) {
+        for (lp__offer offer; victim != thief && lp__deque_peek(&victim->deque, &offer);) {
+            if (!(offer.item & LP_UNRELATED) && lp__deque_take(&victim->deque, &offer))
+                return lp__count_steal(thief, lp__entry_of(offer.item));
+            if (offer.item & LP_UNRELATED && !lp__steal_aside(victim, &offer, 0))
+                break;
+        }
+    }
+    return NULL;
 }
 
 lp__entry *lp__steal_oldest(lp__thread_state *thief) {

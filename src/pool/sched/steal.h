@@ -14,6 +14,22 @@ lp__entry *lp__steal(lp__thread_state *thief, bool everywhere);
 /* The last check before sleeping: counts the pool's ready work until it has seen `enough`. */
 size_t lp__pool_work(lp_pool *pool, size_t enough);
 
+/* Whether work is ready that no idle worker is coming for. */
+static inline bool lp__pool_is_short(lp_pool *pool) {
+    return !lp__idle_searchers(&pool->idle) && lp__idle_first_asleep(&pool->idle) < 0 &&
+           lp__pool_work(pool, 1);
+}
+
+/* lp__pool_work without background work. */
+size_t lp__foreground_work(lp_pool *pool, size_t enough);
+
+/* Moves the offered entry to the injector, if it seems to lie in the way of one that running work
+ * has pushed at position `from` or later. False if it does not, or cannot be moved. */
+bool lp__steal_aside(lp__thread_state *victim, const lp__offer *offer, int64_t from);
+
+/* An entry that some other thread's running work has submitted, or NULL. */
+lp__entry *lp__steal_nested(lp__thread_state *thief);
+
 static inline lp__entry *lp__count_steal(lp__thread_state *thief, lp__entry *stolen) {
     if (stolen)
         lp__count_one(&thief->steals);

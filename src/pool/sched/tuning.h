@@ -99,3 +99,38 @@
 /* What is stolen back may be detached, wait, and steal back its own successor, without end. No wait
  * needs stealing back to finish, so a cap bounds the stack and costs only some help. */
 #define LP_MOST_STOLEN_BACK 16
+
+/* A spinning waiter follows what the awaited run waits for on one attempt in so many, through so
+ * many threads at most. A thread that ends an activity spins so often for its followers, and then
+ * naps. */
+#define LP_ATTEMPTS_PER_FOLLOW 4
+#define LP_MOST_HOPS 256
+#define LP_SPINS_FOR_FOLLOWERS 200
+
+/* The goals that a waiter keeps even if another waiter has them too. */
+#define LP_SMALL_WALK 1024
+
+/* The dependants of its own task that a waiter looks at to rule out that it waits for itself. */
+#define LP_DEPENDANTS_CHECKED 256
+
+/* A waiter whose look at its goals took longer than this, and who was woken for nothing, rests for
+ * so many times as long before the next. */
+#define LP_COSTLY_LOOK_NS 20000
+#define LP_REST_FACTOR 32
+
+/* ---- Spares; these times are exact ---- */
+
+#define LP_DEFAULT_SPARES 256
+
+/* A wait lends its place only after sleeping this long, so that short waits start no thread. */
+#define LP_LEND_AFTER_NS 500000
+#define LP_SPARE_IDLE_NS 2000000000
+
+/* A rescuer's period doubles while the pool is running. It leaves when no work has been ready for
+ * the last of these. */
+#define LP_RESCUE_PERIOD_NS 2000000
+#define LP_LONGEST_RESCUE_PERIOD_NS 32000000
+#define LP_RESCUE_LINGER_NS 50000000
+
+/* The longest that a nested background loop stands still at a time. */
+#define LP_LONGEST_PAUSE_NS 50000000

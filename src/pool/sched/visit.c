@@ -1,5 +1,6 @@
 #include "pool/sched/visit.h"
 
+#include "pool/sched/blocking.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/ready.h"
 #include "pool/sched/slot.h"
@@ -61,6 +62,8 @@ LP_FLAT int lp__visit_begin(lp_pool *pool, lp__visit *visit) {
     lp__own_thread = visit->thread;
     if (is_transient(visit->thread))
         set_present(visit->thread, true);
+    if (pool->spares.rescues)
+        lp__note_id(visit->thread);
     if (visit->thread->visits++ % LP_VISITS_PER_PLACE == 0)
         lp__note_place(visit->thread);
     visit->callers_mode = lp__float_switch(pool->float_mode);
@@ -73,6 +76,7 @@ void lp__visit_end(lp__visit *visit) {
     if (!visit->borrowed)
         return;
     lp__credit_flush(visit->thread);
+    lp__check_regions(visit->thread);
     lp__float_switch(visit->callers_mode);
     lp__own_thread = visit->thread->outer;
     if (is_transient(visit->thread) || lp__pool_is_stopping(visit->thread->pool))

@@ -1,7 +1,6 @@
 #include "pool/sched/worker.h"
 
-#include "base/cpus.h"
-#include "base/os/thread.h"
+#include "pool/sched/blocking.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/find.h"
 #include "pool/sched/ready.h"
@@ -26,6 +25,7 @@ static void work_until_surplus(lp__searcher *self) {
         lp__entry *entry = lp__find_entry(thread, next);
         if (!entry) {
             lp__credit_flush(thread);
+            lp__check_regions(thread);
             lp__report_finished(thread);
             entry = lp__await_work(self);
         }
@@ -33,6 +33,7 @@ static void work_until_surplus(lp__searcher *self) {
     }
     lp__ready_push_child(thread, next);
     lp__credit_flush(thread);
+    lp__check_regions(thread);
     lp__ready_hand_over(thread);
     /* The last search may have taken another's job for a block that was already gone. */
     if (lp__pool_work(thread->pool, 1))
@@ -72,14 +73,15 @@ static bool leave(lp__thread_state *thread) {
 }
 
 /* The hook runs as an outside thread, so that it leaves nothing in the thread's queues. */
-static void call_hook(lp__thread_state *thread, lp_worker_fn *hook) {
+void lp__call_hook(lp_pool *pool, lp_worker_fn *hook, unsigned number) {
     if (!hook)
         return;
     lp__control_lock(); /* only to wait until whoever started us has opened the pool */
     lp__control_unlock();
+    lp__thread_state *thread = lp__own_thread;
     lp__own_thread = NULL;
-    lp__pool_of_hook = thread->pool;
-    hook(thread->pool->worker_arg, thread->number);
+    lp__pool_of_hook = pool;
+    hook(pool->worker_arg, number);
     lp__pool_of_hook = NULL;
     lp__own_thread = thread;
 }
@@ -94,12 +96,13 @@ static void *run_worker(void *arg) {
     lp__bind_worker(thread->pool->node, thread->pool->pin, thread->number + 1);
     lp__float_switch(thread->pool->float_mode);
     lp__note_place(thread);
+    lp__note_id(thread);
     lp__heap_attach();
     lp__own_thread = thread;
     do {
-        call_hook(thread, thread->pool->worker_start);
+        lp__call_hook(thread->pool, thread->pool->worker_start, thread->number);
         work_until_surplus(&self);
-        call_hook(thread, thread->pool->worker_stop);
+        lp__call_hook(thread->pool, thread->pool->worker_stop, thread->number);
     } while (!leave(thread));
     lp__own_thread = NULL; /* thread destructors may still call us */
     return NULL;

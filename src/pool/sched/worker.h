@@ -11,3 +11,6 @@ void lp__workers_dismiss(lp_pool *pool);
 
 /* After the dismissal, without the lock. */
 void lp__workers_join(lp_pool *pool);
+
+/* Calls worker_start or worker_stop, which may be NULL, on a worker or a spare. */
+void lp__call_hook(lp_pool *pool, lp_worker_fn *hook, unsigned number);

@@ -14,15 +14,16 @@ typedef enum lp__entry_kind {
 
 /* Each entry but a join or a workshare holds a reference to its task. */
 typedef struct lp__entry {
-    lp__link link;
-    LP_ATOMIC(uint32_t) hint; /* deque position or prefetch hint; set by whoever queues it */
-    uint8_t kind, priority;   /* fixed */
+    alignas(16) lp__link link; /* so that four bits are left for marks */
+    LP_ATOMIC(uint32_t) hint;  /* deque position or prefetch hint; set by whoever queues it */
+    uint8_t kind, priority;    /* fixed */
     bool is_unlisted; /* a member that is not on its group's list; whoever holds the entry */
 } lp__entry;
 
 /* Marks on an entry in a deque. */
 enum {
     LP_UNRELATED = 1, /* not submitted by the work on its pusher's stack, so not for its waiters */
+    LP_HALF = 8,      /* of a join, so it cannot be moved to another queue */
     LP_YOUNG =
         4, /* a loop that may well end before a thief could help, so the thief first watches */
     LP_STALE = 2 /* claimed in place; the owner drops it when it reaches the bottom */
@@ -36,7 +37,7 @@ static inline void lp__entry_init(lp__entry *entry, lp__entry_kind kind, unsigne
 }
 
 static inline lp__entry *lp__entry_of(uintptr_t item) {
-    return (lp__entry *)(item & ~(uintptr_t)(LP_UNRELATED | LP_YOUNG | LP_STALE));
+    return (lp__entry *)(item & ~(uintptr_t)(LP_UNRELATED | LP_STALE | LP_YOUNG | LP_HALF));
 }
 
 static inline lp__entry *lp__entry_at(lp__link *link) {

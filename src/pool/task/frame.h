@@ -1,14 +1,18 @@
 /* Frames say which callbacks of a pool's work are on the calling thread's stack. */
 #pragma once
 
-#include "base/atomic.h"
-#include "pool/layer.h"
+#include "pool/task/task.h"
 
 typedef struct lp__frame {
     struct lp__frame *outer;  /* below it on this thread's stack */
     struct lp__frame *caller; /* the frame that called this lp_for or lp_join, on any thread */
     lp__thread_state *thread;
     lp_task *task; /* NULL in lp_join */
+    /* The scope that nested work is in. Background work outside any has lp__no_scope, so that NULL
+     * means that there is nothing to inherit. */
+    lp_group *scope;
+    const struct lp__join_half *half; /* if it is a stolen one */
+    uint16_t regions;                 /* blocking regions that it has open */
     bool is_cleanup;
 } lp__frame;
 
@@ -17,6 +21,7 @@ extern LP_THREAD_LOCAL lp__frame *lp__own_frame; /* the innermost; NULL outside 
 static inline void lp__frame_enter(lp__frame *frame, lp__thread_state *thread, lp_task *task,
                                    lp__frame *caller) {
     *frame = (lp__frame){.outer = lp__own_frame, .caller = caller, .thread = thread, .task = task};
+    frame->scope = task ? lp__scope_of(task) : caller ? caller->scope : NULL;
     lp__own_frame = frame;
 }
 

@@ -6,6 +6,8 @@
  * let go of that member when the user does. */
 #define RELEASED ((lp_task *)1)
 
+lp_group lp__no_scope;
+
 int lp_group_create(lp_group **out) {
     if (!out)
         return LP_ERR_INVALID;
@@ -18,18 +20,28 @@ int lp_group_create(lp_group **out) {
     lp__store(&group->pool, NULL, LP_RELAXED);
     lp__store(&group->spans_pools, false, LP_RELAXED);
     lp__store(&group->cancelled, false, LP_RELAXED);
+    group->is_scope = false;
+    group->enclosing = NULL;
     group->epoch = lp__fork_epoch;
     return 0;
 }
 
+static void free_group(lp_group *group) {
+    while (group) {
+        lp_group *enclosing = group->enclosing;
+        lp__record_free(group);
+        group = enclosing && lp__wait_group_release(&enclosing->count) ? enclosing : NULL;
+    }
+}
+
 void lp__group_drop(lp_group *group) {
     if (lp__wait_group_release(&group->count))
-        lp__record_free(group);
+        free_group(group);
 }
 
 void lp__group_count_off(lp_group *group, size_t members) {
     if (lp__wait_group_done(&group->count, members))
-        lp__record_free(group);
+        free_group(group);
 }
 
 void lp_group_release(lp_group *group) {

@@ -6,12 +6,18 @@
 #include "queue/wait_group.h"
 
 struct lp_group {
-
     LP_ATOMIC(lp_task *) first_failed; /* a reference; set by that member, taken by the release */
     LP_ATOMIC(lp_pool *) pool;         /* of the first member; its submitter */
     LP_ATOMIC(bool) spans_pools;       /* submitters */
     LP_ATOMIC(bool) cancelled;         /* anyone */
-    unsigned epoch;                    /* fixed */
+
+    /* Fixed. */
+    bool is_scope;
+    uint8_t priority;    /* of a scope's work */
+    lp_pool *scope_pool; /* or NULL */
+    lp_group *enclosing; /* a reference to the scope whose cancellation reaches this one, or NULL */
+    unsigned epoch;
+
     alignas(LP_CACHE_LINE) lp__wait_group count; /* loops and manual members also hold references */
     alignas(LP_CACHE_LINE) lp__task_list members; /* but see sched/credit.h */
 };
@@ -33,12 +39,21 @@ void lp__group_note_failure(lp_group *group, lp_task *task);
 lp_task *lp__group_first_failed(lp_group *group);
 void lp__group_drop(lp_group *group);
 
+/* `group` may be NULL. */
+static inline bool lp__group_is_cancelled(lp_group *group) {
+    /* seq_cst: a submitter's look after listing the task, against a cancel that then goes through
+     * the list. It also acquires what the canceller wrote before. */
+    while (group && !lp__load(&group->cancelled, LP_SEQ_CST))
+        group = group->enclosing;
+    return group != NULL;
+}
+
 static inline bool lp__task_is_cancelled(lp_task *task) {
-    lp_group *group = lp__group_of(task);
-    /* seq_cst, both: a submitter's look after listing the task, against a cancel that then goes
-     * through the list. They also acquire what the canceller wrote before. */
+    lp__extras *extras = lp__extras_of(task);
+    /* seq_cst: against lp_cancel, in the same way. */
     return lp__load(&task->cancelled, LP_SEQ_CST) ||
-           (group && lp__load(&group->cancelled, LP_SEQ_CST));
+           (extras &&
+            (lp__group_is_cancelled(extras->group) || lp__group_is_cancelled(extras->scope)));
 }
 
 /* Whether its remaining work is to be skipped. */

@@ -42,6 +42,8 @@ static LP_RARE void free_with_parts(lp_task *task) {
         lp__failure_free(task);
     if (task->kind == LP_TASK_MANUAL && lp__manual_of(task)->drop)
         lp__manual_of(task)->drop(lp__manual_of(task)->data);
+    if (lp__holds_scope(task))
+        lp__group_drop(lp__scope_of(task));
     lp_group *group = lp__group_of(task);
     if (group && task->kind != LP_TASK_PLAIN)
         lp__group_drop(group);

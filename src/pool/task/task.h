@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/process.h"
+#include "pool/layer.h"
 #include "pool/task/entry.h"
 #include "pool/task/list.h"
 #include "queue/completion.h"
@@ -23,7 +24,7 @@ enum {
     LP_IS_LARGE = 2, /* from lp__large_new */
     LP_IS_TIMED = 4,
     LP_IS_LISTED = 8,    /* in its pool's task list */
-    LP_IS_ORDERED = 16,  /* its first edge carries no failure */
+    LP_IS_ORDERED = 16,  /* its first edges carry no failure; see `order_only` */
     LP_IS_ON_STACK = 32, /* an lp_for that got no record; no other thread sees it */
     LP_IS_TRACKED = 64   /* see track.h */
 };
@@ -47,6 +48,7 @@ struct lp_task {
 
     LP_ATOMIC(bool) cancelled; /* anyone; a request, which the task turns into a status */
     LP_ATOMIC(bool) observed;  /* anyone who has been told of its failure */
+    LP_ATOMIC(bool) is_walked; /* a waiter has its parents as goals; that waiter */
     uint32_t edge_count;       /* fixed */
     union {
         lp_fn *plain;
@@ -60,8 +62,10 @@ struct lp_task {
 typedef struct lp__extras {
     lp_cleanup_fn *cleanup; /* fixed */
     struct lp_group
-        *group;       /* fixed; a plain task holds no reference, so for it only until it ends */
-    const char *name; /* fixed */
+        *group; /* fixed; a plain task holds no reference, so for it only until it ends */
+    struct lp_group *scope;    /* fixed; see lp__holds_scope */
+    uint32_t order_only;       /* edges; fixed */
+    const char *name;          /* fixed */
     uint64_t start_ns, end_ns; /* the threads that start and conclude the task */
     lp__task_list_node in_group, in_pool;
 } lp__extras;
@@ -153,6 +157,19 @@ static inline lp__edge *lp__edges_of(lp_task *task) {
 static inline lp_group *lp__group_of(lp_task *task) {
     lp__extras *extras = lp__extras_of(task);
     return extras ? extras->group : NULL;
+}
+
+static inline lp_group *lp__scope_of(lp_task *task) {
+    lp__extras *extras = lp__extras_of(task);
+    return extras ? extras->scope : NULL;
+}
+
+/* Whether the record has a reference to its scope. A member is covered by its membership, and an
+ * lp_for by its caller. */
+static inline bool lp__holds_scope(lp_task *task) {
+    lp_group *scope = lp__scope_of(task);
+    return scope && scope != &lp__no_scope && scope != lp__group_of(task) &&
+           !(task->kind == LP_TASK_LOOP && lp__loop_of(task)->caller);
 }
 
 static inline bool lp__task_is_owned(lp_task *task) {

@@ -4,7 +4,6 @@
  * Every later hook tests only that flag. Unless a call says otherwise, its task is tracked. */
 #pragma once
 
-#include "pool/layer.h"
 #include "pool/task/task.h"
 
 /* Values of `awaited` that are no task's number. */

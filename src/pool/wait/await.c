@@ -1,15 +1,14 @@
 /* The waits for a task and for a group. */
+#include "base/os/stack.h"
 #include "pool/sched/run.h"
-#include "pool/sched/state.h"
 #include "pool/task/failure.h"
-#include "pool/task/group.h"
 #include "pool/wait/wait.h"
 
 static bool is_finished(void *task) {
     return lp__node_is_finished(&((lp_task *)task)->node);
 }
 
-typedef enum help_with { NOTHING, RELATED_WORK, ANY_WORK } help_with;
+typedef enum help_with { NOTHING, RELATED_IF_STUCK, RELATED_WORK, ANY_WORK } help_with;
 
 /* Kept out of line, so that a wait that runs its task at once uses little stack. */
 static LP_RARE int await_task(lp_task *task, help_with work, lp__pick_fn *first,
@@ -19,6 +18,7 @@ static LP_RARE int await_task(lp_task *task, help_with work, lp__pick_fn *first,
                                     .waiters = &task->node.waiters,
                                     .deadline_ns = deadline,
                                     .task = work == NOTHING ? NULL : task,
+                                    .helps_only_if_stuck = work == RELATED_IF_STUCK,
                                     .any_work_of = work == ANY_WORK ? task->pool : NULL,
                                     .first = first});
 }
@@ -27,7 +27,7 @@ static inline int wait_related(lp_task *task) {
     if (lp__task_is_over(task))
         return 0;
     lp__thread_state *thread = lp__working_thread(task->pool);
-    if (thread && lp__claim_and_run(thread, task, NULL) && is_finished(task))
+    if (thread && !lp__stack_is_low() && lp__claim_and_run(thread, task, NULL) && is_finished(task))
         return 0;
     return await_task(task, RELATED_WORK, NULL, 0);
 }
@@ -49,6 +49,11 @@ static inline int wait_and_observe(lp_task *task, lp__pick_fn *first) {
 
 int lp_wait(lp_task *task) {
     return wait_and_observe(task, NULL);
+}
+
+int lp_wait_related(lp_task *task) {
+    int error = lp__wait_related(task);
+    return error || !task ? error : lp__task_observe(task);
 }
 
 int lp__wait_picking(lp_task *task, lp__pick_fn *first) {
@@ -75,10 +80,9 @@ static int await_task_for(lp_task *task, uint64_t timeout_ns) {
     if (lp__inside_task(task))
         return LP_ERR_DEADLOCK;
     uint64_t now = lp__now_ns();
-    uint64_t deadline = timeout_ns < LP_FOREVER - now ? now + timeout_ns : 0;
-    help_with work = lp__has_workers(task->pool) ? NOTHING
-                     : lp__own_frame             ? RELATED_WORK
-                                                 : ANY_WORK;
+    uint64_t deadline = timeout_ns < LP_FOREVER - now ? now + timeout_ns : LP_FOREVER;
+    help_with work = lp__has_workers(task->pool) ? (lp__own_frame ? RELATED_IF_STUCK : NOTHING)
+                                                 : (lp__own_frame ? RELATED_WORK : ANY_WORK);
     return await_task(task, work, NULL, deadline);
 }
 
@@ -99,14 +103,14 @@ static bool is_member(const lp__frame *frame, const void *group) {
     return frame->task && lp__group_of(frame->task) == group;
 }
 
-static int wait_for_members(lp_group *group) {
+static int wait_for_members(lp_group *group, bool only_related) {
     if (is_idle(group))
         return 0;
     if (group->epoch != lp__fork_epoch)
         return LP_ERR_FORKED;
     if (lp__any_frame(is_member, group))
         return LP_ERR_DEADLOCK;
-    lp_pool *pool = lp__own_frame ? NULL : lp__load(&group->pool, LP_SEQ_CST);
+    lp_pool *pool = only_related ? NULL : lp__load(&group->pool, LP_SEQ_CST);
     return lp__wait_run(&(lp__wait){.done = is_idle,
                                     .arg = group,
                                     .waiters = &group->count.waiters,
@@ -115,10 +119,18 @@ static int wait_for_members(lp_group *group) {
                                     .group = group});
 }
 
-int lp_group_wait(lp_group *group) {
-    int error = group ? wait_for_members(group) : LP_ERR_INVALID;
+static int wait_for_group(lp_group *group, bool only_related) {
+    int error = group ? wait_for_members(group, only_related) : LP_ERR_INVALID;
     if (error)
         return error;
     lp_task *failed = lp__group_first_failed(group);
     return failed ? lp__task_observe(failed) : 0;
+}
+
+int lp_group_wait(lp_group *group) {
+    return wait_for_group(group, lp__own_frame != NULL);
+}
+
+int lp_group_wait_related(lp_group *group) {
+    return wait_for_group(group, true);
 }

@@ -1,14 +1,15 @@
 #include "pool/wait/wait.h"
 
+#include "base/os/stack.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/find.h"
 #include "pool/sched/ready.h"
-#include "pool/sched/run.h"
 #include "pool/sched/slot.h"
 #include "pool/sched/steal.h"
-#include "pool/sched/visit.h"
-#include "pool/task/group.h"
 #include "pool/task/track.h"
+#include "pool/wait/deep.h"
+#include "pool/wait/follow.h"
+#include "pool/wait/help.h"
 #include "pool/wait/walk.h"
 #include "trace/switch.h"
 
@@ -19,7 +20,10 @@ typedef struct waiter {
     bool walk_has_task;
     uint64_t list_added, list_visited; /* what the task list's two calls last returned */
     lp__visit visit;                   /* to `any_work_of` */
-    lp__entry *next;                   /* a child that we readied there */
+    uint32_t attempts;
+    uint64_t slept_since; /* the first sleep since we last helped, or 0 */
+    uint64_t rest_until;
+    lp__entry *next; /* a child that we readied there */
 } waiter;
 
 static bool has_expired(const lp__wait *wait) {
@@ -55,6 +59,7 @@ static bool run_any_work(waiter *self) {
 }
 
 static bool help_with_anything(waiter *self) {
+    lp__helper_resume(&self->helper);
     if (!self->visit.thread && lp__visit_begin(self->wait->any_work_of, &self->visit) != 0) {
         self->helper.must_poll = true;
         return false;
@@ -87,8 +92,24 @@ static void add_task_list_to_walk(waiter *self) {
         lp__task_list_for_each(list, again ? 0 : self->list_visited, lp__walk_add, walk);
 }
 
+/* Whether work is ready while all the workers are asleep in waits, and no spare can come. */
+static bool is_stuck(waiter *self, lp_pool *pool) {
+    lp__thread_state *own = lp__working_thread(pool);
+    if (!self->helper.registers)
+        return false;
+    lp__helper_register(&self->helper, &pool->helpers);
+    bool is_counted = own && own->number < LP_FIRST_EXTERNAL;
+    int32_t others = (int32_t)lp__load(&pool->workers, LP_RELAXED) - is_counted +
+                     (own && own == self->helper.lender);
+    return !lp__spares_available(pool) && lp__vacancy_count(&pool->vacancies) >= others &&
+           lp__pool_is_short(pool);
+}
+
 static bool help_with_related(waiter *self) {
     const lp__wait *wait = self->wait;
+    if (wait->helps_only_if_stuck && !is_stuck(self, wait->task->pool))
+        return false;
+    self->helper.follows = self->helper.registers || ++self->attempts % LP_ATTEMPTS_PER_FOLLOW == 0;
     if (wait->task && !self->walk_has_task) {
         self->walk_has_task = true;
         lp__walk_add(wait->task, &self->walk);
@@ -97,8 +118,10 @@ static bool help_with_related(waiter *self) {
         add_task_list_to_walk(self);
     return lp__walk_help(&self->walk, &self->helper) ||
            (self->walk.dropped_one && !self->walk.first.task) ||
-           (wait->group && lp__help_group(&self->helper, wait->group)) ||
-           (wait->runner && lp__help_runner(&self->helper, wait->runner_pool, wait->runner));
+           (wait->group && lp__follow_group(&self->helper, wait->group)) ||
+           (wait->half && lp__follow(&self->helper, (lp__run){wait->half->pool, &wait->half->runner,
+                                                              .half = wait->half})) ||
+           self->walk.fresh;
 }
 
 static bool help(waiter *self) {
@@ -131,23 +154,63 @@ bool lp__task_list_needs_caller(lp__task_list *list) {
 
 /* ---- The loop ---- */
 
+/* Inside a task, a sleep that lasts lends the thread's place. */
+static void sleep_on(waiter *self, uint32_t key, uint64_t deadline) {
+    const lp__wait *wait = self->wait;
+    uint64_t now = lp__now_ns();
+    if (wait->deadline_ns && wait->deadline_ns < deadline)
+        deadline = wait->deadline_ns;
+    self->slept_since = self->slept_since ? self->slept_since : now;
+    uint64_t lend_at = self->slept_since + LP_LEND_AFTER_NS;
+    lp__thread_state *thread = lp__own_frame && !self->helper.lender ? lp__own_frame->thread : NULL;
+    if (thread && now < lend_at && lp__spares_available(thread->pool))
+        deadline = lend_at < deadline ? lend_at : deadline;
+    else if (thread)
+        lp__lend_begin(self->helper.lender = thread);
+    lp__sleep(key, deadline);
+}
+
+/* Each of many awaited events wakes us, and each look goes over all that are left. So after a look
+ * that was costly and in vain, we wake for a while only for the end, or for work that nobody
+ * takes. */
+static bool is_resting(waiter *self, uint64_t now) {
+    const lp__wait *wait = self->wait;
+    lp_pool *pool = wait->task    ? wait->task->pool
+                    : wait->group ? lp__load(&wait->group->pool, LP_RELAXED)
+                                  : wait->any_work_of;
+    if (now >= self->rest_until || !pool)
+        return false;
+    lp__waiters_add(&pool->helpers, lp__own_event());
+    return !lp__pool_is_short(pool);
+}
+
 /* One more attempt, which registers with whatever it looks at; sleeps if that finds nothing
  * either. */
-static void help_or_sleep(waiter *self) {
+static bool help_or_sleep(waiter *self) {
     const lp__wait *wait = self->wait;
     unsigned event = lp__own_event();
     uint32_t key = lp__event_key(event);
     if (wait->waiters)
         lp__waiters_add(wait->waiters, event);
+    if (wait->done(wait->arg))
+        return false;
+    uint64_t start = lp__now_ns();
+    if (is_resting(self, start)) {
+        sleep_on(self, key, self->rest_until);
+        return false;
+    }
     self->helper.registers = true;
     self->helper.must_poll = !wait->waiters;
-    if (!wait->done(wait->arg) && !help(self)) {
-        uint64_t deadline = wait->deadline_ns ? wait->deadline_ns : LP_FOREVER;
-        if (self->helper.must_poll && lp__now_ns() + LP_WAIT_POLL_NS < deadline)
-            deadline = lp__now_ns() + LP_WAIT_POLL_NS;
-        lp__sleep(key, deadline);
-    }
+    bool progress = help(self);
     self->helper.registers = false;
+    if (progress)
+        return true;
+    uint64_t now = lp__now_ns();
+    if (self->slept_since && now - start >= LP_COSTLY_LOOK_NS &&
+        self->walk.goals.count > LP_SMALL_WALK)
+        self->rest_until = now + (now - start) * LP_REST_FACTOR;
+    sleep_on(self, key, self->helper.must_poll ? now + LP_WAIT_POLL_NS : LP_FOREVER);
+    return false;
 }
 
 static int keep_helping(waiter *self) {
@@ -156,14 +219,14 @@ static int keep_helping(waiter *self) {
     for (bool progress = false;;) {
         if (!(progress && wait->is_costly) && wait->done(wait->arg))
             return 0;
-        if ((progress = help(self)))
-            spin_until = 0;
-        else if (!spin_until)
-            spin_until = lp__rough_ns() + LP_WAIT_SPIN_NS;
-        else if (lp__rough_ns() < spin_until)
+        if (self->slept_since || (spin_until && lp__rough_ns() >= spin_until))
+            progress = help_or_sleep(self);
+        else if (!(progress = help(self)) && spin_until)
             lp__cpu_relax();
-        else
-            help_or_sleep(self);
+        else if (!progress)
+            spin_until = lp__rough_ns() + LP_WAIT_SPIN_NS;
+        if (progress)
+            spin_until = self->slept_since = self->rest_until = 0;
         if (self->helper.deadlock)
             return LP_ERR_DEADLOCK;
         if (has_expired(wait))
@@ -171,16 +234,36 @@ static int keep_helping(waiter *self) {
     }
 }
 
-int lp__wait_run(const lp__wait *wait) {
-    waiter self = {.wait = wait};
+static int wait_here(const lp__wait *wait) {
+    waiter self = {.wait = wait, .walk.needs_no_goal = wait->half != NULL};
+    self.helper.follow = lp__walk_add_followed;
+    self.helper.follow_arg = &self.walk;
     const lp__interrupt interrupt = {should_leave_loop, &self, false};
     self.helper.interrupt = &interrupt;
     lp__notes *noted = lp__is_tracking() ? lp__track_wait_begin(wait->task, wait->list) : NULL;
     int result = keep_helping(&self);
+    lp__helper_resume(&self.helper);
     if (noted)
         lp__track_wait_end(noted);
     lp__ready_push_child(self.visit.thread, self.next);
     lp__walk_end(&self.walk);
     lp__visit_end(&self.visit);
+    return result;
+}
+
+/* A timed wait may end first, so its waiters do not follow it. */
+int lp__wait_run(const lp__wait *wait) {
+    const lp__frame *frame = lp__own_frame;
+    if (!frame || (wait->deadline_ns && !wait->any_work_of))
+        return wait_here(wait);
+    lp__activity activity = {0};
+    if (!wait->any_work_of)
+        activity = (lp__activity){.task = wait->task, .group = wait->group, .half = wait->half};
+    lp__activity_begin(&activity, frame);
+    int result;
+    if (!(activity.task || activity.group) || !lp__stack_is_low() ||
+        !lp__wait_on_new_stack(wait, &result))
+        result = wait_here(wait);
+    lp__activity_end(&activity);
     return result;
 }

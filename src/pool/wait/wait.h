@@ -3,7 +3,6 @@
 
 #include "pool/layer.h"
 #include "pool/task/list.h"
-#include "queue/runner.h"
 
 /* What to wait for, and what to help with meanwhile. Only `done` is required. */
 typedef struct lp__wait {
@@ -13,11 +12,11 @@ typedef struct lp__wait {
     lp__waiters *waiters; /* notified when `done` may have changed; without them it is polled */
     uint64_t deadline_ns; /* 0 for none */
 
-    lp_task *task;       /* help with it and its prerequisites */
-    lp__task_list *list; /* help with each of these tasks and their prerequisites */
-    lp_group *group;     /* if `list` is its list: help with its unlisted members too */
-    lp__runner *runner;  /* help with what that run has submitted, in `runner_pool` */
-    lp_pool *runner_pool;
+    lp_task *task;              /* help with it and its prerequisites */
+    lp__task_list *list;        /* help with each of these tasks and their prerequisites */
+    lp_group *group;            /* if `list` is its list: help with its unlisted members too */
+    struct lp__join_half *half; /* help with what its thief has made */
+    bool helps_only_if_stuck;   /* leave `task` to others, unless no thread can come for it */
 
     /* Run anything of this pool. The graph is then only walked if it reaches into other pools. */
     lp_pool *any_work_of;

@@ -1,7 +1,11 @@
 #include "pool/wait/walk.h"
 
 #include "pool/sched/ready.h"
+#include "pool/sched/steal.h"
 #include "pool/task/memory.h"
+#include "pool/wait/help.h"
+
+static LP_THREAD_LOCAL size_t marks_on_stack; /* of all the walks that this thread is in */
 
 /* ---- The set of goals ---- */
 
@@ -10,25 +14,41 @@ static void push(lp__goal **list, lp__goal *goal) {
     *list = goal;
 }
 
-/* The task's goal, which is added if it is new. NULL if out of memory. */
-static lp__goal *goal_for(lp__walk *walk, lp_task *task) {
-    size_t hash = lp__hash_address(task);
-    for (lp__hash_link *link = *lp__hash_chain(&walk->goals, hash); link; link = link->next)
+static lp__goal *find_goal(lp__walk *walk, const lp_task *task) {
+    for (lp__hash_link *link = *lp__hash_chain(&walk->goals, lp__hash_address(task)); link;
+         link = link->next)
         if (LP_CONTAINER(link, lp__goal, in_table)->task == task)
             return LP_CONTAINER(link, lp__goal, in_table);
-    lp__goal *goal = walk->first.task ? lp__record_new(sizeof *goal) : &walk->first;
+    return NULL;
+}
+
+/* The task's goal, which is added if it is new. NULL if out of memory. */
+static lp__goal *goal_for(lp__walk *walk, lp_task *task, bool is_followed) {
+    lp__goal *goal = find_goal(walk, task);
+    if (goal) {
+        goal->is_followed &= is_followed;
+        return goal;
+    }
+    goal = walk->first.task ? lp__record_new(sizeof *goal) : &walk->first;
     if (!goal)
         return NULL;
-    *goal = (lp__goal){.task = task};
+    *goal = (lp__goal){.task = task, .is_followed = is_followed};
     lp__node_retain(&task->node);
-    lp__hash_insert(&walk->goals, &goal->in_table, hash);
+    lp__hash_insert(&walk->goals, &goal->in_table, lp__hash_address(task));
     push(&walk->fresh, goal);
     return goal;
 }
 
 void lp__walk_add(lp_task *task, void *walk) {
-    if (!goal_for(walk, task))
+    if (!goal_for(walk, task, false))
         ((lp__walk *)walk)->dropped_one = true;
+}
+
+/* The first goal is kept for what the wait cannot do without. */
+void lp__walk_add_followed(lp_task *task, void *arg) {
+    lp__walk *walk = arg;
+    if (!lp__task_is_over(task) && (walk->first.task || walk->needs_no_goal))
+        goal_for(walk, task, true);
 }
 
 /* Forgets a goal that is in no list, and makes the goals that it blocked fresh. */
@@ -36,6 +56,14 @@ static void remove_goal(lp__walk *walk, lp__goal *goal) {
     for (lp__goal *blocked = goal->blocked, *next; blocked; blocked = next) {
         next = blocked->next;
         push(&walk->fresh, blocked);
+    }
+    if (goal->has_marked) {
+        walk->marks--;
+        marks_on_stack--;
+        /* seq_cst: against may_defer, and before the check for waiters. */
+        if (!lp__task_is_over(goal->task) &&
+            lp__exchange(&goal->task->is_walked, false, LP_SEQ_CST))
+            lp__notify(&goal->task->node.waiters);
     }
     lp__hash_remove(&walk->goals, &goal->in_table);
     lp__task_release(goal->task);
@@ -51,6 +79,48 @@ void lp__walk_end(lp__walk *walk) {
         *list = goal->next;
         remove_goal(walk, goal);
     }
+}
+
+/* ---- Deferring ---- */
+
+typedef struct descent {
+    lp__walk *walk;
+    unsigned steps_left;
+} descent;
+
+/* Of an unfinished task, whose dependants and their edges are therefore all still there. */
+static bool may_lead_to_goal(lp_task *task, descent *search) {
+    /* acquire: from lp__node_link. */
+    for (lp__edge *edge = lp__load(&task->node.successors, LP_ACQUIRE); edge && edge != LP_CLOSED;
+         edge = edge->next)
+        if (!search->steps_left-- || find_goal(search->walk, lp__task_of(edge->child)) ||
+            may_lead_to_goal(lp__task_of(edge->child), search))
+            return true;
+    return false;
+}
+
+static bool may_be_prerequisite(const lp__frame *frame, const void *walk) {
+    return frame->task &&
+           may_lead_to_goal(frame->task, &(descent){(lp__walk *)walk, LP_DEPENDANTS_CHECKED});
+}
+
+/* Whether the parents of a waiting task can be left to others: to the waiter that has marked it,
+ * which must not be beneath us, and to workers and spares. We must also be sure to miss no
+ * deadlock. */
+static bool may_defer(lp__walk *walk, lp_task *task, const lp__helper *helper) {
+    lp_pool *pool = task->pool;
+    if (walk->goals.count + task->edge_count <= LP_SMALL_WALK || helper->only_looks ||
+        marks_on_stack != walk->marks)
+        return false;
+    lp__helper_register(helper, &task->node.waiters);
+    lp__helper_register(helper, &pool->helpers);
+    uint32_t pending = lp__node_pending(&task->node);
+    /* seq_cst, both: against remove_goal, and against the submitter's store. */
+    if (pending == 0 || pending == LP_CLAIMED || !lp__load(&task->is_walked, LP_SEQ_CST) ||
+        lp__load(&pool->has_foreign_edge, LP_SEQ_CST))
+        return false;
+    bool lends = lp__own_frame && lp__own_frame->thread->pool == pool && lp__spares_available(pool);
+    return (lends || !lp__pool_is_short(pool)) && !lp__any_frame(may_be_prerequisite, walk);
 }
 
 /* ---- Following edges ---- */
@@ -75,14 +145,18 @@ static bool block(lp__walk *walk, lp__goal *goal) {
     if (!lp__node_hold(&goal->task->node))
         return false;
     lp_task *parent = unfinished_parent(goal->task, &goal->next_edge);
-    lp__goal *blocker = parent ? goal_for(walk, parent) : NULL;
+    lp__goal *blocker = parent ? goal_for(walk, parent, goal->is_followed) : NULL;
     if (blocker)
         push(&blocker->blocked, goal);
     if (!goal->expanded) {
         goal->expanded = true;
+        goal->has_marked = !lp__load(&goal->task->is_walked, LP_RELAXED) &&
+                           !lp__exchange(&goal->task->is_walked, true, LP_RELAXED);
+        walk->marks += goal->has_marked;
+        marks_on_stack += goal->has_marked;
         for (uint32_t edge = goal->next_edge; (parent = unfinished_parent(goal->task, &edge));
              edge++)
-            goal_for(walk, parent);
+            goal_for(walk, parent, goal->is_followed);
     }
     let_go(goal->task);
     return blocker != NULL;
@@ -105,12 +179,14 @@ static lp_task *descend(lp_task *task) {
     return task;
 }
 
-static bool help_goal(lp__helper *helper, lp_task *goal) {
+static bool help_goal(lp__helper *helper, lp_task *goal, bool is_followed) {
     uint32_t pending = lp__node_pending(&goal->node);
     bool waiting = pending != 0 && pending != LP_CLAIMED;
     lp_task *task = waiting ? descend(goal) : goal;
     lp__helper_register(helper, &task->node.waiters);
-    bool progress = lp__task_is_over(task) || lp__help_task(helper, task);
+    /* A cycle through what we have followed is not ours to report: a join or an lp_for cannot. */
+    bool progress = lp__task_is_over(task) ||
+                    (!(is_followed && lp__inside_task(task)) && lp__help_task(helper, task));
     if (waiting)
         lp__task_release(task);
     return progress;
@@ -123,14 +199,23 @@ static bool help_from(lp__walk *walk, lp__goal **link, lp__helper *helper) {
         lp__goal *goal = walk->fresh;
         if (goal) {
             walk->fresh = goal->next;
-            if (block(walk, goal))
+            goal->is_deferred = !goal->expanded && may_defer(walk, goal->task, helper);
+            if (!goal->is_deferred && block(walk, goal))
                 continue;
             push(link, goal);
         } else if (!(goal = *link)) {
             return false;
+        } else if (goal->is_deferred && !may_defer(walk, goal->task, helper)) {
+            *link = goal->next;
+            push(&walk->fresh, goal);
+            continue;
+        }
+        if (goal->is_deferred) {
+            link = &goal->next;
+            continue;
         }
         bool was_over = lp__task_is_over(goal->task);
-        bool progress = !was_over && help_goal(helper, goal->task);
+        bool progress = !was_over && help_goal(helper, goal->task, goal->is_followed);
         if (was_over || (progress && lp__task_is_over(goal->task))) {
             *link = goal->next;
             remove_goal(walk, goal);

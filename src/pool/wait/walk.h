@@ -3,11 +3,15 @@
  * Each such task becomes one goal. A goal that still has an unfinished parent is put on that
  * parent's `blocked` list, and is not looked at again until the parent has finished. The others
  * form the frontier, which the waiter helps with and watches. So a wait follows each edge about
- * twice, however often it sleeps. */
+ * twice, however often it sleeps.
+ *
+ * Many waiters for one large graph do not each copy it. A walk that is past a small size defers a
+ * task whose parents another waiter has as goals, and leaves those to that waiter and to the
+ * spares. */
 #pragma once
 
 #include "base/hash.h"
-#include "pool/wait/help.h"
+#include "pool/wait/helper.h"
 
 typedef struct lp__goal {
     lp_task *task;            /* a reference */
@@ -15,7 +19,10 @@ typedef struct lp__goal {
     struct lp__goal *blocked; /* goals that cannot be ready before this one has finished */
     lp__hash_link in_table;
     uint32_t next_edge; /* the parents before this one have finished */
-    bool expanded;      /* its parents have been added */
+    bool is_followed;   /* it is only what an awaited run waits for, or a prerequisite of that */
+    bool is_deferred;
+    bool has_marked; /* we have set its task's `is_walked` */
+    bool expanded;   /* its parents have been added */
 } lp__goal;
 
 /* The unfinished tasks that one wait depends on. Starts zeroed; only the waiter touches it. */
@@ -24,11 +31,15 @@ typedef struct lp__walk {
     lp__goal *frontier; /* not known to be blocked */
     lp__goal **resume;  /* the link in the frontier where the last attempt stopped, or NULL */
     lp__hash_table goals;
-    bool dropped_one; /* lp__walk_add had no memory */
-    lp__goal first;   /* needs no memory, so that a walk can always go on */
+    size_t marks;       /* goals that have marked their tasks */
+    bool needs_no_goal; /* the wait is for a half of a join */
+    bool dropped_one;   /* lp__walk_add had no memory */
+    lp__goal first;     /* needs no memory, so that a walk can always go on */
 } lp__walk;
 
-/* Runs no callback and releases nothing. */
+/* These two run no callback and release nothing. */
 void lp__walk_add(lp_task *task, void *walk);
+void lp__walk_add_followed(lp_task *task, void *walk);
+
 bool lp__walk_help(lp__walk *walk, lp__helper *helper);
 void lp__walk_end(lp__walk *walk);
