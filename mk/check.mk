@@ -34,7 +34,7 @@ WIDE_POOLS := -Wl,--wrap=lp__cpu_share_read,--wrap=lp__cpus_within_quota
 $(CORE)/wake_depth: LINK_FLAGS += $(WIDE_POOLS) -Wl,--wrap=lp__futex_wait
 $(CORE)/thread_scans: LINK_FLAGS += $(WIDE_POOLS) -Wl,--wrap=lp__thread_next \
 	-Wl,--wrap=lp__present_from,--wrap=lp__awake_from
-$(CORE)/dealt_loops: LINK_FLAGS += $(WIDE_POOLS) -Wl,--wrap=lp__find_urgent_entry \
+$(CORE)/dealt_loops: LINK_FLAGS += $(WIDE_POOLS) -Wl,--wrap=lp__injector_take_counted \
 	-Wl,--wrap=lp__loop_join_found
 
 # This copy of a module comes before the library's, so the linker leaves that one out.

@@ -12,16 +12,16 @@ bool lp__path_names_file(const char *path);
 const char *lp__path_end(const char *path, size_t size);
 
 /* Two paths name one file if they have any key in common. No one key would do: the folder's
- * identity is unknown until the folder exists, and the real path differs between two mounts of it.
- */
+ * identity is unknown until the folder exists, and the real path differs between two mounts of
+ * it. */
 enum { LP_KEY_SPELLING, LP_KEY_IDENTITY, LP_KEY_REAL_PATH, LP_PATH_KEYS };
 
 typedef struct lp__path {
     char *keys[LP_PATH_KEYS]; /* NULL if unknown; the spelling is absolute, without "." parts */
     bool lacks_folder;
 
-    /* If no absolute path reaches the working directory: that folder, and the spelling from there.
-     */
+    /* If no absolute path reaches the working directory: that folder, and the spelling from
+     * there. */
     struct lp__anchor *anchor;
     const char *relative;
 } lp__path;

@@ -249,14 +249,14 @@ static counter arrivals, is_racing;
 static struct meeting racers = {.parties = WORKERS};
 static struct gate first_call, second_call, urgent_call;
 
-lp__entry *__real_lp__find_urgent_entry(lp__thread_state *thread);
+lp__entry *__real_lp__injector_take_counted(lp__thread_state *thread, lp_priority priority);
 lp__entry *__real_lp__loop_join_found(lp__thread_state *thread, const lp__interrupt *interrupt);
 
 /* Every worker hears of the urgent task before any of them can take it. */
-lp__entry *__wrap_lp__find_urgent_entry(lp__thread_state *thread) {
+lp__entry *__wrap_lp__injector_take_counted(lp__thread_state *thread, lp_priority priority) {
     if (is_racing && racers.arrived < WORKERS)
         meet(&racers);
-    return __real_lp__find_urgent_entry(thread);
+    return __real_lp__injector_take_counted(thread, priority);
 }
 
 lp__entry *__wrap_lp__loop_join_found(lp__thread_state *thread, const lp__interrupt *interrupt) {

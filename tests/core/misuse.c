@@ -42,7 +42,7 @@ POOL_TEST(bad_task_options_are_refused) {
 }
 
 POOL_TEST(an_unknown_priority_is_refused) {
-    expect_refused(NULL, (lp_task_options){.priority = (lp_priority)2}, LP_ERR_INVALID);
+    expect_refused(NULL, (lp_task_options){.priority = (lp_priority)3}, LP_ERR_INVALID);
     expect_refused(NULL, (lp_task_options){.priority = (lp_priority)-1}, LP_ERR_INVALID);
 }
 

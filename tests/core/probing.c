@@ -47,7 +47,8 @@ static lp__workshare shares[LP_PRIORITIES];
 
 /* The pool seems to have a dealt loop of each priority, with one block left between them. */
 static int find_each_last_block(void *priority, size_t begin, size_t end) {
-    const int numbers[] = {0, __builtin_ctzll(LP_URGENT_WORKSHARES)};
+    const int numbers[] = {0, __builtin_ctzll(LP_URGENT_WORKSHARES),
+                           __builtin_ctzll(LP_BACKGROUND_WORKSHARES)};
     for (int i = 0; i < LP_PRIORITIES; i++) {
         shares[i] = (lp__workshare){.slots = slots[i], .capacity = WIDTH, .width = WIDTH};
         pool->workshares[numbers[i]] = &shares[i];

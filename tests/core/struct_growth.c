@@ -119,12 +119,12 @@ TEST(layers_copy_their_structs_the_same_way) {
     EXPECT_EQ(offsetof(type, field) + sizeof(__typeof__((type){0}.field)), sizeof(type))
 
 TEST(no_struct_that_may_grow_ends_in_padding) {
-    EXPECT_LAST(lp_pool_options, numa_node);
-    EXPECT_LAST(lp_task_options, concurrency);
+    EXPECT_LAST(lp_pool_options, rescue);
+    EXPECT_LAST(lp_task_options, order_only);
     EXPECT_LAST(lp_failure, code);
     EXPECT_LAST(lp_write_options, no_block);
     EXPECT_LAST(lp_io_options, threads);
-    EXPECT_LAST(lp_counters, sleeps);
+    EXPECT_LAST(lp_counters, spares);
 }
 
 /* Compiled programs have these built in. */

@@ -213,8 +213,12 @@ static int time_out_on_ready_task(void *arg) {
     return lp_wait_timeout(SUBMIT(pool, count_call, arg), 10 * MILLISECOND, NULL);
 }
 
-WORKER_TEST(a_timed_wait_runs_nothing_in_a_pool_with_workers) {
-    occupy_workers(pool, variant);
+VARIANT_TEST(a_timed_wait_runs_nothing_while_a_worker_may_still_come, 2) {
+    int shape = variant ? TWO_THREADS : EIGHT_THREADS;
+    lp_pool_options options = shape_options(shape);
+    options.spares = LP_NO_SPARES;
+    pool = new_pool(options);
+    occupy_workers(pool, shape);
     EXPECT_EQ(run_as_task(pool, time_out_on_ready_task, &calls), LP_ERR_TIMEOUT);
     EXPECT_EQ(time_out_on_ready_task(&calls), LP_ERR_TIMEOUT);
     EXPECT_EQ(calls, 0);

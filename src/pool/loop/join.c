@@ -33,8 +33,7 @@ static bool is_done(void *stolen) {
     return lp__latch_is_open(&((lp__join_half *)stolen)->done);
 }
 
-static LP_RARE int await_thief(lp__thread_state *thread, lp__join_half *stolen) {
-    stolen->pool = thread->pool;
+static LP_RARE int await_thief(lp__join_half *stolen) {
     lp__wait_run(&(lp__wait){
         .done = is_done, .arg = stolen, .waiters = &stolen->done.waiters, .half = stolen});
     return stolen->status;
@@ -53,7 +52,7 @@ static inline int join(lp__thread_state *thread, lp_fn *a, void *a_arg, lp_fn *b
                    lp__ready_push_local(thread, &second.entry, LP_HALF);
     int a_status = a(a_arg);
     int b_status = !offered || take_back(thread, &second, position) ? second.run(second.arg)
-                                                                    : await_thief(thread, &second);
+                                                                    : await_thief(&second);
     return a_status ? a_status : b_status;
 }
 

@@ -139,7 +139,7 @@ static lp__range_slot *find_victim(lp__thread_state *thread, lp__workshare *shar
     lp__range_slot *victim = lp__workshare_probe(share, cluster, 1, LP_CLUSTER_SLOTS);
     if (victim || lp__workshare_width(share) <= LP_CLUSTER_SLOTS)
         return victim;
-    return lp__workshare_sample(share, thread->round++);
+    return lp__workshare_sample(share, thread->rounds[LP_PRIORITY_NORMAL]++);
 }
 
 /* A thread that has no block yet takes only one. It cannot know that its own slot is safe to

@@ -25,6 +25,16 @@ void lp__lend_end(lp__thread_state *thread) {
     lp__vacancy_watch(&thread->pool->vacancies, -1);
 }
 
+bool lp__lend_try_end(lp__thread_state *thread) {
+    uint32_t regions = lp__load(&thread->regions, LP_RELAXED) - 1;
+    if (!regions && !lp__vacancy_fill(&thread->pool->vacancies))
+        return false;
+    lp__store(&thread->regions, regions, LP_RELAXED);
+    if (!regions)
+        lp__vacancy_watch(&thread->pool->vacancies, -1);
+    return true;
+}
+
 void lp__close_regions(lp__thread_state *thread) {
     static LP_ATOMIC(bool) logged; /* any thread; it publishes nothing */
     lp__store(&thread->regions, 1, LP_RELAXED);

@@ -8,6 +8,9 @@
 void lp__lend_begin(lp__thread_state *thread);
 void lp__lend_end(lp__thread_state *thread);
 
+/* lp__lend_end, unless a spare has taken the place and no other is vacant. */
+bool lp__lend_try_end(lp__thread_state *thread);
+
 void lp__close_regions(lp__thread_state *thread);
 
 /* For a thread that has no frame left: takes back the place that a careless task has left lent. */

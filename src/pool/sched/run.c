@@ -14,6 +14,7 @@ static LP_RARE void run_stolen_half(lp__thread_state *thread, lp__entry *entry) 
     lp__frame_enter(&frame, thread, NULL, stolen->caller);
     frame.half = stolen;
     lp__runner_set(&stolen->runner, thread->number, &thread->deque);
+    lp__activity_note_theft(stolen->caller->thread, stolen);
     lp__span span;
     bool tracked = lp__is_tracking();
     if (tracked)

@@ -9,7 +9,6 @@ typedef struct lp__join_half {
     lp_fn *run;        /* fixed */
     void *arg;         /* fixed */
     lp__frame *caller; /* fixed */
-    lp_pool *pool;     /* its caller, before it waits for a thief */
     lp__runner runner;
     int status; /* the thief, before it opens the latch */
     lp__latch done;

@@ -28,7 +28,7 @@ typedef struct lp__spares {
     void *(*main)(void *pool);
 
     LP_ATOMIC(bool)
-        rescue_is_armed;         /* set by the last rescuer, cleared by whoever summons the next */
+    rescue_is_armed;             /* set by the last rescuer, cleared by whoever summons the next */
     LP_ATOMIC(uint64_t) started; /* for lp_pool_counters; under the lock */
 
     pthread_mutex_t lock; /* for the rest; nothing else is locked beneath it */

@@ -19,7 +19,8 @@ void lp__thread_reset(lp__thread_state *thread) {
     lp__store(&thread->group, NULL, LP_RELAXED);
     lp__runner_clear(&thread->group_runner);
     lp__store(&thread->activity, NULL, LP_RELAXED);
-    lp__store(&thread->followers.word, 0, LP_RELAXED);
+    lp__store(&thread->last_stolen, NULL, LP_RELAXED);
+    lp__rundown_open(&thread->followers);
     lp__store(&thread->regions, 0, LP_RELAXED);
     lp__store(&thread->is_spare, false, LP_RELAXED);
     thread->marks = 0;
@@ -33,7 +34,9 @@ lp__thread_state *lp__thread_ensure(lp_pool *pool, uint32_t number) {
         return thread;
     lp__thread_reset(thread);
     thread->pool = pool;
-    thread->number = thread->turn = thread->victim = thread->round = thread->urgent_round = number;
+    thread->number = thread->turn = thread->victim = number;
+    for (int priority = 0; priority < LP_PRIORITIES; priority++)
+        thread->rounds[priority] = number;
     lp__entry_init(&thread->found.entry, LP_ENTRY_WORKSHARE, LP_PRIORITY_NORMAL);
     /* acq_rel: releases to lp__thread_at, and on failure acquires the winner's thread. */
     if (lp__cas(&pool->states[number], &other, thread, LP_ACQ_REL, LP_ACQUIRE))

@@ -67,8 +67,9 @@ struct lp__thread_state {
     alignas(LP_CACHE_LINE) LP_ATOMIC(lp_group *) group;
     lp__runner group_runner;
 
-    /* See activity.h. The owner, and followers that count themselves. */
+    /* See activity.h. The owner; its thieves too; and followers that count themselves. */
     alignas(LP_CACHE_LINE) LP_ATOMIC(const struct lp__activity *) activity;
+    LP_ATOMIC(struct lp__join_half *) last_stolen;
     lp__rundown followers;
 
     /* For a rescuer; the owner. They publish nothing. */
@@ -91,7 +92,7 @@ struct lp__thread_state {
     uint64_t next_pause_at; /* see lp__background_pause */
     uint32_t turn, victim;  /* the numbers from which to look after a thread, and to probe, next */
     uint32_t visits;
-    uint32_t round, urgent_round; /* of samples in workshares */
+    uint32_t rounds[LP_PRIORITIES]; /* of samples in workshares */
     struct {
         lp__entry entry;
         lp__workshare *share;

@@ -34,8 +34,9 @@ size_t lp__foreground_work(lp_pool *pool, size_t enough) {
 
 lp__entry *lp__find_dealt(lp__thread_state *thread, uint64_t kinds, bool samples) {
     uint32_t own = lp__slot_number(thread);
-    /* One search samples both kinds. With one count, each would get only every second round. */
-    uint32_t *round = kinds == LP_URGENT_WORKSHARES ? &thread->urgent_round : &thread->round;
+    /* One search samples each kind. With one count, each would get only some of the rounds. */
+    uint32_t *round =
+        &thread->rounds[(kinds == LP_URGENT_WORKSHARES) + 2 * (kinds == LP_BACKGROUND_WORKSHARES)];
     for (uint64_t dealt = lp__dealt_loops(thread->pool) & kinds; dealt; dealt &= dealt - 1) {
         lp__workshare *share = lp__workshare_at(thread->pool, (unsigned)__builtin_ctzll(dealt));
         __builtin_prefetch(&share->width);

@@ -100,11 +100,9 @@
  * needs stealing back to finish, so a cap bounds the stack and costs only some help. */
 #define LP_MOST_STOLEN_BACK 16
 
-/* A spinning waiter follows what the awaited run waits for on one attempt in so many, through so
- * many threads at most. A thread that ends an activity spins so often for its followers, and then
- * naps. */
+/* A spinning waiter follows what the awaited run waits for on one attempt in so many. A thread that
+ * ends an activity spins so often for its followers, and then naps. */
 #define LP_ATTEMPTS_PER_FOLLOW 4
-#define LP_MOST_HOPS 256
 #define LP_SPINS_FOR_FOLLOWERS 200
 
 /* The goals that a waiter keeps even if another waiter has them too. */

@@ -51,12 +51,15 @@ static void file_arrivals(lp__task_list *list) {
     }
 }
 
-/* Visits the unfinished tasks after `since`, drops the finished ones, and lets go of the list. */
-static uint64_t go_through(lp__task_list *list, uint64_t since, lp__task_fn *call, void *arg) {
+/* Visits `most` unfinished tasks after `since`, drops the finished ones, and lets go of the
+ * list. */
+static uint64_t go_through(lp__task_list *list, uint64_t since, size_t most, lp__task_fn *call,
+                           void *arg) {
     file_arrivals(list);
     lp__link *finished = NULL;
     uint64_t pruned = 0, last_number = list->last_number;
-    for (lp__link **at = &list->filed, *link; (link = *at) && node_at(link)->number > since;) {
+    for (lp__link **at = &list->filed, *link;
+         most && (link = *at) && node_at(link)->number > since;) {
         lp_task *task = node_at(link)->task;
         if (lp__node_is_finished(&task->node)) {
             *at = link->next;
@@ -67,6 +70,7 @@ static uint64_t go_through(lp__task_list *list, uint64_t since, lp__task_fn *cal
             if (call)
                 call(task, arg);
             at = &link->next;
+            most--;
         }
     }
     lp__fetch_add(&list->pruned, pruned, LP_SEQ_CST);
@@ -90,7 +94,7 @@ static bool is_half_finished(lp__task_list *list) {
 
 static void prune(lp__task_list *list) {
     while (is_half_finished(list) && try_to_hold(list))
-        go_through(list, 0, NULL, NULL);
+        go_through(list, 0, SIZE_MAX, NULL, NULL);
 }
 
 void lp__task_list_finished(lp__task_list *list, uint64_t tasks) {
@@ -100,6 +104,11 @@ void lp__task_list_finished(lp__task_list *list, uint64_t tasks) {
 }
 
 uint64_t lp__task_list_for_each(lp__task_list *list, uint64_t since, lp__task_fn *call, void *arg) {
+    return lp__task_list_for_newest(list, since, SIZE_MAX, call, arg);
+}
+
+uint64_t lp__task_list_for_newest(lp__task_list *list, uint64_t since, size_t most,
+                                  lp__task_fn *call, void *arg) {
     while (!try_to_hold(list)) {
         unsigned event = lp__own_event();
         uint32_t key = lp__event_key(event);
@@ -107,7 +116,7 @@ uint64_t lp__task_list_for_each(lp__task_list *list, uint64_t since, lp__task_fn
         if (lp__load(&list->busy, LP_SEQ_CST))
             lp__event_wait(event, key, LP_FOREVER);
     }
-    uint64_t last_number = go_through(list, since, call, arg);
+    uint64_t last_number = go_through(list, since, most, call, arg);
     prune(list);
     return last_number;
 }

@@ -47,3 +47,7 @@ typedef void lp__task_fn(lp_task *task, void *arg);
 /* Calls `call` for each unfinished task that is new since the call that returned `since`, or for
  * all if that is 0. */
 uint64_t lp__task_list_for_each(lp__task_list *list, uint64_t since, lp__task_fn *call, void *arg);
+
+/* The same for only the `most` newest of those. */
+uint64_t lp__task_list_for_newest(lp__task_list *list, uint64_t since, size_t most,
+                                  lp__task_fn *call, void *arg);

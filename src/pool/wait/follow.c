@@ -10,6 +10,7 @@ typedef struct loot {
     lp__visit visit;
     uintptr_t item;
     bool was_contested;
+    lp_group *group; /* a reference to the first group on the way, to look at its list later */
 } loot;
 
 static bool has_adopted(lp__thread_state *thread, const lp_group *group) {
@@ -82,6 +83,19 @@ static const lp__activity *part_of_run(const lp__activity *activity, const lp__r
     return *end = NULL;
 }
 
+/* The thread's innermost activity. If a half was stolen from further in, that is put in `theft`. */
+static const lp__activity *innermost(lp__thread_state *thread, lp__activity *theft) {
+    const lp__activity *activity = lp__activity_of(thread);
+    lp__join_half *half = lp__last_stolen(thread);
+    if (!half || !lp__runner_read(&half->runner))
+        return activity;
+    *theft = (lp__activity){.outer = activity, .frame = half->caller, .half = half};
+    const lp__frame *frame = half->caller;
+    while (activity && frame && frame != activity->frame)
+        frame = frame->outer;
+    return frame ? theft : activity;
+}
+
 /* The next thread, in turn, that has adopted the group; or NULL. */
 static lp__thread_state *next_adopter(lp__helper *helper, lp_pool *pool, lp_group *group) {
     lp__thread_state *thread = lp__awake_around(pool, helper->turn);
@@ -97,9 +111,10 @@ static lp__thread_state *next_adopter(lp__helper *helper, lp_pool *pool, lp_grou
 
 /* Reports the tasks that the run waits for, and moves on to the innermost other thing that it waits
  * for. False if there is none. */
-static bool move_on(lp__helper *helper, lp__thread_state *thread, lp__run *run) {
+static bool move_on(lp__helper *helper, lp__thread_state *thread, lp__run *run, loot *out) {
+    lp__activity theft;
     const lp__activity *end, *onward = NULL;
-    for (const lp__activity *activity = part_of_run(lp__activity_of(thread), run, &end);
+    for (const lp__activity *activity = part_of_run(innermost(thread, &theft), run, &end);
          activity != end; activity = activity->outer) {
         if (activity->task)
             helper->follow(activity->task, helper->follow_arg);
@@ -109,16 +124,27 @@ static bool move_on(lp__helper *helper, lp__thread_state *thread, lp__run *run) 
     if (!onward)
         return false;
     if (onward->half) {
-        *run = (lp__run){onward->half->pool, &onward->half->runner, .half = onward->half};
+        *run = lp__run_of_half(onward->half);
         return true;
     }
     /* seq_cst: against lp__group_add. */
     lp_pool *pool = lp__load(&onward->group->pool, LP_SEQ_CST);
     lp__helper_register(helper, &onward->group->members.waiters);
+    if (helper->registers && pool && !out->group) {
+        out->group = onward->group;
+        lp__wait_group_retain(&out->group->count);
+    }
     lp__thread_state *adopter = pool ? next_adopter(helper, pool, onward->group) : NULL;
     if (adopter)
         *run = (lp__run){pool, &adopter->group_runner, .group = onward->group};
     return adopter != NULL;
+}
+
+/* The group's own waiter has all of its members as goals, so a follower takes only a few. */
+static void follow_members(lp__helper *helper, lp_group *group) {
+    size_t most = 2 * (size_t)lp__load(&lp__load(&group->pool, LP_RELAXED)->threads, LP_RELAXED);
+    lp__task_list_for_newest(&group->members, 0, most, helper->follow, helper->follow_arg);
+    lp__group_drop(group);
 }
 
 /* A run that we have moved on to exists only while the activity that led to it does. So we leave a
@@ -127,18 +153,21 @@ bool lp__follow(lp__helper *helper, lp__run run) {
     lp__thread_state *entered = NULL;
     loot stolen = {0};
     bool progress = false;
-    for (uint32_t hops = lp__stack_is_low() ? 0 : LP_MOST_HOPS; hops; hops--) {
+    /* Each hop passes a waiter that follows the rest of the way too, and a pool's worth is
+     * enough. */
+    uint32_t hops = lp__stack_is_low() ? 0 : lp__load(&run.pool->threads, LP_RELAXED) + 1;
+    for (; hops; hops--) {
         uint64_t note = lp__runner_read(run.runner);
         if (!note || (progress = steal(helper, &run, note, &stolen)) || !helper->follows)
             break;
         lp__thread_state *thread = lp__thread_at(run.pool, lp__runner_thread(note));
-        if (!lp__activity_of(thread))
+        if (!lp__activity_of(thread) && !lp__last_stolen(thread))
             break;
         if (!lp__rundown_enter(&thread->followers)) {
             helper->must_poll = true; /* it is just ending an activity, and may have others */
             break;
         }
-        bool goes_on = move_on(helper, thread, &run);
+        bool goes_on = move_on(helper, thread, &run, &stolen);
         if (entered)
             lp__rundown_leave(&entered->followers);
         entered = thread;
@@ -147,6 +176,8 @@ bool lp__follow(lp__helper *helper, lp__run run) {
     }
     if (entered)
         lp__rundown_leave(&entered->followers);
+    if (stolen.group)
+        follow_members(helper, stolen.group);
     if (progress)
         run_loot(helper, &stolen);
     return progress;

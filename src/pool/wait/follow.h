@@ -15,6 +15,10 @@ typedef struct lp__run {
     lp_group *group;
 } lp__run;
 
+static inline lp__run lp__run_of_half(lp__join_half *half) {
+    return (lp__run){half->caller->thread->pool, &half->runner, .half = half};
+}
+
 /* Runs one entry of the run, or of those that it waits for through any number of joins and groups.
  * The tasks that it waits for go to `helper->follow`. Returns whether it made progress. */
 bool lp__follow(lp__helper *helper, lp__run run);

@@ -23,11 +23,23 @@ static bool help_participants(lp__helper *helper, lp__loop *loop) {
     return helped;
 }
 
+/* The caller of an lp_for ends it without help. So of many waiters that have lent their places,
+ * only as many join as there are places vacant. */
+static bool may_join(lp__helper *helper, lp__loop *loop) {
+    if (!helper->lender || !loop->caller)
+        return true;
+    lp__helper_register(helper, &helper->lender->pool->helpers);
+    if (!lp__lend_try_end(helper->lender))
+        return false;
+    helper->lender = NULL;
+    return true;
+}
+
 static bool help_loop(lp__helper *helper, lp__loop *loop) {
     lp__visit visit;
     if (!lp__loop_has_room(loop,
                            helper->registers ? LP_EVERY_SLOT : helper->round++ % LP_EVERY_SLOT) ||
-        !lp__helper_enter(helper, loop->task.pool, &visit))
+        !may_join(helper, loop) || !lp__helper_enter(helper, loop->task.pool, &visit))
         return help_participants(helper, loop);
     lp__ready_push_child(visit.thread, lp__loop_join(visit.thread, loop, false, helper->interrupt));
     lp__visit_end(&visit);

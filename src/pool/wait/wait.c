@@ -119,8 +119,7 @@ static bool help_with_related(waiter *self) {
     return lp__walk_help(&self->walk, &self->helper) ||
            (self->walk.dropped_one && !self->walk.first.task) ||
            (wait->group && lp__follow_group(&self->helper, wait->group)) ||
-           (wait->half && lp__follow(&self->helper, (lp__run){wait->half->pool, &wait->half->runner,
-                                                              .half = wait->half})) ||
+           (wait->half && lp__follow(&self->helper, lp__run_of_half(wait->half))) ||
            self->walk.fresh;
 }
 
