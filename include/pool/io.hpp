@@ -45,7 +45,7 @@ class output {
 namespace detail {
 
 inline lp_write_options write_options(const lp_task_options &given, write_flags flags) {
-    check(given.timed || given.grain || given.concurrency ? LP_ERR_INVALID : 0);
+    check(given.timed || given.grain || given.concurrency || given.order_only ? LP_ERR_INVALID : 0);
     lp_write_options result{};
     result.after = given.after;
     result.after_count = given.after_count;
@@ -72,8 +72,8 @@ template <class F> int run_encoder(void *arg, lp_output *handle) noexcept {
 
 } // namespace detail
 
-// In the calls below, `how` is an lp::options. Setting its `timed`, `grain` or `concurrency` throws
-// an lp::error with LP_ERR_INVALID.
+// In the calls below, `how` is an lp::options. Setting its `timed`, `grain`, `concurrency` or
+// `order_only` throws an lp::error with LP_ERR_INVALID.
 
 // Writes a copy of the bytes.
 inline task write_copy(lp_pool *on, const char *path, const void *bytes, size_t size,

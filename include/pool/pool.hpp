@@ -7,7 +7,7 @@
 //   - Any other failure, a cancellation, or a refused call is thrown as an lp::error.
 //   - Handles convert to their C pointers, so the rest of the C API takes them. Such a pointer is
 //     borrowed, so a temporary handle does not convert. Where a pool is expected, nullptr is the
-//     default pool. Between binaries that are built separately, pass the C pointers.
+//     default pool, or the scope's. Between separately built binaries, pass the C pointers.
 //   - The submit calls keep a copy of the callback, moved in if it is an rvalue, and destroy it
 //     before any wait returns. Only one that is not trivially copyable, or is aligned past 64
 //     bytes, costs a heap allocation.
@@ -21,6 +21,7 @@
 
 #include <pool/pool.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -167,6 +168,11 @@ class task {
             detail::throw_status(status, &handle_, 1);
     }
 
+    void wait_related() const {
+        if (const int status = lp_wait_related(handle_))
+            detail::throw_status(status, &handle_, 1);
+    }
+
     // Waits at most `timeout`. False if the time ran out first; a failed task throws as in wait().
     template <class Rep, class Period>
     [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> timeout) const {
@@ -211,11 +217,11 @@ class group {
     friend void lp_group_release(const group &) = delete; // the destructor does that
 
     void wait() const {
-        const int status = lp_group_wait(*this);
-        lp_failure failure;
-        if (status && lp_group_failure(*this, &failure) == 0 && failure.status == status)
-            detail::throw_failure(failure);
-        detail::check(status);
+        check_wait(lp_group_wait(*this));
+    }
+
+    void wait_related() const {
+        check_wait(lp_group_wait_related(*this));
     }
 
     void cancel() const {
@@ -223,7 +229,42 @@ class group {
     }
 
   private:
+    friend class scope;
+
+    explicit group(lp_group *created) noexcept : handle_(created) {}
+
+    void check_wait(int status) const {
+        lp_failure failure;
+        if (status && lp_group_failure(*this, &failure) == 0 && failure.status == status)
+            detail::throw_failure(failure);
+        detail::check(status);
+    }
+
     std::unique_ptr<lp_group, detail::releaser<lp_group_release>> handle_;
+};
+
+// A group whose pool, priority and cancellation reach all that its members start. Work enters it
+// through lp::options().group(scope), not by running while the object exists. Destroying it neither
+// waits for that work nor stops it.
+class scope : public group {
+  public:
+    explicit scope(const lp_scope_options &settings) : group(create(settings)) {}
+    explicit scope(lp_pool *on = nullptr, lp_priority priority = LP_PRIORITY_NORMAL)
+        : scope(with(on, priority)) {}
+
+  private:
+    static lp_scope_options with(lp_pool *on, lp_priority priority) noexcept {
+        lp_scope_options settings{};
+        settings.pool = on;
+        settings.priority = priority;
+        return settings;
+    }
+
+    static lp_group *create(const lp_scope_options &settings) {
+        lp_group *created;
+        detail::check(lp_scope_create(&settings, &created));
+        return created;
+    }
 };
 
 // Destroying a pool finishes what was submitted, so declare it after the data of its tasks. If the
@@ -263,6 +304,26 @@ class pool {
     std::unique_ptr<lp_pool, detail::releaser<lp_pool_destroy>> handle_;
 };
 
+// The result is borrowed, and is nullptr outside any task.
+inline lp_pool *current_pool() noexcept {
+    return lp_current_pool();
+}
+
+// ---- Blocking outside the library ----
+
+// Calls lp_blocking_begin, and lp_blocking_end when it is destroyed. Make it a local variable.
+class [[nodiscard]] blocking_region {
+  public:
+    blocking_region() {
+        detail::check(lp_blocking_begin());
+    }
+    blocking_region(const blocking_region &) = delete;
+    blocking_region &operator=(const blocking_region &) = delete;
+    ~blocking_region() {
+        lp_blocking_end();
+    }
+};
+
 // ---- Options ----
 
 // The fields of lp_task_options, set in a chain: lp::options().after(a, b).name("tonemap").
@@ -274,6 +335,15 @@ class options {
     // allocation.
     template <class... Tasks> options &after(const Tasks &...parents) {
         (add_parent(parents), ...);
+        return *this;
+    }
+    // Adds parents as after() does, but the task runs even if these fail or are cancelled.
+    template <class... Tasks> options &order_only(const Tasks &...parents) {
+        const size_t before = parent_count();
+        after(parents...);
+        task *all = many_.empty() ? few_.data() : many_.data();
+        std::rotate(all + fields_.order_only, all + before, all + parent_count());
+        fields_.order_only += parent_count() - before;
         return *this;
     }
     options &grain(size_t units) noexcept {
@@ -302,11 +372,15 @@ class options {
         lp_task_options result = fields_;
         const task *parents = many_.empty() ? few_.data() : many_.data();
         result.after = reinterpret_cast<lp_task *const *>(parents);
-        result.after_count = many_.empty() ? few_count_ : many_.size();
+        result.after_count = parent_count();
         return result;
     }
 
   private:
+    size_t parent_count() const noexcept {
+        return many_.empty() ? few_count_ : many_.size();
+    }
+
     template <class Field> options &set(Field lp_task_options::*field, Field value) noexcept {
         fields_.*field = value;
         return *this;
@@ -395,7 +469,7 @@ class catcher {
     void finish(int status, const lp_task_options &used) const {
         rethrow();
         if (status)
-            throw_status(status, used.after, used.after_count);
+            throw_status(status, used.after + used.order_only, used.after_count - used.order_only);
     }
 
   private:
@@ -548,7 +622,7 @@ void for_tiles(lp_pool *on, const lp_tiling &tiling, const F &run, detail::maybe
                        used);
 }
 
-// Runs `a()` and `b()`. If both throw, the exception of `a` wins.
+// Runs `a()` and `b()`, unless their scope is cancelled. If both throw, the exception of `a` wins.
 template <class A, class B> void join(lp_pool *on, A &&a, B &&b) {
     detail::borrowed<A> first{a, detail::catcher()};
     detail::borrowed<B> second{b, detail::catcher()};

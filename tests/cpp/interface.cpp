@@ -6,8 +6,9 @@
 #include <pool/io.hpp>
 #include <pool/pool.hpp>
 
-#include <filesystem> // these two before Check, which has a macro named `fail`
+#include <filesystem> // these three before Check, which has a macro named `fail`
 #include <fstream>
+#include <future>
 
 #include "support/suite.h"
 
@@ -81,7 +82,7 @@ template <class Handle, class Pointer>
 constexpr bool only_lends =
     std::is_convertible_v<const Handle &, Pointer> && !std::is_convertible_v<Handle, Pointer>;
 static_assert(only_lends<lp::task, lp_task *> && only_lends<lp::group, lp_group *> &&
-              only_lends<lp::pool, lp_pool *>);
+              only_lends<lp::scope, lp_group *> && only_lends<lp::pool, lp_pool *>);
 constexpr auto releases = [](auto &handle) -> decltype(lp_release(handle)) {};
 static_assert(std::is_invocable_v<decltype(releases), lp_task *&> &&
               !std::is_invocable_v<decltype(releases), lp::task &>);
@@ -447,6 +448,140 @@ TEST(reduce_destroys_every_value_also_after_an_exception) {
         EXPECT_EQ(oops_from([&] { (void)lp::reduce(pool, 13, nullptr, make, make); }), bad < 25);
         EXPECT_EQ(token.use_count(), 1);
     }
+}
+
+// ---- Scopes, blocking and related waits ----
+
+TEST(a_scope_gives_its_pool_to_nested_calls) {
+    const lp::scope job(pool);
+    std::atomic<int> calls_in_pool{0};
+    const auto note = [&](auto &&...) { calls_in_pool += lp::current_pool() == pool; };
+    lp::submit(
+        nullptr,
+        [&] {
+            note();
+            lp::parallel_for(nullptr, 4, note, lp::options().grain(1));
+            lp::join(nullptr, note, note);
+            lp::submit(nullptr, note); // only the scope waits for this one
+        },
+        lp::options().group(job));
+    job.wait();
+    EXPECT_EQ(calls_in_pool.load(), 8);
+    EXPECT(lp::current_pool() == nullptr);
+}
+
+TEST(cancelling_a_scope_stops_nested_calls_but_not_an_independent_scope) {
+    const lp::scope job(pool, LP_PRIORITY_BACKGROUND);
+    bool independent_ran = false;
+    const auto member = [&] {
+        const lp::scope inner, apart(lp_scope_options{pool, LP_PRIORITY_NORMAL, 1});
+        job.cancel();
+        EXPECT_EQ(status_from([] { lp::parallel_for(nullptr, 9, never_runs); }), LP_ERR_CANCELLED);
+        EXPECT_EQ(status_from([] { lp::join(nullptr, never_runs, never_runs); }), LP_ERR_CANCELLED);
+        lp::submit(nullptr, never_runs, lp::options().group(inner));
+        EXPECT_EQ(status_from([&] { inner.wait(); }), LP_ERR_CANCELLED);
+        lp::submit(
+            nullptr, [&] { independent_ran = true; }, lp::options().group(apart));
+        apart.wait();
+    };
+    lp::submit(nullptr, member, lp::options().group(job));
+    EXPECT_EQ(status_from([&] { job.wait(); }), LP_ERR_CANCELLED);
+    EXPECT(independent_ran);
+}
+
+TEST(a_scope_rethrows_the_exception_of_a_nested_task) {
+    const lp::scope job(pool);
+    lp::submit(
+        nullptr, [] { lp::submit(nullptr, throws<3>); }, lp::options().group(job));
+    EXPECT_EQ(oops_from([&] { job.wait_related(); }), 3);
+    EXPECT_EQ(status_from([&] { const lp::scope bad(pool, lp_priority(3)); }), LP_ERR_INVALID);
+}
+
+TEST(background_work_starts_after_other_work) {
+    (void)pool;
+    const lp::pool serial(shape(0));
+    const lp::scope job(serial, LP_PRIORITY_BACKGROUND);
+    std::string order;
+    lp::submit(
+        nullptr, [&] { order += 'b'; }, lp::options().group(job));
+    lp::submit(
+        serial, [&] { order += 'b'; }, lp::options().priority(LP_PRIORITY_BACKGROUND));
+    lp::submit(serial, [&] { order += 'n'; });
+    serial.wait();
+    EXPECT(order == "nbb");
+}
+
+TEST(related_waits_run_nothing_else) {
+    (void)pool;
+    const lp::pool serial(shape(0));
+    const lp::group frame;
+    bool other_ran = false;
+    lp::submit(serial, [&] { other_ran = true; });
+    const lp::task alone = lp::submit(serial, throws<1>);
+    lp::submit(serial, throws<2>, lp::options().group(frame));
+    EXPECT_EQ(oops_from([&] { alone.wait_related(); }), 1);
+    EXPECT_EQ(oops_from([&] { frame.wait_related(); }), 2);
+    EXPECT(!other_ran);
+    serial.wait();
+}
+
+TEST(order_only_parents_come_first_in_the_c_struct) {
+    std::array<lp::task, 6> tasks;
+    for (lp::task &task : tasks)
+        task = lp::submit(pool, nullptr);
+    const auto holds = [&](const lp::options &how, size_t ordering, std::vector<size_t> indices) {
+        const lp_task_options used = how.get();
+        return used.order_only == ordering &&
+               std::equal(indices.begin(), indices.end(), used.after, used.after + used.after_count,
+                          [&](size_t index, lp_task *parent) { return tasks[index] == parent; });
+    };
+    lp::options how;
+    EXPECT(holds(how.after(tasks[0], tasks[1]).order_only(tasks[2]), 1, {2, 0, 1}));
+    const std::vector<lp::task> two{tasks[3], tasks[4]};
+    EXPECT(holds(how.order_only(two).after(tasks[5]), 3, {2, 3, 4, 0, 1, 5}));
+}
+
+TEST(an_order_only_parent_passes_no_exception_on) {
+    const lp::task earlier = lp::submit(pool, throws<1>), input = lp::submit(pool, throws<2>);
+    lp::options how;
+    how.order_only(earlier);
+    bool followed = false;
+    lp::submit(
+        pool, [&] { followed = lp_task_state(earlier) == LP_STATE_FINISHED; }, how)
+        .wait();
+    EXPECT(followed);
+    EXPECT_EQ(status_from([&] { lp::write_copy(pool, "/dev/null", "", 0, how); }), LP_ERR_INVALID);
+    EXPECT_EQ(oops_from([&] { lp::parallel_for(pool, 1, never_runs, how.after(input)); }), 2);
+    EXPECT_EQ(oops_from([&] { earlier.wait(); }), 1);
+}
+
+TEST(a_blocking_region_lends_the_place_of_the_only_worker) {
+    (void)pool;
+    const lp::pool two(2);
+    std::promise<void> done;
+    const std::future<void> result = done.get_future();
+    const lp::task blocked = lp::submit(two, [&] {
+        lp::submit(two, [&] { done.set_value(); });
+        const lp::blocking_region region;
+        result.wait();
+    });
+    EXPECT(blocked.wait_for(std::chrono::hours(1))); // this wait runs no task
+    two.wait();
+}
+
+TEST(a_blocking_region_ends_when_an_exception_leaves_it) {
+    const auto throws_in_region = [] {
+        const lp::blocking_region region;
+        EXPECT_EQ(lp_blocking_end(), 0);
+        EXPECT_EQ(lp_blocking_begin(), 0);
+        throw oops{1};
+    };
+    EXPECT_EQ(oops_from(throws_in_region), 1);
+    const auto in_task = [&] {
+        EXPECT_EQ(oops_from(throws_in_region), 1);
+        EXPECT_EQ(lp_blocking_end(), LP_ERR_STATE);
+    };
+    lp::submit(pool, in_task).wait();
 }
 
 } // namespace
