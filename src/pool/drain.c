@@ -63,7 +63,7 @@ static int begin_draining(lp_pool *pool) {
 static void seal(lp_pool *pool) {
     LP_PAUSE("pool.seal");
     lp__control_lock();
-    if (lp__pool_or_default(NULL) == pool)
+    if (lp__load(&lp__default_pool, LP_RELAXED) == pool)
         lp__store(&lp__default_pool, NULL, LP_RELAXED);
     lp__set_state(pool, LP_POOL_SEALED);
     lp__control_unlock();
@@ -90,7 +90,8 @@ static int drain(lp_pool *pool) {
 }
 
 int lp_pool_destroy(lp_pool *pool) {
-    if (!(pool = lp__pool_or_default(pool)))
+    /* NULL is never a scope's pool here. acquire: from the store that publishes a default pool. */
+    if (!pool && !(pool = lp__load(&lp__default_pool, LP_ACQUIRE)))
         return 0;
     if (lp__inside_pool(pool) || (lp__own_frame && lp__task_list_needs_caller(&pool->listed)))
         return LP_ERR_DEADLOCK;

@@ -497,6 +497,16 @@ TEST(a_scope_rethrows_the_exception_of_a_nested_task) {
     EXPECT_EQ(status_from([&] { const lp::scope bad(pool, lp_priority(3)); }), LP_ERR_INVALID);
 }
 
+TEST(destroying_null_in_a_scope_destroys_the_default_pool) {
+    const lp::scope job(pool);
+    const int usual = lp_pool_threads(nullptr);
+    EXPECT_EQ(lp_pool_resize(nullptr, unsigned(usual) + 1), 0);
+    lp::submit(
+        nullptr, [] { EXPECT_EQ(lp_pool_destroy(nullptr), 0); }, lp::options().group(job));
+    job.wait();
+    EXPECT_EQ(lp_pool_threads(nullptr), usual);
+}
+
 TEST(background_work_starts_after_other_work) {
     (void)pool;
     const lp::pool serial(shape(0));
