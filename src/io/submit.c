@@ -171,6 +171,8 @@ static int submit(request r, const lp_write_options *options, size_t options_siz
     int error = lp__read_sized(&r.options, sizeof r.options, options, options_size);
     if (!error)
         error = check(&r);
+    if (!error && !r.pool)
+        r.pool = lp__pool_of_group(r.options.group);
     if (!error)
         error = lp__io_init();
     if (!error)

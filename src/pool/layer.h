@@ -83,7 +83,10 @@ int lp__wait_picking(lp_task *task, lp__pick_fn *first);
 
 /* ---- Pools ---- */
 
-/* Resolves NULL to the default pool, creating it if need be. */
+/* The pool of a group that is a scope and has one; else NULL. `group` may be NULL. */
+lp_pool *lp__pool_of_group(const lp_group *group);
+
+/* Resolves NULL to the enclosing scope's pool or the default pool, creating that if need be. */
 int lp__pool_resolve(lp_pool **pool);
 
 /* Counts a task from a thread that is not inside the pool's work, resolving NULL. The pool is not

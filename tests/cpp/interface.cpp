@@ -507,6 +507,16 @@ TEST(destroying_null_in_a_scope_destroys_the_default_pool) {
     EXPECT_EQ(lp_pool_threads(nullptr), usual);
 }
 
+TEST(a_write_that_names_a_scope_gets_its_pool) {
+    const folder out;
+    const lp::scope job(pool);
+    lp_pool *encoded_in = nullptr;
+    const auto encode = [&](lp::output) { encoded_in = lp::current_pool(); };
+    lp::write_encoded(nullptr, (out.path + "/file").c_str(), encode, lp::options().group(job));
+    job.wait();
+    EXPECT(encoded_in == pool);
+}
+
 TEST(background_work_starts_after_other_work) {
     (void)pool;
     const lp::pool serial(shape(0));

@@ -6,6 +6,10 @@ lp_priority lp__inherited_priority(void) {
     return (lp_priority)lp__task_frame(lp__own_frame)->task->entry.priority;
 }
 
+lp_pool *lp__pool_of_group(const lp_group *group) {
+    return group && group->is_scope ? group->scope_pool : NULL;
+}
+
 int lp_scope_create_sized(const lp_scope_options *given, size_t size, lp_group **out) {
     lp_scope_options options;
     if (!out)

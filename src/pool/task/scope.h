@@ -14,8 +14,7 @@ lp_priority lp__inherited_priority(void);
 
 /* What NULL stands for in a call with these options, which may be NULL; or NULL for the usual. */
 static inline lp_pool *lp__pool_of_options(const lp_task_options *options) {
-    return options && options->group && options->group->is_scope ? options->group->scope_pool
-                                                                 : NULL;
+    return options && options->group ? lp__pool_of_group(options->group) : NULL;
 }
 
 /* Fills in the group and the priority of a task that the calling thread submits, and returns its
