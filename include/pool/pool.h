@@ -95,8 +95,8 @@ typedef struct lp_pool_options {
      * that work has the default floating-point mode, whatever its caller's is. */
     int flush_to_zero;
     /* lp_slot() stays below this, and no resize can take `threads` past it. At least 2.
-     * Default: 2 * max(threads, CPUs) + 256, where a cgroup quota counts only with the default
-     * `threads`. */
+     * Default: 2 * max(threads, CPUs) + 256, plus `spares` if that is set. A cgroup quota counts
+     * only with the default `threads`. */
     size_t slots;
     /* Bytes of stack for each worker, from 64 KiB to 4 GiB. Default: 8 MiB. */
     size_t stack_size;

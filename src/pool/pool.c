@@ -237,7 +237,8 @@ static int fill_in_defaults(recipe *wanted) {
     }
     if (!options->slots) {
         size_t most = options->threads > wanted->share.own ? options->threads : wanted->share.own;
-        options->slots = smaller(2 * most + SPARE_SLOTS, LP_MAX_SLOTS);
+        size_t spares = options->spares > 0 ? (size_t)options->spares : 0;
+        options->slots = smaller(2 * most + SPARE_SLOTS + spares, LP_MAX_SLOTS);
     }
     options->threads = (unsigned)smaller(options->threads, options->slots);
     return 0;

@@ -517,6 +517,14 @@ TEST(a_write_that_names_a_scope_gets_its_pool) {
     EXPECT(encoded_in == pool);
 }
 
+TEST(the_default_slots_leave_room_for_the_spares_that_are_asked_for) {
+    lp_pool_options settings = shape(1);
+    settings.spares = LP_MAX_SPARES;
+    const lp::pool roomy(settings);
+    EXPECT(lp_pool_slots(roomy) - lp_pool_threads(roomy) >= LP_MAX_SPARES);
+    EXPECT(lp_pool_slots(pool) < lp_pool_slots(roomy));
+}
+
 TEST(background_work_starts_after_other_work) {
     (void)pool;
     const lp::pool serial(shape(0));
