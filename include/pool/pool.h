@@ -6,8 +6,8 @@
  * Unless a call says otherwise:
  *   - Any thread may make it at any time, also inside a task, but not in a signal handler.
  *   - It returns 0 or an LP_ERR_ code, and a call that is refused has no effect.
- *   - A NULL pool is the default pool, which is created on first use with default options; but
- *     see Scopes.
+ *   - A NULL pool is the default pool, which is created on first use with default options.
+ *     In a scope that has a pool, it is that pool.
  *   - A NULL task counts as finished with status 0.
  *   - Options may be NULL, and a zero field is the default. They are not kept after the call.
  *
@@ -76,7 +76,7 @@ typedef int lp_range_fn(void *arg, size_t begin, size_t end);
 typedef int lp_start_fn(void *arg, lp_task *task);
 typedef void lp_cleanup_fn(void *arg, int status);
 typedef void lp_drop_fn(void *data);
-typedef void lp_worker_fn(void *arg, unsigned worker); /* workers count from 0 */
+typedef void lp_worker_fn(void *arg, unsigned worker); /* from 0; see `spares` for theirs */
 
 /* ---- Pools ---- */
 
@@ -86,8 +86,8 @@ typedef struct lp_pool_options {
      * environment, else the CPUs that the affinity mask, the cgroup quota and Slurm allow. The
      * ranks of an MPI, Slurm or torchrun job on one node divide those between them. */
     unsigned threads;
-    /* Start no thread: tasks run only inside waits, until the pool is resized. For debugging.
-     * `threads` must be 0 or 1. */
+    /* Start no worker: tasks run only inside waits, until the pool is resized, unless you ask for
+     * `spares` or `rescue`. For debugging. `threads` must be 0 or 1. */
     int no_workers;
     /* Bind each worker to one CPU: separate cores before their second threads, fast cores first. */
     int pin;
@@ -98,7 +98,7 @@ typedef struct lp_pool_options {
      * Default: 2 * max(threads, CPUs) + 256, plus `spares` if that is set. A cgroup quota counts
      * only with the default `threads`. */
     size_t slots;
-    /* Bytes of stack for each worker, from 64 KiB to 4 GiB. Default: 8 MiB. */
+    /* Bytes of stack for each worker and spare, from 64 KiB to 4 GiB. Default: 8 MiB. */
     size_t stack_size;
     /* Called on each worker before its first task and after its last, also when a resize adds or
      * removes it, and in a forked child. They are not pool work, and must not wait for any. Callers
@@ -111,13 +111,13 @@ typedef struct lp_pool_options {
     int confine;
     unsigned numa_node;
     /* The most spare threads that may work at once in the places of blocked ones (see Blocking), up
-     * to LP_MAX_SPARES and to `slots` - `threads`; or LP_NO_SPARES. Default: 256, but none if there
-     * are hooks or `threads` is 1. Spares call the hooks too, with numbers from lp_pool_slots()
-     * on. */
+     * to LP_MAX_SPARES; or LP_NO_SPARES. No more than `slots` - `threads` are used. Default: 256,
+     * but none if there are hooks, or while `threads` is 1 without `rescue`. Spares call the hooks
+     * too, with numbers from lp_pool_slots() on. They are confined, but not pinned. */
     int spares;
-    /* Also give ready work to spares when all of the pool's threads are blocked in the kernel
-     * outside any blocking region, or when it has none. For code that you cannot edit; it takes
-     * some ms. */
+    /* For code that blocks and that you cannot edit: also give ready work to spares once all of the
+     * pool's threads have been blocked in the kernel for some milliseconds, or if it has no worker.
+     * LP_ERR_INVALID with LP_NO_SPARES, and with hooks unless `spares` is set. */
     int rescue;
 } lp_pool_options;
 
@@ -129,9 +129,9 @@ static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out);
 
 /* Finishes what was submitted, and what that submits, then stops the workers. Manual tasks that are
  * unstarted or have no `start` are cancelled; started ones are waited for. Handles and groups stay
- * valid, but `pool` does not: a later pool may get its address. NULL is not ignored: it destroys
- * the default pool, which comes back on its next use. LP_ERR_DEADLOCK inside the pool's work or a
- * prerequisite of it; LP_ERR_CLOSED if another call is destroying it. */
+ * valid, but `pool` does not: a later pool may get its address. NULL is not ignored: even in a
+ * scope it destroys the default pool, which comes back on its next use. LP_ERR_DEADLOCK inside the
+ * pool's work or a prerequisite of it; LP_ERR_CLOSED if another call is destroying it. */
 LP_API int lp_pool_destroy(lp_pool *pool);
 
 /* Sets `threads` (0: the default). It waits for no task: a surplus worker leaves after its current
@@ -160,15 +160,16 @@ LP_API lp_pool *lp_current_pool(void);
 typedef enum lp_priority {
     LP_PRIORITY_NORMAL = 0,
     LP_PRIORITY_HIGH = 1, /* a free worker takes it first, also between the calls of a loop */
-    /* Starts only while no other work is ready, and a loop gives way between its calls. What such a
-     * task starts has this priority too, unless it asks for high. */
+    /* A free worker takes it only while no other work is ready, and leaves such a loop between its
+     * calls. What the task starts has this priority too, unless it asks for high or names a scope.
+     * A thread that waits for the task may run it at once. */
     LP_PRIORITY_BACKGROUND = 2
 } lp_priority;
 
 typedef struct lp_task_options {
     /* The parents, from any pool; NULL entries are ignored. If one fails, this task is skipped and
-     * takes its status, unless it has failed already. No task finishes before its parents, even if
-     * skipped or cancelled. */
+     * takes its status, unless it has failed already; but see `order_only`. No task finishes before
+     * its parents, even if skipped or cancelled. */
     lp_task *const *after;
     size_t after_count;
     /* Nonzero: copy this many bytes from `arg`. Callbacks get the copy, which is aligned for any
@@ -180,14 +181,14 @@ typedef struct lp_task_options {
     /* For loops. With n, each call gets one aligned block of n units (the last may be shorter), and
      * idle threads can take any unstarted block. With 0, the library sizes the ranges. */
     size_t grain;
-    lp_group *group;
+    lp_group *group;  /* a group or a scope */
     const char *name; /* copied; shown in failures and in the log */
     lp_priority priority;
     int timed; /* record the times for lp_task_times() */
     /* For loops: the most threads that may be in its calls at once. Default: no cap. */
     size_t concurrency;
-    /* So many of the first entries of `after` only order: the task runs after them even if they
-     * have failed or were cancelled. LP_ERR_INVALID if it is more than `after_count`. */
+    /* A count: the first `order_only` entries of `after` pass no failure on, so the task runs after
+     * them even if they fail or are cancelled. LP_ERR_INVALID if it exceeds `after_count`. */
     size_t order_only;
 } lp_task_options;
 
@@ -208,8 +209,8 @@ static inline int lp_submit_for(lp_pool *pool, size_t count, lp_range_fn *run, v
  * parents. Once it has returned 0, only lp_complete ends the task; its `task` is valid until then.
  * If it returns anything else, it must have started nothing, and the task fails with that status.
  * Without `start`, `out` is required, and lp_complete may come before the parents have finished.
- * Call lp_complete from `start` or from outside the pool: a queued task may never get a thread
- * while the workers wait for this one. */
+ * Call lp_complete from `start` or from outside the pool: while the workers wait for this task, a
+ * queued one gets a thread only if the pool has a spare left. */
 static inline int lp_submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,
                                    const lp_task_options *options, lp_task **out);
 
@@ -229,7 +230,8 @@ LP_API void lp_release(lp_task *task);
  * A waiting thread runs tasks meanwhile. lp_for, lp_join and any wait inside a task run only
  * related work: what is awaited, its unfinished prerequisites (parents, their parents and so on),
  * and what those submit or wait for in turn. A wait outside any task may run anything, so do not
- * hold a lock there that some task takes. */
+ * hold a lock there that some task takes. Inside a task, a wait that finds less than a quarter of
+ * its stack left helps from a new thread, and blocks until that has ended. */
 
 /* Returns the task's status once it has finished, or LP_ERR_DEADLOCK if the caller is
  * inside that task or one of its prerequisites. The handle stays yours. */
@@ -241,8 +243,9 @@ LP_API int lp_wait_related(lp_task *task);
 
 /* Waits at most `timeout_ns`. On 0, the task has finished and `*status` (which may be NULL) is its
  * status. Otherwise LP_ERR_TIMEOUT, or LP_ERR_DEADLOCK inside the task itself. It runs no task,
- * unless the task's pool has no workers: then it helps as lp_wait does, and may overrun by one
- * callback. */
+ * with two exceptions, in which it helps as lp_wait does and may overrun by one callback: the
+ * task's pool has no workers; or the caller is inside a task, and neither a worker nor a spare can
+ * come for the work that is ready. */
 LP_API int lp_wait_timeout(lp_task *task, uint64_t timeout_ns, int *status);
 
 /* Runs a loop as lp_submit_for would, with the caller taking part, and returns its status.
@@ -251,17 +254,18 @@ static inline int lp_for(lp_pool *pool, size_t count, lp_range_fn *run, void *ar
                          const lp_task_options *options);
 
 /* Runs `a` on the caller and `b` on an idle thread, if one takes it, or else after `a`. Both are
- * required, and both always run. Returns the status of `a` if that is nonzero, else that of `b`. */
+ * required, and both run unless the caller's scope is cancelled. Returns the status of `a` if that
+ * is nonzero, else that of `b`. */
 LP_API int lp_join(lp_pool *pool, lp_fn *a, void *a_arg, lp_fn *b, void *b_arg);
 
 /* ---- Blocking ----
  *
  * Call these around anything in a task that may block outside the library: a read, a lock, another
  * library's wait. While other work is ready and no worker is free, a spare thread runs in the
- * task's place; past the pool's `spares`, the task just blocks. The library's own waits do the same
- * once they have slept for a moment. lp_blocking_end never waits: the spare leaves after its
- * current call, so for that long the pool has more than `threads` at work. lp_slot() and its
- * scratch survive a region.
+ * task's place; past the pool's `spares`, the task just blocks. The library's own waits inside a
+ * task need no region: they lend the place once they have slept for a moment. lp_blocking_end never
+ * waits: the spare leaves after its current call, so for that long the pool has more than `threads`
+ * at work. lp_slot() and its scratch survive a region.
  *
  * Regions nest, up to 65,535 deep (else LP_ERR_LIMIT), and end in the callback that began them. An
  * end without a begin gives LP_ERR_STATE. Outside any task, both calls do nothing and succeed. */
@@ -321,7 +325,8 @@ static inline int lp_reduce(lp_pool *pool, size_t count, const lp_reducer *reduc
 
 /* Skips the task's unstarted units and all its dependants. Calls in progress run on, and a manual
  * task that has started still needs its lp_complete. The status becomes LP_ERR_CANCELLED, unless
- * the task fails or has already come to its end. Does not wait. */
+ * the task fails or has already come to its end. Does not wait. It does not reach the loops and
+ * tasks that this one has started; cancelling a scope does. */
 LP_API void lp_cancel(lp_task *task);
 
 /* Inside a task: whether it has been cancelled or has failed, so that a long call can give up. In
@@ -400,7 +405,7 @@ LP_API int lp_group_cancel(lp_group *group);
  * LP_ERR_FORKED. */
 LP_API int lp_group_wait(lp_group *group);
 
-/* As lp_wait_related is to lp_wait. */
+/* lp_group_wait that runs only related work even outside any task. */
 LP_API int lp_group_wait_related(lp_group *group);
 
 /* Describes the group's first failure, as lp_task_failure does. LP_ERR_STATE if it has none. */
@@ -408,21 +413,26 @@ static inline int lp_group_failure(lp_group *group, lp_failure *out);
 
 /* ---- Scopes ----
  *
- * A scope is a group that reaches all that its members start, through any depth of calls:
- *   - A NULL pool means the scope's pool, there and in a call whose options name the scope.
- *   - Work with LP_PRIORITY_NORMAL gets the scope's priority, or that of the task that starts it.
+ * Work enters a scope by naming it as its `group`. All that such work starts is in the scope too,
+ * through any depth of calls:
+ *   - A NULL pool means the scope's pool, there and in the call that names the scope.
+ *   - LP_PRIORITY_NORMAL means the scope's priority in the call that names it, and in nested calls
+ *     the priority of the task that makes them.
  *   - Cancelling the scope cancels that work. A cancelled lp_join skips the halves that have not
  *     started, and returns LP_ERR_CANCELLED.
- *   - A submitted task that names no group becomes a member. One that names a plain group is that
- *     group's to wait for, and one that names another scope belongs to that scope alone.
- * A cleanup runs outside any scope. Use the group calls to wait for, cancel and release a scope. */
+ *   - A submitted task that names no group becomes a member. The scope's wait leaves out one that
+ *     names a plain group, and one that names another scope is in that scope instead.
+ * A scope that is created inside another is cancelled with it. A cleanup and a write's encoder run
+ * outside any scope. Use the group calls to wait for, cancel and release a scope. */
 
 typedef struct lp_scope_options {
-    lp_pool *pool;        /* it must outlive the scope's work. Default: the enclosing scope's */
-    lp_priority priority; /* default: that of the enclosing scope's work */
-    int independent;      /* take nothing from an enclosing scope, not even its cancellation */
+    /* It must outlive the scope's work. Default: the enclosing scope's, else the default pool. */
+    lp_pool *pool;
+    lp_priority priority; /* default: what a task that the caller submitted would get */
+    int independent;      /* take no pool, priority or cancellation from the caller */
 } lp_scope_options;
 
+/* Creates a scope, for lp_group_release to give up. The caller does not enter it. */
 static inline int lp_scope_create(const lp_scope_options *options, lp_group **out);
 
 /* ---- The log ---- */

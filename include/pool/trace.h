@@ -49,7 +49,7 @@ typedef struct lp_counters {
     uint64_t tasks;  /* submitted; a loop is one, and lp_join is none */
     uint64_t steals; /* times that a thread took work from another thread's queue */
     uint64_t sleeps; /* times that a worker went to sleep */
-    uint64_t spares; /* threads that were started as spares */
+    uint64_t spares; /* spare threads that were started; reusing one does not count */
 } lp_counters;
 
 /* Reads a pool's counters. They are exact only while the pool is idle. */
