@@ -329,7 +329,7 @@ SHAPE_TEST(bad_requests_are_refused, TWO_THREADS) {
             expect_refusal(source, no_files[i], plain, LP_ERR_INVALID);
         expect_refusal(source, letters(LP_MAX_PATH + 1, 0), plain, LP_ERR_LIMIT);
         expect_refusal(source, "file", (lp_write_options){.after_count = 1}, LP_ERR_INVALID);
-        expect_refusal(source, "file", (lp_write_options){.priority = 2}, LP_ERR_INVALID);
+        expect_refusal(source, "file", (lp_write_options){.priority = 3}, LP_ERR_INVALID);
         expect_refusal(source, "file", (lp_write_options){.name = letters(LP_MAX_NAME + 1, 0)},
                        LP_ERR_LIMIT);
         expect_refusal(source, "file",
