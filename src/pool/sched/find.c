@@ -92,10 +92,6 @@ lp__entry *lp__find_elsewhere(lp__thread_state *thread, lp__look look) {
 }
 
 lp__entry *lp__find_entry(lp__thread_state *thread, lp__entry *next) {
-    if (next && next->priority == LP_PRIORITY_BACKGROUND) {
-        lp__ready_push_child(thread, next);
-        next = NULL;
-    }
     if (next && next->priority == LP_PRIORITY_HIGH && !lp__load(&thread->pool->urgent, LP_RELAXED))
         return picked(thread, next);
     lp__entry *entry = find_urgent(thread);

@@ -25,7 +25,8 @@ lp__entry *lp__satisfy_children(lp__thread_state *thread, lp__edge *edges) {
         lp_task *child = lp__task_of(ready);
         if (lp__task_has_no_start(child)) {
             lp__manual_pass(child);
-        } else if (!thread || child->pool != thread->pool) {
+        } else if (!thread || child->pool != thread->pool ||
+                   child->entry.priority == LP_PRIORITY_BACKGROUND) {
             lp__ready_push_shared(child->pool, &child->entry);
         } else {
             lp__ready_push_child(thread, kept);
