@@ -2,6 +2,8 @@
 #include "pool/sched/background.h"
 #include "support/fixture.h"
 
+#include <limits.h>
+
 SUITE("stranded_work")
 
 /* ---- Background work ---- */
@@ -13,10 +15,10 @@ lp__entry *__real_lp__find_background(lp__thread_state *thread);
 /* A search fails whenever other work is ready for a moment, or another thread is faster. */
 lp__entry *__wrap_lp__find_background(lp__thread_state *thread) {
     EXPECT_LE(pool->background, 2);
-    if (!searches_to_fail)
-        return __real_lp__find_background(thread);
-    searches_to_fail--;
-    return NULL;
+    for (long left = searches_to_fail; left;)
+        if (atomic_compare_exchange_weak(&searches_to_fail, &left, left - 1))
+            return NULL;
+    return __real_lp__find_background(thread);
 }
 
 static int fail_searches(void *count) {
@@ -31,4 +33,17 @@ SHAPE_TEST(a_background_child_is_queued_once_though_its_waiter_finds_nothing, NO
     EXPECT_OK(lp_pool_wait(pool));
     EXPECT_EQ(searches_to_fail, 0);
     EXPECT_EQ(calls, 1);
+}
+
+SHAPE_TEST(a_worker_does_not_sleep_on_the_background_tasks_that_it_has_taken, TWO_THREADS) {
+    occupy_workers(pool, variant);
+    DETACH(pool, fail_searches, AS_ARG(LONG_MAX), .priority = LP_PRIORITY_BACKGROUND);
+    lp_task *second = SUBMIT(pool, succeed, NULL, .priority = LP_PRIORITY_BACKGROUND);
+    lp__thread_state *worker = lp__thread_at(pool, 0);
+    uint64_t sleeps = worker->sleeps;
+    free_workers();
+    for (int rounds = 0; worker->sleeps == sleeps;)
+        back_off(&rounds);
+    searches_to_fail = 0;
+    await_finished(second);
 }

@@ -83,6 +83,9 @@ static lp__entry *search(lp__searcher *self) {
 
 static void sleep_until_woken(lp__searcher *self) {
     lp__thread_state *thread = self->thread;
+    /* Nobody scans a sleeper, and a search that saw other work has left our background list. */
+    if (!lp__stack_is_empty(&thread->overflow[LP_PRIORITY_BACKGROUND]))
+        lp__ready_hand_over(thread);
     lp__heap_flush();
     lp__note_quota(thread->pool);
     uint64_t start = lp__rough_ns();
