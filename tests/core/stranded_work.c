@@ -47,3 +47,22 @@ SHAPE_TEST(a_worker_does_not_sleep_on_the_background_tasks_that_it_has_taken, TW
     searches_to_fail = 0;
     await_finished(second);
 }
+
+static struct gate first_unit;
+static counter foreground_calls;
+
+static int expect_foreground_after_first(void *arg, size_t begin, size_t end) {
+    if (begin == 0)
+        return pass_gate_range(arg, begin, end);
+    EXPECT_EQ(foreground_calls, 1);
+    return 0;
+}
+
+SHAPE_TEST(a_background_loop_that_is_capped_at_one_thread_gives_way, TWO_THREADS) {
+    lp_task *loop = SUBMIT_FOR(pool, 2, expect_foreground_after_first, &first_unit, .grain = 1,
+                               .concurrency = 1, .priority = LP_PRIORITY_BACKGROUND);
+    await_count(&first_unit.entered, 1);
+    DETACH(pool, count_call, &foreground_calls);
+    first_unit.open = 1;
+    await_finished(loop);
+}

@@ -229,7 +229,10 @@ static inline void note_progress(participant *self, LP_ATOMIC(size_t) *own, size
 
 /* True if the thread must leave. One that cannot, but is inside other background work, pauses. */
 static LP_RARE bool give_way(participant *self) {
-    if (!lp__background_must_yield(self->thread->pool))
+    /* A full loop that is not dealt out has no entry, so a push would raise no flag for it. */
+    lp_pool *pool = self->thread->pool;
+    if (self->loop->concurrency && !self->share ? !lp__foreground_work(pool, 1)
+                                                : !lp__background_must_yield(pool))
         return false;
     if (self->interrupt && self->interrupt->for_urgent)
         return true;
