@@ -66,3 +66,23 @@ SHAPE_TEST(a_background_loop_that_is_capped_at_one_thread_gives_way, TWO_THREADS
     first_unit.open = 1;
     await_finished(loop);
 }
+
+/* ---- Following ---- */
+
+static struct meeting pair = {.parties = 2};
+
+/* The loop's entry lies in no deque, so a waiter finds it only by following. */
+static int loop_for_two(void *arg) {
+    return lp_for(pool, 2, meet_range, arg, OPTIONS(.grain = 1, .priority = LP_PRIORITY_HIGH));
+}
+
+static int submit_unlisted_member(void *group) {
+    return lp_submit(pool, loop_for_two, &pair, OPTIONS(.group = group), NULL);
+}
+
+SHAPE_TEST(a_group_wait_follows_a_member_though_none_is_listed, TWO_THREADS) {
+    lp_group *group = new_group();
+    DETACH(pool, submit_unlisted_member, group, .group = group);
+    await_count(&pair.arrived, 1);
+    EXPECT_OK(lp_group_wait_related(group));
+}

@@ -234,7 +234,7 @@ static int keep_helping(waiter *self) {
 }
 
 static int wait_here(const lp__wait *wait) {
-    waiter self = {.wait = wait, .walk.needs_no_goal = wait->half != NULL};
+    waiter self = {.wait = wait};
     self.helper.follow = lp__walk_add_followed;
     self.helper.follow_arg = &self.walk;
     const lp__interrupt interrupt = {should_leave_loop, &self, false};

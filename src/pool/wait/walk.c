@@ -29,7 +29,8 @@ static lp__goal *goal_for(lp__walk *walk, lp_task *task, bool is_followed) {
         goal->is_followed &= is_followed;
         return goal;
     }
-    goal = walk->first.task ? lp__record_new(sizeof *goal) : &walk->first;
+    /* The first goal is kept for what the wait cannot do without. */
+    goal = walk->first.task || is_followed ? lp__record_new(sizeof *goal) : &walk->first;
     if (!goal)
         return NULL;
     *goal = (lp__goal){.task = task, .is_followed = is_followed};
@@ -44,10 +45,8 @@ void lp__walk_add(lp_task *task, void *walk) {
         ((lp__walk *)walk)->dropped_one = true;
 }
 
-/* The first goal is kept for what the wait cannot do without. */
-void lp__walk_add_followed(lp_task *task, void *arg) {
-    lp__walk *walk = arg;
-    if (!lp__task_is_over(task) && (walk->first.task || walk->needs_no_goal))
+void lp__walk_add_followed(lp_task *task, void *walk) {
+    if (!lp__task_is_over(task))
         goal_for(walk, task, true);
 }
 
