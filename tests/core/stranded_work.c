@@ -86,3 +86,41 @@ SHAPE_TEST(a_group_wait_follows_a_member_though_none_is_listed, TWO_THREADS) {
     await_count(&pair.arrived, 1);
     EXPECT_OK(lp_group_wait_related(group));
 }
+
+/* ---- Deferring ---- */
+
+static struct gate lock;
+
+static int wait_and_unlock(void *task) {
+    int status = lp_wait(task);
+    lock.open = 1;
+    return status;
+}
+
+static int wait_related(void *task) {
+    return lp_wait_related(task);
+}
+
+/* The holder of a lock leaves a long chain to another waiter and to a spare, and both of those then
+ * block on the lock. */
+SHAPE_TEST(a_waiter_takes_back_the_prerequisites_that_nobody_gets_on_with, TWO_THREADS) {
+    lp_task *input = LATCH(pool), *other_input = LATCH(pool), *last = input;
+    lp_retain(last);
+    for (int i = 0; i < 2 * LP_SMALL_WALK; i++)
+        last = extend_chain(pool, last, succeed, NULL);
+    lp_task *locker = SUBMIT(pool, pass_gate, &lock, AFTER(other_input));
+    pthread_t first_waiter =
+        start_thread(wait_related, SUBMIT(pool, succeed, NULL, AFTER(locker, keep(last))));
+    await_others_asleep();
+    lp_task *holder = SUBMIT(pool, wait_and_unlock, last);
+    for (int rounds = 0; !lp__vacancy_count(&pool->vacancies);)
+        back_off(&rounds);
+
+    DETACH(pool, pass_gate, &lock);
+    await_count(&lock.entered, 1);
+    EXPECT_OK(lp_complete(other_input, 0));
+    await_count(&lock.entered, 2);
+    EXPECT_OK(lp_complete(input, 0));
+    await_finished(holder);
+    EXPECT_OK(join_thread(first_waiter));
+}

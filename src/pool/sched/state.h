@@ -170,6 +170,8 @@ struct lp_pool {
 
     /* Manual tasks without `start`, and tasks with a parent in another pool. */
     alignas(LP_CACHE_LINE) lp__task_list listed;
+    LP_ATOMIC(uint64_t)
+        walked; /* marked goals that large walks are done with; it publishes nothing */
 
     alignas(LP_CACHE_LINE) lp__slots slot_indices;
 

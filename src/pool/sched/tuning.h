@@ -108,6 +108,10 @@
 /* The goals that a waiter keeps even if another waiter has them too. */
 #define LP_SMALL_WALK 1024
 
+/* It takes the others back if the pool is short of threads and no large walk gets on for so long.
+ */
+#define LP_LONGEST_STALL_NS 250000000
+
 /* The dependants of its own task that a waiter looks at to rule out that it waits for itself. */
 #define LP_DEPENDANTS_CHECKED 256
 

@@ -13,7 +13,8 @@ typedef struct lp__helper {
     bool only_looks; /* for a deadlock */
     bool registers; /* the last attempt before sleeping: register with each object, then check it */
     bool must_poll; /* out: there may be work of which nothing will notify us */
-    bool deadlock;  /* out: we are inside something that we wait for */
+    bool watches_for_stall; /* out: we have left work to others, who may be blocked */
+    bool deadlock;          /* out: we are inside something that we wait for */
     lp__thread_state
         *lender;    /* if the waiter has lent its place; it does so until it helps again */
     uint32_t round; /* of samples in a workshare */

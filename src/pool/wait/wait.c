@@ -200,6 +200,7 @@ static bool help_or_sleep(waiter *self) {
     }
     self->helper.registers = true;
     self->helper.must_poll = !wait->waiters;
+    self->helper.watches_for_stall = false;
     bool progress = help(self);
     self->helper.registers = false;
     if (progress)
@@ -208,7 +209,10 @@ static bool help_or_sleep(waiter *self) {
     if (self->slept_since && now - start >= LP_COSTLY_LOOK_NS &&
         self->walk.goals.count > LP_SMALL_WALK)
         self->rest_until = now + (now - start) * LP_REST_FACTOR;
-    sleep_on(self, key, self->helper.must_poll ? now + LP_WAIT_POLL_NS : LP_FOREVER);
+    sleep_on(self, key,
+             self->helper.must_poll           ? now + LP_WAIT_POLL_NS
+             : self->helper.watches_for_stall ? now + LP_LONGEST_STALL_NS
+                                              : LP_FOREVER);
     return false;
 }
 

@@ -59,6 +59,8 @@ static void remove_goal(lp__walk *walk, lp__goal *goal) {
     if (goal->has_marked) {
         walk->marks--;
         marks_on_stack--;
+        if (walk->goals.count > LP_SMALL_WALK)
+            lp__fetch_add(&goal->task->pool->walked, 1, LP_RELAXED);
         /* seq_cst: against may_defer, and before the check for waiters. */
         if (!lp__task_is_over(goal->task) &&
             lp__exchange(&goal->task->is_walked, false, LP_SEQ_CST))
@@ -103,10 +105,21 @@ static bool may_be_prerequisite(const lp__frame *frame, const void *walk) {
            may_lead_to_goal(frame->task, &(descent){(lp__walk *)walk, LP_DEPENDANTS_CHECKED});
 }
 
+/* The marking waiter and the spares may all be blocked on a lock of ours. So while the pool is
+ * short of threads, we rely on them only as long as some large walk gets on. */
+static bool others_get_on(lp__walk *walk, lp_pool *pool, lp__helper *helper) {
+    uint64_t now = lp__now_ns(), walked = lp__load(&pool->walked, LP_RELAXED);
+    if (!walk->stalls_at || walked != walk->walked)
+        walk->stalls_at = now + LP_LONGEST_STALL_NS;
+    walk->walked = walked;
+    helper->watches_for_stall = true;
+    return now < walk->stalls_at;
+}
+
 /* Whether the parents of a waiting task can be left to others: to the waiter that has marked it,
  * which must not be beneath us, and to workers and spares. We must also be sure to miss no
  * deadlock. */
-static bool may_defer(lp__walk *walk, lp_task *task, const lp__helper *helper) {
+static bool may_defer(lp__walk *walk, lp_task *task, lp__helper *helper) {
     lp_pool *pool = task->pool;
     if (walk->goals.count + task->edge_count <= LP_SMALL_WALK || helper->only_looks ||
         marks_on_stack != walk->marks)
@@ -119,7 +132,11 @@ static bool may_defer(lp__walk *walk, lp_task *task, const lp__helper *helper) {
         lp__load(&pool->has_foreign_edge, LP_SEQ_CST))
         return false;
     bool lends = lp__own_frame && lp__own_frame->thread->pool == pool && lp__spares_available(pool);
-    return (lends || !lp__pool_is_short(pool)) && !lp__any_frame(may_be_prerequisite, walk);
+    if (!lp__pool_is_short(pool))
+        walk->stalls_at = 0;
+    else if (!lends || !others_get_on(walk, pool, helper))
+        return false;
+    return !lp__any_frame(may_be_prerequisite, walk);
 }
 
 /* ---- Following edges ---- */

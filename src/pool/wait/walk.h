@@ -31,9 +31,10 @@ typedef struct lp__walk {
     lp__goal *frontier; /* not known to be blocked */
     lp__goal **resume;  /* the link in the frontier where the last attempt stopped, or NULL */
     lp__hash_table goals;
-    size_t marks;     /* goals that have marked their tasks */
-    bool dropped_one; /* lp__walk_add had no memory */
-    lp__goal first;   /* needs no memory, so that a walk can always go on */
+    size_t marks;               /* goals that have marked their tasks */
+    uint64_t walked, stalls_at; /* the pool's count as last seen, and until when it may stay so */
+    bool dropped_one;           /* lp__walk_add had no memory */
+    lp__goal first;             /* needs no memory, so that a walk can always go on */
 } lp__walk;
 
 /* These two run no callback and release nothing. */
