@@ -28,6 +28,8 @@ static bool help_participants(lp__helper *helper, lp__loop *loop) {
 static bool may_join(lp__helper *helper, lp__loop *loop) {
     if (!helper->lender || !loop->caller)
         return true;
+    if (loop->caller == lp__own_frame || loop->caller == lp__own_frame->caller)
+        return true; /* we are that caller, or wait for it on a new stack */
     lp__helper_register(helper, &helper->lender->pool->helpers);
     if (!lp__lend_try_end(helper->lender))
         return false;
