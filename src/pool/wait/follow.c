@@ -85,8 +85,8 @@ static const lp__activity *part_of_run(const lp__activity *activity, const lp__r
 
 /* The thread's innermost activity. If a half was stolen from further in, that is put in `theft`. */
 static const lp__activity *innermost(lp__thread_state *thread, lp__activity *theft) {
-    const lp__activity *activity = lp__activity_of(thread);
     lp__join_half *half = lp__last_stolen(thread);
+    const lp__activity *activity = lp__activity_of(thread); /* second, to miss none beneath it */
     if (!half || !lp__runner_read(&half->runner))
         return activity;
     *theft = (lp__activity){.outer = activity, .frame = half->caller, .half = half};
