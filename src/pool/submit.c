@@ -147,7 +147,7 @@ SPECIALISED void fill(lp_task *task, lp_pool *pool, const request *wanted, const
     task->inherited = false;
     lp__store(&task->cancelled, false, LP_RELAXED);
     lp__store(&task->observed, false, LP_RELAXED);
-    lp__store(&task->is_walked, false, LP_RELAXED);
+    lp__flag_init(&task->is_walked);
 
     if (planned->flags & LP_HAS_EXTRAS) {
         lp__extras *extras = lp__extras_of(task);

@@ -6,11 +6,10 @@
 #include "pool/sched/steal.h"
 
 bool lp__background_check(lp_pool *pool) {
-    /* seq_cst: against lp__ready_wake, and before the check of the queues. */
-    lp__store(&pool->foreground_may_wait, false, LP_SEQ_CST);
+    lp__flag_lower(&pool->foreground_may_wait);
     if (!lp__foreground_work(pool, 1))
         return false;
-    lp__store(&pool->foreground_may_wait, true, LP_RELAXED);
+    lp__flag_raise(&pool->foreground_may_wait);
     return true;
 }
 

@@ -12,7 +12,7 @@ lp__entry *lp__find_background(lp__thread_state *thread);
 bool lp__background_check(lp_pool *pool);
 
 static inline bool lp__background_must_yield(lp_pool *pool) {
-    return lp__load(&pool->foreground_may_wait, LP_RELAXED) && lp__background_check(pool);
+    return lp__flag_seems_up(&pool->foreground_may_wait) && lp__background_check(pool);
 }
 
 /* For a thread that cannot leave its background loop, because it has called it or waits for it

@@ -9,11 +9,8 @@ void lp__ready_tell_waiters(lp__thread_state *thread) {
 LP_RARE void lp__ready_wake(lp_pool *pool) {
     if (lp__idle_wake_one(&pool->idle))
         return;
-    /* seq_cst, both: against lp__background_check. */
-    if ((lp__ready_has_background(pool) ||
-         lp__load(&pool->dealt, LP_RELAXED) & LP_CAPPED_WORKSHARES) &&
-        !lp__load(&pool->foreground_may_wait, LP_SEQ_CST))
-        lp__store(&pool->foreground_may_wait, true, LP_SEQ_CST);
+    if (lp__ready_has_background(pool) || lp__load(&pool->dealt, LP_RELAXED) & LP_CAPPED_WORKSHARES)
+        lp__flag_raise(&pool->foreground_may_wait);
     if (!lp__spares_summon(pool))
         lp__notify(&pool->helpers);
 }

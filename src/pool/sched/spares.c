@@ -11,10 +11,7 @@ void lp__spares_reset(lp_pool *pool) {
     for (unsigned word = 0; word <= LP_MAX_SPARES / 64; word++)
         spares->numbers[word] = 0;
     lp__store(&spares->threads, 0, LP_RELAXED);
-    lp__store(&spares->working, 0, LP_RELAXED);
-    lp__store(&spares->rescue_is_armed, false, LP_RELAXED);
-    lp__store(&pool->vacancies.count, 0, LP_RELAXED);
-    lp__store(&pool->vacancies.watchers, 0, LP_RELAXED);
+    lp__vacancies_init(&pool->vacancies);
 }
 
 /* By default, a pool gets no spares if its program could tell: one with hooks, or with one thread.
@@ -29,8 +26,7 @@ static uint32_t limit_of(lp_pool *pool) {
 }
 
 bool lp__spares_available(lp_pool *pool) {
-    /* seq_cst: against lp__spare_park, after which that spare checks for work. */
-    return lp__load(&pool->spares.working, LP_SEQ_CST) < limit_of(pool);
+    return lp__vacancy_spares(&pool->vacancies) < limit_of(pool);
 }
 
 static void give_job(lp__spares *spares, lp__parking *parking, lp__spare_job job) {
@@ -60,14 +56,11 @@ static bool summon(lp_pool *pool, lp__spare_job job) {
 }
 
 static void summon_rescuer(lp_pool *pool) {
-    /* seq_cst: against lp__spares_arm_rescue. */
-    if (!lp__load(&pool->spares.rescue_is_armed, LP_SEQ_CST))
+    if (!lp__vacancy_is_armed(&pool->vacancies))
         return;
     pthread_mutex_lock(&pool->spares.lock);
-    if (lp__load(&pool->spares.rescue_is_armed, LP_RELAXED) && summon(pool, LP_SPARE_RESCUE)) {
-        lp__store(&pool->spares.rescue_is_armed, false, LP_RELAXED);
-        lp__vacancy_watch(&pool->vacancies, -1);
-    }
+    if (lp__vacancy_is_armed(&pool->vacancies) && summon(pool, LP_SPARE_RESCUE))
+        lp__vacancy_disarm(&pool->vacancies);
     pthread_mutex_unlock(&pool->spares.lock);
 }
 
@@ -77,7 +70,7 @@ bool lp__spares_summon(lp_pool *pool) {
         pthread_mutex_lock(&pool->spares.lock);
         if (lp__spares_available(pool) && lp__vacancy_fill(&pool->vacancies)) {
             if ((is_coming = summon(pool, LP_SPARE_WORK)))
-                lp__fetch_add(&pool->spares.working, 1, LP_RELAXED);
+                lp__vacancy_add_spare(&pool->vacancies);
             else
                 lp__vacancy_open(&pool->vacancies, 1);
         }
@@ -89,11 +82,8 @@ bool lp__spares_summon(lp_pool *pool) {
 }
 
 void lp__spares_arm_rescue(lp_pool *pool) {
-    if (!pool->spares.rescues || lp__load(&pool->spares.rescue_is_armed, LP_RELAXED))
-        return;
-    lp__vacancy_watch(&pool->vacancies, 1);
-    /* seq_cst: against summon_rescuer, and before the check for work. */
-    lp__store(&pool->spares.rescue_is_armed, true, LP_SEQ_CST);
+    if (pool->spares.rescues && !lp__vacancy_is_armed(&pool->vacancies))
+        lp__vacancy_arm(&pool->vacancies);
 }
 
 void lp__spares_stop(lp_pool *pool) {
@@ -106,8 +96,8 @@ void lp__spares_stop(lp_pool *pool) {
         lp__futex_wait(&spares->threads, threads, LP_FOREVER);
         pthread_mutex_lock(&spares->lock);
     }
-    if (lp__exchange(&spares->rescue_is_armed, false, LP_RELAXED))
-        lp__vacancy_watch(&pool->vacancies, -1);
+    if (lp__vacancy_is_armed(&pool->vacancies))
+        lp__vacancy_disarm(&pool->vacancies);
     pthread_mutex_unlock(&spares->lock);
 }
 
@@ -132,13 +122,10 @@ void lp__spare_park(lp_pool *pool, lp__parking *parking, lp__spare_job done) {
     lp__store(&parking->job, stays ? LP_SPARE_PARKED : LP_SPARE_END, LP_RELAXED);
     if (stays)
         lp__list_append(&spares->parked, &parking->link);
-    if (done == LP_SPARE_WORK) {
-        /* seq_cst: against lp__spares_available. */
-        lp__fetch_sub(&spares->working, 1, LP_SEQ_CST);
-        lp__vacancy_open(&pool->vacancies, 1);
-    } else {
+    if (done == LP_SPARE_WORK)
+        lp__vacancy_remove_spare(&pool->vacancies);
+    else
         lp__spares_arm_rescue(pool);
-    }
     pthread_mutex_unlock(&spares->lock);
 }
 

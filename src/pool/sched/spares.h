@@ -27,14 +27,11 @@ typedef struct lp__spares {
     bool rescues;
     void *(*main)(void *pool);
 
-    LP_ATOMIC(bool)
-    rescue_is_armed;             /* set by the last rescuer, cleared by whoever summons the next */
     LP_ATOMIC(uint64_t) started; /* for lp_pool_counters; under the lock */
 
     pthread_mutex_t lock; /* for the rest; nothing else is locked beneath it */
     lp__list parked;
     LP_ATOMIC(uint32_t) threads; /* a futex for lp__spares_stop */
-    LP_ATOMIC(uint32_t) working; /* that have been summoned to fill a vacancy */
     unsigned new_rescuers;       /* threads that were started for that, and have yet to ask */
     uint64_t numbers[LP_MAX_SPARES / 64 + 1]; /* that are in use */
 } lp__spares;

@@ -18,9 +18,7 @@ void lp__thread_reset(lp__thread_state *thread) {
     thread->credit = (lp__credit){0};
     lp__store(&thread->group, NULL, LP_RELAXED);
     lp__runner_clear(&thread->group_runner);
-    lp__store(&thread->activity, NULL, LP_RELAXED);
-    lp__store(&thread->last_stolen, NULL, LP_RELAXED);
-    lp__rundown_open(&thread->followers);
+    lp__activities_init(&thread->activities);
     lp__store(&thread->regions, 0, LP_RELAXED);
     lp__store(&thread->is_spare, false, LP_RELAXED);
     thread->marks = 0;

@@ -10,8 +10,8 @@
 #include "pool/sched/backoff.h"
 #include "pool/sched/spares.h"
 #include "pool/task/scope.h"
+#include "queue/activities.h"
 #include "queue/idle.h"
-#include "queue/rundown.h"
 #include "queue/slots.h"
 #include "queue/task_count.h"
 #include "queue/vacancy.h"
@@ -67,10 +67,7 @@ struct lp__thread_state {
     alignas(LP_CACHE_LINE) LP_ATOMIC(lp_group *) group;
     lp__runner group_runner;
 
-    /* See activity.h. The owner; its thieves too; and followers that count themselves. */
-    alignas(LP_CACHE_LINE) LP_ATOMIC(const struct lp__activity *) activity;
-    LP_ATOMIC(struct lp__join_half *) last_stolen;
-    lp__rundown followers;
+    alignas(LP_CACHE_LINE) lp__activities activities;
 
     /* For a rescuer; the owner. They publish nothing. */
     alignas(LP_CACHE_LINE) LP_ATOMIC(uint32_t) regions; /* while not 0, its place is lent */
@@ -159,8 +156,8 @@ struct lp_pool {
      * takes one. */
     alignas(LP_CACHE_LINE) LP_ATOMIC(size_t) urgent;
     LP_ATOMIC(size_t) background;
-    LP_ATOMIC(bool) foreground_may_wait; /* see background.h */
-    LP_ATOMIC(uint64_t) dealt; /* the workshares in use; each loop's dealer and its finisher */
+    lp__flag foreground_may_wait; /* see background.h */
+    LP_ATOMIC(uint64_t) dealt;    /* the workshares in use; each loop's dealer and its finisher */
 
     alignas(LP_CACHE_LINE) lp__injector_hold hold;
 
@@ -171,7 +168,7 @@ struct lp_pool {
     /* Manual tasks without `start`, and tasks with a parent in another pool. */
     alignas(LP_CACHE_LINE) lp__task_list listed;
     LP_ATOMIC(uint64_t)
-        walked; /* marked goals that large walks are done with; it publishes nothing */
+    walked; /* marked goals that large walks are done with; it publishes nothing */
 
     alignas(LP_CACHE_LINE) lp__slots slot_indices;
 

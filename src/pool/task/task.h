@@ -13,6 +13,7 @@
 #include "pool/task/entry.h"
 #include "pool/task/list.h"
 #include "queue/completion.h"
+#include "queue/flag.h"
 #include "queue/node.h"
 #include "queue/workshare.h"
 
@@ -48,7 +49,7 @@ struct lp_task {
 
     LP_ATOMIC(bool) cancelled; /* anyone; a request, which the task turns into a status */
     LP_ATOMIC(bool) observed;  /* anyone who has been told of its failure */
-    LP_ATOMIC(bool) is_walked; /* a waiter has its parents as goals; that waiter */
+    lp__flag is_walked;        /* a waiter has its parents as goals; that waiter */
     uint32_t edge_count;       /* fixed */
     union {
         lp_fn *plain;

@@ -85,8 +85,9 @@ static const lp__activity *part_of_run(const lp__activity *activity, const lp__r
 
 /* The thread's innermost activity. If a half was stolen from further in, that is put in `theft`. */
 static const lp__activity *innermost(lp__thread_state *thread, lp__activity *theft) {
-    lp__join_half *half = lp__last_stolen(thread);
-    const lp__activity *activity = lp__activity_of(thread); /* second, to miss none beneath it */
+    lp__activity_view view = lp__activities_view(&thread->activities);
+    lp__join_half *half = view.last_stolen;
+    const lp__activity *activity = view.innermost;
     if (!half || !lp__runner_read(&half->runner))
         return activity;
     *theft = (lp__activity){.outer = activity, .frame = half->caller, .half = half};
@@ -161,21 +162,22 @@ bool lp__follow(lp__helper *helper, lp__run run) {
         if (!note || (progress = steal(helper, &run, note, &stolen)) || !helper->follows)
             break;
         lp__thread_state *thread = lp__thread_at(run.pool, lp__runner_thread(note));
-        if (!lp__activity_of(thread) && !lp__last_stolen(thread))
+        lp__activity_view view = lp__activities_view(&thread->activities);
+        if (!view.innermost && !view.last_stolen)
             break;
-        if (!lp__rundown_enter(&thread->followers)) {
+        if (!lp__rundown_enter(&thread->activities.followers)) {
             helper->must_poll = true; /* it is just ending an activity, and may have others */
             break;
         }
         bool goes_on = move_on(helper, thread, &run, &stolen);
         if (entered)
-            lp__rundown_leave(&entered->followers);
+            lp__rundown_leave(&entered->activities.followers);
         entered = thread;
         if (!goes_on)
             break;
     }
     if (entered)
-        lp__rundown_leave(&entered->followers);
+        lp__rundown_leave(&entered->activities.followers);
     if (stolen.group)
         follow_members(helper, stolen.group);
     if (progress)

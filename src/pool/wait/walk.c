@@ -61,10 +61,10 @@ static void remove_goal(lp__walk *walk, lp__goal *goal) {
         marks_on_stack--;
         if (walk->goals.count > LP_SMALL_WALK)
             lp__fetch_add(&goal->task->pool->walked, 1, LP_RELAXED);
-        /* seq_cst: against may_defer, and before the check for waiters. */
-        if (!lp__task_is_over(goal->task) &&
-            lp__exchange(&goal->task->is_walked, false, LP_SEQ_CST))
+        if (!lp__task_is_over(goal->task)) {
+            lp__flag_lower(&goal->task->is_walked);
             lp__notify(&goal->task->node.waiters);
+        }
     }
     lp__hash_remove(&walk->goals, &goal->in_table);
     lp__task_release(goal->task);
@@ -127,8 +127,8 @@ static bool may_defer(lp__walk *walk, lp_task *task, lp__helper *helper) {
     lp__helper_register(helper, &task->node.waiters);
     lp__helper_register(helper, &pool->helpers);
     uint32_t pending = lp__node_pending(&task->node);
-    /* seq_cst, both: against remove_goal, and against the submitter's store. */
-    if (pending == 0 || pending == LP_CLAIMED || !lp__load(&task->is_walked, LP_SEQ_CST) ||
+    /* seq_cst: against the submitter's store. */
+    if (pending == 0 || pending == LP_CLAIMED || !lp__flag_is_up(&task->is_walked) ||
         lp__load(&pool->has_foreign_edge, LP_SEQ_CST))
         return false;
     bool lends = lp__own_frame && lp__own_frame->thread->pool == pool && lp__spares_available(pool);
@@ -166,8 +166,7 @@ static bool block(lp__walk *walk, lp__goal *goal) {
         push(&blocker->blocked, goal);
     if (!goal->expanded) {
         goal->expanded = true;
-        goal->has_marked = !lp__load(&goal->task->is_walked, LP_RELAXED) &&
-                           !lp__exchange(&goal->task->is_walked, true, LP_RELAXED);
+        goal->has_marked = lp__flag_raise(&goal->task->is_walked);
         walk->marks += goal->has_marked;
         marks_on_stack += goal->has_marked;
         for (uint32_t edge = goal->next_edge; (parent = unfinished_parent(goal->task, &edge));
