@@ -27,7 +27,7 @@ $(CORE)/first_pool: LINK_FLAGS += -Wl,--wrap=hwloc_topology_init,--wrap=pthread_
 	-Wl,--wrap=lp__process_cpus,--wrap=lp__cpu_quota
 $(CORE)/inherited_state: LINK_FLAGS += -lm
 $(CORE)/host_allocator: LINK_FLAGS += -Wl,--wrap=posix_memalign $(JEMALLOC_LIBS)
-$(CORE)/stranded_work: LINK_FLAGS += -Wl,--wrap=lp__find_background
+$(CORE)/stranded_work: LINK_FLAGS += -Wl,--wrap=lp__find_background,--wrap=lp__task_list_for_newest
 $(CORE)/probing: LINK_FLAGS += -Wl,--wrap=lp__awake_from
 
 # For the suites that use tests/support/wide_pool.h.

@@ -1,4 +1,5 @@
-/* Ready work that is off the usual ways must be neither stranded nor queued twice. */
+/* Ready work that is off the usual ways must be neither stranded, nor queued twice, nor run by a
+ * waiter that has nothing to do with it. */
 #include "pool/sched/background.h"
 #include "support/fixture.h"
 
@@ -87,18 +88,64 @@ SHAPE_TEST(a_group_wait_follows_a_member_though_none_is_listed, TWO_THREADS) {
     EXPECT_OK(lp_group_wait_related(group));
 }
 
+static _Thread_local bool is_follower;
+static struct gate before_list, after_wait;
+static counter lists_seen;
+
+uint64_t __real_lp__task_list_for_newest(lp__task_list *list, uint64_t since, size_t most,
+                                         lp__task_fn *call, void *arg);
+
+uint64_t __wrap_lp__task_list_for_newest(lp__task_list *list, uint64_t since, size_t most,
+                                         lp__task_fn *call, void *arg) {
+    if (is_follower)
+        pass_gate(&before_list);
+    lists_seen += is_follower;
+    return __real_lp__task_list_for_newest(list, since, most, call, arg);
+}
+
+static int follow_task(void *task) {
+    is_follower = true;
+    return lp_wait_related(task);
+}
+
+static int wait_and_stay(void *group) {
+    EXPECT_OK(lp_group_wait(group));
+    return pass_gate(&after_wait);
+}
+
+SHAPE_TEST(a_follower_leaves_out_members_that_join_after_the_wait, ONE_THREAD) {
+    static counter calls;
+    lp_group *group = new_group();
+    lp_task *member = MANUAL(pool, NULL, NULL, .group = group);
+    lp_task *waiter = SUBMIT(pool, wait_and_stay, group);
+    for (int rounds = 0; !lp__thread_at(pool, 0)->activities.innermost;)
+        back_off(&rounds);
+    pthread_t follower = start_thread(follow_task, waiter);
+    await_count(&before_list.entered, 1);
+    EXPECT_OK(lp_complete(member, 0));
+    await_count(&after_wait.entered, 1);
+    DETACH(pool, count_call, &calls, .group = group);
+    before_list.open = 1;
+    await_count(&lists_seen, 1);
+    await_others_asleep();
+    EXPECT_EQ(calls, 0);
+    after_wait.open = 1;
+    EXPECT_OK(join_thread(follower));
+    EXPECT_OK(lp_group_wait(group));
+}
+
 /* ---- Deferring ---- */
 
 static struct gate lock;
+
+static int wait_related(void *task) {
+    return lp_wait_related(task);
+}
 
 static int wait_and_unlock(void *task) {
     int status = lp_wait(task);
     lock.open = 1;
     return status;
-}
-
-static int wait_related(void *task) {
-    return lp_wait_related(task);
 }
 
 /* The holder of a lock leaves a long chain to another waiter and to a spare, and both of those then

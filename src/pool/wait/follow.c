@@ -10,7 +10,8 @@ typedef struct loot {
     lp__visit visit;
     uintptr_t item;
     bool was_contested;
-    lp_group *group; /* a reference to the first group on the way, to look at its list later */
+    lp_group *group;  /* a reference to the first group on the way, to look at its list later */
+    uint64_t members; /* that had been listed while the run was waiting for them */
 } loot;
 
 static bool has_adopted(lp__thread_state *thread, const lp_group *group) {
@@ -133,6 +134,7 @@ static bool move_on(lp__helper *helper, lp__thread_state *thread, lp__run *run, 
     lp__helper_register(helper, &onward->group->members.waiters);
     if (helper->registers && pool && !out->group) {
         out->group = onward->group;
+        out->members = lp__task_list_added(&out->group->members);
         lp__wait_group_retain(&out->group->count);
     }
     lp__thread_state *adopter = pool ? next_adopter(helper, pool, onward->group) : NULL;
@@ -141,10 +143,24 @@ static bool move_on(lp__helper *helper, lp__thread_state *thread, lp__run *run, 
     return adopter != NULL;
 }
 
+typedef struct awaited_members {
+    lp__helper *helper;
+    uint64_t last;
+} awaited_members;
+
+/* The run's wait may have ended since we left its thread, and the group be in use for other work.
+ */
+static void follow_if_awaited(lp_task *member, void *arg) {
+    const awaited_members *awaited = arg;
+    if (lp__extras_of(member)->in_group.number <= awaited->last)
+        awaited->helper->follow(member, awaited->helper->follow_arg);
+}
+
 /* The group's own waiter has all of its members as goals, so a follower takes only a few. */
-static void follow_members(lp__helper *helper, lp_group *group) {
+static void follow_members(lp__helper *helper, lp_group *group, uint64_t last) {
     size_t most = 2 * (size_t)lp__load(&lp__load(&group->pool, LP_RELAXED)->threads, LP_RELAXED);
-    lp__task_list_for_newest(&group->members, 0, most, helper->follow, helper->follow_arg);
+    lp__task_list_for_newest(&group->members, 0, most, follow_if_awaited,
+                             &(awaited_members){helper, last});
     lp__group_drop(group);
 }
 
@@ -179,7 +195,7 @@ bool lp__follow(lp__helper *helper, lp__run run) {
     if (entered)
         lp__rundown_leave(&entered->activities.followers);
     if (stolen.group)
-        follow_members(helper, stolen.group);
+        follow_members(helper, stolen.group, stolen.members);
     if (progress)
         run_loot(helper, &stolen);
     return progress;
