@@ -18,4 +18,5 @@ needs-cuda-toolkit:
 bench-gpu: needs-cuda-toolkit $(if $(HAVE_CUDA),$(GPU_BENCH) $(CUDANULL) $(CUDASIM_PLUGIN)) ## Set GPU tasks beside plain stream code: driver calls, host cost, and times on a GPU
 	@CUDASIM=fail_on_leaks=1 $(call on_cudasim,$(CUDASIM_PLUGIN)) $(GPU_BENCH)
 	@echo; $(ON_CUDANULL) $(GPU_BENCH)
+	@CUDANULL_WATCHDOG=1 $(ON_CUDANULL) $(GPU_BENCH) --idleness
 	@echo; $(GPU_BENCH) || test $$? = 2

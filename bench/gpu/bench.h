@@ -5,13 +5,14 @@
 #include <pool/cuda.h>
 
 #include <stdbool.h>
+#include <time.h>
 
-enum { SLICE = 32, BLOCK = 256, LANES = 4 };
+enum { SLICE = 32, BLOCK = 256, STREAMS = 4 };
 
 typedef enum workload {
     CHAIN,       /* `kernels` kernels in order, on the first slice */
     INDEPENDENT, /* as many, each on a slice of its own */
-    PIPELINE,    /* `frames` times upload, kernel, download, through LANES device buffers */
+    PIPELINE,    /* `frames` times upload, kernel, download, through STREAMS device buffers */
     WORKLOADS
 } workload;
 
@@ -20,9 +21,9 @@ typedef struct rig {
     lp_pool *pool;
     lp_cuda *cuda;
     int device;
-    lp_cuda_kernel *kernel;
+    lp_cuda_kernel *kernel, *spin;
     uint32_t kernels, frames, frame_words;
-    lp_cuda_ptr slices, lanes;
+    lp_cuda_ptr slices, buffers;
     uint32_t *in, *out; /* pinned; `frames` frames each */
 } rig;
 
@@ -42,6 +43,23 @@ void must(int result, const char *call);
 typedef void side_fn(const rig *r, workload which);
 side_fn run_by_hand, run_on_libpool;
 side_fn run_cpu_tasks; /* libpool's graph, with an empty CPU task for each GPU task */
+
+/* Kernels that each take `ns`, one after the other. */
+typedef enum rhythm {
+    WAITING,     /* the caller waits for each before it launches the next */
+    THROUGH_CPU, /* a CPU task stands between each two, and the caller waits for the last */
+    QUEUED,      /* all are submitted at once, and the caller waits for the last */
+    UNATTENDED   /* the same, but the caller waits for their group, and so does not poll */
+} rhythm;
+
+typedef void spin_fn(const rig *r, rhythm how, uint64_t ns, uint32_t count);
+spin_fn spin_by_hand, spin_on_libpool;
+
+/* idle.c: prints how long each side leaves the device without work. */
+void compare_idleness(const rig *r, bool watchdog);
+
+double nanoseconds(clockid_t clock);
+double median(double *values, size_t count);
 
 void by_hand_open(int device, const void *image);
 void by_hand_close(void);

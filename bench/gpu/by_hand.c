@@ -33,8 +33,8 @@ static struct { CALLS(DECLARE) } cu;
 
 static CUdevice gpu;
 static CUmodule module;
-static CUfunction affine;
-static CUstream streams[LANES];
+static CUfunction affine, spin;
+static CUstream streams[STREAMS];
 
 any_fn *driver_symbol(const char *name) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW), *address = driver ? dlsym(driver, name) : NULL;
@@ -51,12 +51,13 @@ void by_hand_open(int device, const void *image) {
     MUST(cu.cuCtxSetCurrent(context));
     MUST(cu.cuModuleLoadData(&module, image));
     MUST(cu.cuModuleGetFunction(&affine, module, "affine"));
-    for (int i = 0; i < LANES; i++)
+    MUST(cu.cuModuleGetFunction(&spin, module, "spin"));
+    for (int i = 0; i < STREAMS; i++)
         MUST(cu.cuStreamCreate(&streams[i], CU_STREAM_NON_BLOCKING));
 }
 
 void by_hand_close(void) {
-    for (int i = 0; i < LANES; i++)
+    for (int i = 0; i < STREAMS; i++)
         MUST(cu.cuStreamDestroy(streams[i]));
     MUST(cu.cuModuleUnload(module));
     MUST(cu.cuCtxSetCurrent(NULL));
@@ -82,16 +83,16 @@ static void launch(lp_cuda_ptr words, uint32_t count, CUstream stream) {
 static void pipeline(const rig *r) {
     size_t bytes = frame_bytes(r);
     for (size_t frame = 0; frame < r->frames; frame++) {
-        CUstream stream = streams[frame % LANES];
-        lp_cuda_ptr lane = r->lanes + frame % LANES * bytes;
-        MUST(cu.cuMemcpyHtoDAsync(lane, r->in + frame * r->frame_words, bytes, stream));
-        launch(lane, r->frame_words, stream);
-        MUST(cu.cuMemcpyDtoHAsync(r->out + frame * r->frame_words, lane, bytes, stream));
+        CUstream stream = streams[frame % STREAMS];
+        lp_cuda_ptr buffer = r->buffers + frame % STREAMS * bytes;
+        MUST(cu.cuMemcpyHtoDAsync(buffer, r->in + frame * r->frame_words, bytes, stream));
+        launch(buffer, r->frame_words, stream);
+        MUST(cu.cuMemcpyDtoHAsync(r->out + frame * r->frame_words, buffer, bytes, stream));
     }
 }
 
 void run_by_hand(const rig *r, workload which) {
-    uint32_t used = which == CHAIN ? 1 : LANES;
+    uint32_t used = which == CHAIN ? 1 : STREAMS;
     if (which == PIPELINE)
         pipeline(r);
     else
@@ -99,4 +100,13 @@ void run_by_hand(const rig *r, workload which) {
             launch(slice_at(r, which == CHAIN ? 0 : i), SLICE, streams[i % used]);
     for (uint32_t i = 0; i < used; i++)
         MUST(cu.cuStreamSynchronize(streams[i]));
+}
+
+void spin_by_hand(const rig *r, rhythm how, uint64_t ns, uint32_t count) {
+    (void)r;
+    for (uint32_t i = 0; i < count; i++) {
+        MUST(cu.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, streams[0], (void *[]){&ns}, NULL));
+        if (how == WAITING || how == THROUGH_CPU || i == count - 1)
+            MUST(cu.cuStreamSynchronize(streams[0]));
+    }
 }

@@ -59,7 +59,7 @@ typedef struct times {
     double wall[ROUNDS], cpu[ROUNDS]; /* nanoseconds a task */
 } times;
 
-static double now(clockid_t clock) {
+double nanoseconds(clockid_t clock) {
     struct timespec time;
     clock_gettime(clock, &time);
     return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
@@ -69,10 +69,10 @@ static void time_round(const rig *r, workload which, side_fn *side, times *out, 
     clear_results(r);
     /* The last side's threads spin for a while, which must not count as this one's CPU time. */
     nanosleep(&(struct timespec){.tv_nsec = 3000000}, NULL);
-    double cpu = now(CLOCK_PROCESS_CPUTIME_ID), wall = now(CLOCK_MONOTONIC);
+    double cpu = nanoseconds(CLOCK_PROCESS_CPUTIME_ID), wall = nanoseconds(CLOCK_MONOTONIC);
     side(r, which);
-    out->wall[round] = (now(CLOCK_MONOTONIC) - wall) / tasks_in(r, which);
-    out->cpu[round] = (now(CLOCK_PROCESS_CPUTIME_ID) - cpu) / tasks_in(r, which);
+    out->wall[round] = (nanoseconds(CLOCK_MONOTONIC) - wall) / tasks_in(r, which);
+    out->cpu[round] = (nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - cpu) / tasks_in(r, which);
     if (side != run_cpu_tasks)
         check_results(r, which);
 }
@@ -82,9 +82,9 @@ static int ascending(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static double median(double *values) {
-    qsort(values, ROUNDS, sizeof *values, ascending);
-    return values[ROUNDS / 2];
+double median(double *values, size_t count) {
+    qsort(values, count, sizeof *values, ascending);
+    return values[count / 2];
 }
 
 static void print_times(workload which, const char *clock, double hand, double pool, double cpu) {
@@ -102,8 +102,10 @@ static void compare_times(const rig *r, workload which) {
     for (int round = -WARM_UPS; round < ROUNDS; round++)
         for (int side = 0; side < (computes ? 2 : 3); side++)
             time_round(r, which, sides[side], &of[side], round < 0 ? 0 : round);
-    print_times(which, "elapsed", median(of[0].wall), median(of[1].wall), median(of[2].wall));
-    print_times(which, "CPU", median(of[0].cpu), median(of[1].cpu), median(of[2].cpu));
+    print_times(which, "elapsed", median(of[0].wall, ROUNDS), median(of[1].wall, ROUNDS),
+                median(of[2].wall, ROUNDS));
+    print_times(which, "CPU", median(of[0].cpu, ROUNDS), median(of[1].cpu, ROUNDS),
+                median(of[2].cpu, ROUNDS));
 }
 
 /* ---- Counts ---- */
@@ -159,7 +161,7 @@ static void allocate(rig *r) {
     r->frame_words = real ? (1 << 20) / sizeof(uint32_t) : SLICE;
     void *in, *out;
     MUST(lp_cuda_alloc(r->cuda, r->device, r->kernels * SLICE * sizeof(uint32_t), &r->slices));
-    MUST(lp_cuda_alloc(r->cuda, r->device, LANES * frame_bytes(r), &r->lanes));
+    MUST(lp_cuda_alloc(r->cuda, r->device, STREAMS * frame_bytes(r), &r->buffers));
     MUST(lp_cuda_alloc_host(r->cuda, r->device, r->frames * frame_bytes(r), &in));
     MUST(lp_cuda_alloc_host(r->cuda, r->device, r->frames * frame_bytes(r), &out));
     r->in = in;
@@ -183,7 +185,12 @@ static void print_heading(const rig *r, const char *device) {
              "                        by hand   libpool  CPU task     ratio");
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    bool only_idleness = argc == 2 && strcmp(argv[1], "--idleness") == 0;
+    if (argc > 1 && !only_idleness) {
+        fputs("usage: gpu [--idleness]\n", stderr);
+        return EXIT_FAILURE;
+    }
     rig r = {0};
     MUST(lp_pool_create(NULL, &r.pool));
     if (lp_cuda_create(r.pool, NULL, &r.cuda) != 0) {
@@ -194,14 +201,16 @@ int main(void) {
     lp_cuda_module *module;
     MUST(lp_cuda_module_create(r.cuda, kernels_fatbin, kernels_fatbin_size, NULL, &module));
     MUST(lp_cuda_module_kernel(module, "affine", &r.kernel));
+    MUST(lp_cuda_module_kernel(module, "spin", &r.spin));
     lp_cuda_info info = choose_device(&r, module);
     computes = strcmp(info.name, "Null GPU") != 0;
     simulated_calls = (uint64_t(*)(const char *))driver_symbol("cudasim_calls");
     allocate(&r);
     by_hand_open(r.device, kernels_fatbin);
 
-    print_heading(&r, info.name);
-    for (workload which = 0; which < WORKLOADS; which++) {
+    if (!only_idleness)
+        print_heading(&r, info.name);
+    for (workload which = 0; which < WORKLOADS && !only_idleness; which++) {
         if (simulated_calls) {
             count_calls(&r, which, "by hand", run_by_hand);
             count_calls(&r, which, "libpool", run_on_libpool);
@@ -209,6 +218,8 @@ int main(void) {
             compare_times(&r, which);
         }
     }
+    if (!simulated_calls)
+        compare_idleness(&r, info.watchdog);
     by_hand_close();
     MUST(lp_cuda_destroy(r.cuda));
     MUST(lp_pool_destroy(r.pool));

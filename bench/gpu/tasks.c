@@ -71,16 +71,16 @@ static void independent(const rig *r, submit_fn *submit) {
 }
 
 static void pipeline(const rig *r, submit_fn *submit) {
-    lp_task *lasts[LANES] = {0};
+    lp_task *lasts[STREAMS] = {0};
     uint32_t words = r->frame_words;
     for (size_t frame = 0; frame < r->frames; frame++) {
-        lp_task **last = &lasts[frame % LANES];
-        lp_cuda_ptr lane = r->lanes + frame % LANES * frame_bytes(r);
-        extend(r, submit, last, (step){UPLOAD, lane, words, r->in + frame * words});
-        extend(r, submit, last, (step){KERNEL, lane, words, NULL});
-        extend(r, submit, last, (step){DOWNLOAD, lane, words, r->out + frame * words});
+        lp_task **last = &lasts[frame % STREAMS];
+        lp_cuda_ptr buffer = r->buffers + frame % STREAMS * frame_bytes(r);
+        extend(r, submit, last, (step){UPLOAD, buffer, words, r->in + frame * words});
+        extend(r, submit, last, (step){KERNEL, buffer, words, NULL});
+        extend(r, submit, last, (step){DOWNLOAD, buffer, words, r->out + frame * words});
     }
-    for (int i = 0; i < LANES; i++)
+    for (int i = 0; i < STREAMS; i++)
         finish(lasts[i]);
 }
 
@@ -92,4 +92,28 @@ void run_on_libpool(const rig *r, workload which) {
 
 void run_cpu_tasks(const rig *r, workload which) {
     graphs[which](r, submit_to_cpu);
+}
+
+void spin_on_libpool(const rig *r, rhythm how, uint64_t ns, uint32_t count) {
+    lp_cuda_arg arg = LP_CUDA_ARG(ns);
+    lp_cuda_launch_config config = {
+        .kernel = r->spin, .grid = {1}, .block = {1}, .args = &arg, .arg_count = 1};
+    lp_group *group = NULL;
+    if (how == UNATTENDED)
+        MUST(lp_group_create(&group));
+    lp_task *last = NULL;
+    for (uint32_t i = 0; i < count; i++) {
+        if (how == THROUGH_CPU)
+            extend(r, submit_to_cpu, &last, (step){0});
+        lp_task *parent = last;
+        lp_cuda_task_options options = {.after = &parent, .after_count = 1, .group = group};
+        MUST(lp_cuda_launch(r->cuda, r->device, &config, &options, &last));
+        lp_release(parent);
+        if (how == WAITING)
+            MUST(lp_wait(last));
+    }
+    if (group)
+        MUST(lp_group_wait(group));
+    lp_group_release(group);
+    finish(last);
 }

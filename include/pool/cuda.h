@@ -51,7 +51,7 @@ LP_API const char *lp_cuda_error(int *code);
 typedef struct lp_cuda_options {
     /* Tasks that one device may have enqueued and unfinished; the rest wait on the host. An eighth
      * is kept for tasks whose parents are done, and another for those of high priority. A device
-     * with a watchdog gets a sixteenth, rounded up. Default: 128. */
+     * with a watchdog gets as many as take about 2 ms, but at least a sixteenth. Default: 128. */
     size_t max_in_flight;
     /* The log names a task that has run for this long. Default: 10 s, or with a watchdog 1 s. */
     uint64_t overrun_ns;
@@ -68,7 +68,10 @@ typedef struct lp_cuda_options {
     /* Keep compiled PTX in libpool's module cache, as setting LP_CACHE_DIR does. Its kernels may
      * need more registers: see docs/gpus.md. Default: modules are loaded as in plain CUDA. */
     int module_cache;
-    int reserved; /* leave it 0 */
+    /* Leave all enqueuing and polling to the manager's threads. Default: a submitter enqueues
+     * simple work for a nearly idle device itself, and a thread that waits for a GPU task polls for
+     * it. */
+    int background_only;
 } lp_cuda_options;
 
 /* Loads the driver and lists the devices. A device gets its context and threads only when used.

@@ -19,23 +19,23 @@ static int enter_for_stream(lp__gpu *gpu, lp_cuda_stream stream, lp__gpu_guard *
 }
 
 static void release_event(lp__event *event) {
-    lp_cuda *cuda = event->gpu->cuda;
-    pthread_mutex_lock(&cuda->lock);
+    lp__gpu *gpu = event->gpu;
+    lp__gpu_lock(gpu);
     lp__event_release(event);
-    pthread_mutex_unlock(&cuda->lock);
+    lp__gpu_unlock(gpu);
 }
 
 /* ---- A task follows the application ---- */
 
 /* In the device's context. */
 static int take_event(lp__gpu *gpu, lp__event **out) {
-    pthread_mutex_lock(&gpu->cuda->lock);
+    lp__gpu_lock(gpu);
     lp__event *event = *out = gpu->free_import_events;
     if (event) {
         gpu->free_import_events = event->next_free;
         event->users = 1;
     }
-    pthread_mutex_unlock(&gpu->cuda->lock);
+    lp__gpu_unlock(gpu);
     if (event)
         return 0;
     if (!(event = lp__alloc(sizeof *event)))
@@ -105,29 +105,31 @@ int lp__import_event(lp__gpu *gpu, lp_cuda_event event, const lp_cuda_task_optio
 
 static bool has_left_the_host(void *arg) {
     lp__job *job = arg;
-    pthread_mutex_lock(&job->cuda->lock);
+    lp__gpu *gpu = lp__job_lock(job);
     job->awaited = job->stage == LP_JOB_WAITING;
     bool left = !job->awaited;
-    pthread_mutex_unlock(&job->cuda->lock);
+    lp__gpu_unlock(gpu);
     return left;
 }
 
 static int await_enqueued(lp__job *job) {
-    pthread_mutex_lock(&job->cuda->lock);
-    bool stuck = job->stage == LP_JOB_WAITING && lp__cuda_on_own_thread(job->cuda);
-    pthread_mutex_unlock(&job->cuda->lock);
+    if (has_left_the_host(job))
+        return 0;
+    pthread_mutex_lock(&job->cuda->shared.lock);
+    bool stuck = lp__cuda_on_own_thread(job->cuda);
+    pthread_mutex_unlock(&job->cuda->shared.lock);
     return stuck ? LP_ERR_DEADLOCK : lp__wait_until(job->task, has_left_the_host, job);
 }
 
 /* False if the job is sure to fail. Otherwise `*out` gets its event to release, or NULL if its work
  * is over. */
 static bool borrow_event(lp__job *job, lp__event **out) {
-    pthread_mutex_lock(&job->cuda->lock);
+    lp__gpu *gpu = lp__job_lock(job);
     bool sound = !job->will_fail;
     *out = sound && job->stage == LP_JOB_ENQUEUED ? job->event : NULL;
     if (*out)
         (*out)->users++;
-    pthread_mutex_unlock(&job->cuda->lock);
+    lp__gpu_unlock(gpu);
     return sound;
 }
 

@@ -92,7 +92,7 @@ lp__jobs *lp__job_queue(const lp__job *job) {
 
 void lp__job_make_ready(lp__job *job) {
     lp__jobs_append(lp__job_queue(job), job);
-    lp__cuda_wake(&job->gpu->submit_asleep);
+    lp__gpu_wake_submitter(job->gpu);
 }
 
 void lp__job_describe(const lp__job *job, char *text, size_t size) {

@@ -7,8 +7,8 @@
  *   ready.c          The job waits until `parents` are enqueued, and then in its device's queue.
  *   placement/       If it has needs, it gets a device, and its buffers are brought there.
  *   dispatch.c       Once choose.c finds room and a stream, it gets an event and its stream waits.
- *   submit_thread.c  It is enqueued, and its event is recorded. Now its children may follow.
- *   poller.c         Its event has passed, so it is retired, and task.c completes its task.
+ *   enqueue.c        It is enqueued, and its event is recorded. Now its children may follow.
+ *   poller.c         Its event has passed, so it is retired, and finish.c completes its task.
  *
  * The job is freed with its task's last handle. The manager holds one until it has completed the
  * task, and so does each job that has it in `parents`. */
@@ -119,7 +119,7 @@ typedef struct lp__needs {
 struct lp__job {
     union {
         lp__link injector_link;
-        lp__job *next; /* in one lp__jobs, under the manager's lock */
+        lp__job *next; /* in one lp__jobs, under the lock */
     };
 
     /* Fixed by the submitter. */
@@ -153,7 +153,7 @@ struct lp__job {
         } callback;
     };
 
-    /* From the injector on, under the manager's lock. */
+    /* From the injector on, under the lock. */
     lp__jobs waiters;     /* children that wait for its next stage */
     lp__jobs early;       /* retired children that must be finished after it */
     lp__list_link flight; /* while it has an event, or is in its device's `held` */
@@ -177,6 +177,8 @@ struct lp__job {
     bool held; /* it is in its device's `held`, and among the waiters of parents[parents_met] */
 
     bool awaited; /* a thread waits for its next stage in lp__wait_until */
+
+    LP_ATOMIC(bool) over; /* stored when it is retired; visit.c tells who reads it */
 
     /* Of a timed job. The enqueuing thread writes them, and then the polling one. */
     bool timers_unread, has_time, time_lost;
@@ -203,6 +205,16 @@ static inline lp__job *lp__jobs_take(lp__jobs *jobs) {
     if (job)
         jobs->first = job->next;
     return job;
+}
+
+/* Takes the lock of the job's domain, and gives its device. Only a job with needs may change
+ * devices, and all of those are in the shared domain. */
+static inline lp__gpu *lp__job_lock(const lp__job *job) {
+    if (job->needs)
+        pthread_mutex_lock(&job->cuda->shared.lock);
+    else
+        lp__gpu_lock(job->gpu);
+    return job->gpu;
 }
 
 static inline bool lp__job_is_copy(const lp__job *job) {

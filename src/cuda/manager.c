@@ -13,9 +13,11 @@
 #include "cuda/memory/buffer.h"
 #include "cuda/module/folder.h"
 #include "cuda/module/module.h"
+#include "cuda/stream/direct.h"
 #include "cuda/stream/poller.h"
 #include "cuda/stream/stream.h"
 #include "cuda/stream/submit_thread.h"
+#include "cuda/stream/visit.h"
 #include "pool/layer.h"
 
 static int check_device(const lp_cuda *cuda, int device) {
@@ -28,13 +30,13 @@ static int check_device(const lp_cuda *cuda, int device) {
 
 static int start_threads(lp__gpu *gpu) {
     void *(*const mains[])(void *) = {lp__submit_thread_main, lp__poller_main};
-    pthread_mutex_lock(&gpu->cuda->lock);
+    pthread_mutex_lock(&gpu->cuda->shared.lock);
     while (gpu->threads < 2 && lp__thread_start(&gpu->thread[gpu->threads], LP_DEFAULT_STACK_SIZE,
                                                 mains[gpu->threads], gpu))
         gpu->threads++;
     bool started = gpu->threads == 2;
     lp__store(&gpu->started, started, LP_RELAXED);
-    pthread_mutex_unlock(&gpu->cuda->lock);
+    pthread_mutex_unlock(&gpu->cuda->shared.lock);
     return started ? 0 : lp__cuda_pass(LP_ERR_THREAD);
 }
 
@@ -158,8 +160,9 @@ static void free_manager(lp_cuda *cuda) {
     for (int i = 0; i < cuda->gpu_count; i++) {
         lp__free((void *)cuda->gpus[i].info.cpus);
         lp__free(cuda->gpus[i].events);
+        pthread_mutex_destroy(&cuda->gpus[i].own.lock);
     }
-    pthread_mutex_destroy(&cuda->lock);
+    pthread_mutex_destroy(&cuda->shared.lock);
     pthread_mutex_destroy(&cuda->resource_lock);
     pthread_cond_destroy(&cuda->changed);
     pthread_cond_destroy(&cuda->trimmed);
@@ -175,8 +178,9 @@ static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
     cuda->pool = pool;
     cuda->fork_epoch = lp__fork_epoch;
     cuda->peer_access = options->peer_access != 0;
+    cuda->background_only = options->background_only != 0;
     cuda->profiled = lp__nvtx_attach();
-    pthread_mutex_init(&cuda->lock, NULL);
+    pthread_mutex_init(&cuda->shared.lock, NULL);
     pthread_mutex_init(&cuda->resource_lock, NULL);
     pthread_cond_init(&cuda->changed, NULL);
     pthread_cond_init(&cuda->trimmed, NULL);
@@ -220,7 +224,7 @@ bool lp__cuda_on_own_thread(const lp_cuda *cuda) {
         for (unsigned t = 0; t < cuda->gpus[i].threads; t++)
             if (pthread_equal(cuda->gpus[i].thread[t], pthread_self()))
                 return true;
-    return false;
+    return lp__direct_is_running(cuda);
 }
 
 static bool any_job_left(lp_cuda *cuda) {
@@ -228,34 +232,35 @@ static bool any_job_left(lp_cuda *cuda) {
     for (int i = 0; i < cuda->gpu_count; i++)
         if (!lp__stack_is_empty(&cuda->gpus[i].injector))
             return true;
-    return cuda->unretired > 0;
+    return cuda->shared.unretired > 0;
 }
 
 /* Waiting through the scheduler runs the pool work that the job needs, even with no workers. */
 static int await_watched(lp_cuda *cuda) {
-    lp_task *task = LP_CONTAINER(cuda->watched.first, lp__job, watch)->task;
+    lp_task *task = LP_CONTAINER(cuda->shared.watched.first, lp__job, watch)->task;
     lp_retain(task);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
     int ignored;
     int status = lp__wait_quietly(task, &ignored);
     lp_release(task);
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     return status;
 }
 
 static int drain(lp_cuda *cuda) {
-    pthread_mutex_lock(&cuda->lock);
+    lp__cuda_join_all(cuda);
+    pthread_mutex_lock(&cuda->shared.lock);
     int status = lp__cuda_on_own_thread(cuda) ? LP_ERR_DEADLOCK : 0;
     while (status == 0) {
-        if (cuda->watched.first)
+        if (cuda->shared.watched.first)
             status = await_watched(cuda);
         else if (any_job_left(cuda))
-            pthread_cond_wait(&cuda->changed, &cuda->lock);
+            pthread_cond_wait(&cuda->changed, &cuda->shared.lock);
         else
             break;
     }
     lp__store(&cuda->stopping, status == 0, LP_RELAXED);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
     return lp__cuda_pass(status);
 }
 
@@ -275,6 +280,7 @@ int lp_cuda_destroy(lp_cuda *cuda) {
         return status;
     for (int i = 0; i < cuda->gpu_count; i++)
         join_threads(&cuda->gpus[i]);
+    lp__cuda_await_visitors(cuda);
     lp__modules_release_all(cuda);
     lp__buffers_release_all(cuda);
     lp__blocks_free_all(cuda);

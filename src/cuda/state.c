@@ -10,13 +10,42 @@ int lp__cuda_check(const lp_cuda *cuda) {
     return cuda->fork_epoch == lp__fork_epoch ? 0 : lp__cu_forked();
 }
 
-void lp__cuda_sleep(lp_cuda *cuda, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_ns) {
-    pthread_mutex_unlock(&cuda->lock);
+static void move_all(lp__list *to, lp__list *from) {
+    for (lp__list_link *link; (link = from->first);) {
+        lp__list_remove(from, link);
+        lp__list_append(to, link);
+    }
+}
+
+/* A caller that sees the change has yet to take the shared lock, which orders the rest. */
+void lp__gpu_join(lp__gpu *gpu) {
+    lp__domain *shared = &gpu->cuda->shared, *own = &gpu->own;
+    if (lp__load(&gpu->domain, LP_RELAXED) == shared)
+        return;
+    pthread_mutex_lock(&shared->lock);
+    pthread_mutex_lock(&own->lock);
+    move_all(&shared->flight, &own->flight);
+    move_all(&shared->watched, &own->watched);
+    shared->unretired += own->unretired;
+    own->unretired = 0;
+    shared->cancels_seen = lp__cancel_count() - 1; /* either may have missed one */
+    lp__store(&gpu->domain, shared, LP_RELAXED);
+    pthread_mutex_unlock(&own->lock);
+    pthread_mutex_unlock(&shared->lock);
+}
+
+void lp__cuda_join_all(lp_cuda *cuda) {
+    for (int i = 0; i < cuda->gpu_count; i++)
+        lp__gpu_join(&cuda->gpus[i]);
+}
+
+void lp__gpu_sleep(lp__gpu *gpu, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_ns) {
+    lp__gpu_unlock(gpu);
     if (deadline_ns == LP_FOREVER)
         lp__heap_flush();
     lp__futex_wait(asleep, 1, deadline_ns);
     lp__store(asleep, 0, LP_RELAXED);
-    pthread_mutex_lock(&cuda->lock);
+    lp__gpu_lock(gpu);
 }
 
 /* A waker that does not hold the lock has stored its news with SEQ_CST, and park() stores `asleep`
@@ -24,6 +53,11 @@ void lp__cuda_sleep(lp_cuda *cuda, LP_ATOMIC(uint32_t) *asleep, uint64_t deadlin
 void lp__cuda_wake(LP_ATOMIC(uint32_t) *asleep) {
     if (lp__load(asleep, LP_SEQ_CST) && lp__exchange(asleep, 0, LP_RELAXED))
         lp__futex_wake_all(asleep);
+}
+
+void lp__gpu_wake_submitter(lp__gpu *gpu) {
+    if (!gpu->enqueuing)
+        lp__cuda_wake(&gpu->submit_asleep);
 }
 
 void lp__gpu_wake_poller(lp__gpu *gpu, lp__sleep_kind kind) {

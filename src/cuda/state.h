@@ -1,12 +1,16 @@
 /* The records of a manager and its devices. job.h tells how a task passes through them.
  *
  * A device in use has two threads. Its submit thread makes the calls that enqueue work, any of
- * which may block. Its poller queries events, so that tasks finish even then. One lock guards the
- * jobs of all devices, because edges cross between them. It is never held across a driver call or
- * user code, and a plain submission does not take it.
+ * which may block. Its poller queries events, so that tasks finish even then. The application's
+ * threads do some of both where that is sure to be quick: see stream/direct.h.
+ *
+ * A device's jobs are guarded by the lock of its domain, which is never held across a driver call
+ * or user code. Each device starts in a domain of its own. Once an edge or a buffer may cross to
+ * another, it joins the manager's shared domain for good.
  *
  * Throughout src/cuda, a function that returns an int gives a status, and sets the thread's error
- * if that is not 0. One marked "locked" needs the manager's lock; the others are called without. */
+ * if that is not 0. One marked "locked" needs the lock of the domain concerned, which for
+ * buffers and placement is the shared one; the others are called without. */
 #pragma once
 
 #include "base/list.h"
@@ -25,6 +29,15 @@ typedef struct lp__jobs {
     lp__job *first, *last;
 } lp__jobs;
 
+/* Under its own lock. No other domain's lock is taken under it, except by lp__gpu_join. */
+typedef struct lp__domain {
+    alignas(LP_CACHE_LINE) pthread_mutex_t lock;
+    lp__list flight;  /* the jobs that have an event; parents come before children */
+    lp__list watched; /* the jobs that need pool work before lp_cuda_destroy may go on */
+    size_t unretired; /* jobs that have left an injector */
+    unsigned cancels_seen;
+} lp__domain;
+
 /* As many as a context has hardware queues by default. stream/choose.h tells what each is for. */
 enum {
     LP_COMPUTE_STREAMS = 4,
@@ -40,11 +53,12 @@ enum { LP_IMPORT_WAITS = 16 };
 
 /* A stream, and the jobs that are enqueued on it. */
 typedef struct lp__stream {
-    /* The submit thread's own. */
+    /* Of the thread that is enqueuing. */
     lp_cuda_stream handle;
     char *staging; /* pinned; reused in stream order */
     bool staging_refused;
-    /* Under the lock. Only the submit thread appends, and only the thread that is polling takes. */
+    /* Under the lock. Only the enqueuing thread appends, and only the thread that is polling takes.
+     */
     lp__jobs jobs;
     uint64_t appended, taken;
     lp__job *last_waiter; /* the last of its jobs that had a running parent, or NULL */
@@ -89,27 +103,31 @@ typedef struct lp__gpu {
     lp_cuda_info info;
     int max_grid[3], max_block[3], max_threads, max_shared; /* of a launch */
     bool can_register;
-    unsigned max_in_flight;
+    unsigned max_in_flight, min_window;
     uint64_t overrun_ns;
     size_t max_pinned;
     char name[256];
     /* Set once, by whoever needs them first. */
     LP_ATOMIC(lp__cu_context) context;
     LP_ATOMIC(bool) started;
-    unsigned threads; /* that run: the submit thread, then the poller. Under the lock */
+    LP_ATOMIC(lp__domain *) domain; /* `own`, then the shared one; changed under both locks */
+    unsigned threads; /* that run: the submit thread, then the poller. Under the shared lock */
     pthread_t thread[2];
 
     /* Any thread writes these. */
     alignas(LP_CACHE_LINE) lp__stack injector;
     alignas(LP_CACHE_LINE) LP_ATOMIC(uint32_t) submit_asleep;
-    LP_ATOMIC(bool) needs_trim; /* it has spare memory or modules to unload */
+    LP_ATOMIC(bool) needs_trim;     /* it has spare memory or modules to unload */
+    LP_ATOMIC(unsigned) slow_calls; /* threads in calls that may keep the driver from launching */
 
-    /* The submit thread's own. */
+    /* Of the thread that is enqueuing. */
     alignas(LP_CACHE_LINE) bool open; /* it has all its streams and events */
     lp__event *events;                /* max_in_flight of them */
     lp__stream_wait *waits;           /* lp__gpu_max_waits of them */
     unsigned wait_count;
     bool *peers_tried; /* for each device, whether access to it was asked for */
+
+    lp__domain own;
 
     /* Under the lock. */
     lp__jobs immediate; /* they enqueue nothing, so they go first and need no room */
@@ -121,10 +139,14 @@ typedef struct lp__gpu {
     unsigned in_flight; /* the sum of its jobs' weights */
     unsigned window;    /* the most that it may be now */
     uint64_t dispatches;
-    bool polling; /* one of its two threads is in lp__gpu_poll */
-    bool hung;    /* its jobs were given up, so later ones are behind hung work */
-    unsigned submit_polls;
-    uint64_t completed_at; /* when a poll last found a job done */
+    bool enqueuing; /* a thread is taking jobs from the queues, and looks again before it stops */
+    bool polling;   /* a thread is in lp__gpu_poll */
+    bool hung;      /* its jobs were given up, so later ones are behind hung work */
+    unsigned submit_polls, direct_polls; /* by the submit thread, and by submitters */
+    uint64_t completed_at;               /* when a poll last found a job done */
+    uint64_t busy_since;                 /* if the window varies: when `in_flight` last left 0 */
+    const void *waiter; /* stands for the waiter that polled last, at `waiter_polled_at` */
+    uint64_t waiter_polled_at;
     lp__sleep_kind poller_sleep;
     LP_ATOMIC(uint32_t) poller_asleep;
 
@@ -157,7 +179,7 @@ struct lp_cuda {
     struct lp__cache *cache; /* NULL unless it was asked for */
     unsigned fork_epoch;
     size_t max_pinned;
-    bool peer_access;
+    bool peer_access, background_only;
     bool profiled; /* a profiler takes NVTX ranges */
     /* Set once. */
     LP_ATOMIC(bool) stopping;
@@ -167,14 +189,13 @@ struct lp_cuda {
     lp__cu_result fault_code;
     char fault_text[160];
 
-    alignas(LP_CACHE_LINE) pthread_mutex_t lock;
+    /* Under the shared lock. Destroying and a fault both begin by joining every device. */
+    lp__domain shared;
     pthread_cond_t changed; /* no job is left, one is watched, or the fault has been reported */
-    lp__list flight;        /* the jobs that have an event; parents come before children */
-    lp__list watched;       /* the jobs that need pool work before lp_cuda_destroy may go on */
-    size_t unretired;       /* jobs that have left an injector */
     lp__list buffers;
-    unsigned cancels_seen;
     uint64_t fault_reported; /* when, or 0. From then on, no job is enqueued */
+
+    unsigned visitors; /* under visit.c's lock */
 
     /* No other lock is taken under this one. */
     alignas(LP_CACHE_LINE) pthread_mutex_t resource_lock;
@@ -184,6 +205,29 @@ struct lp_cuda {
     uint64_t frees; /* blocks that have become spare */
     lp__list modules;
 };
+
+/* Locked. The lock orders the load after any change. */
+static inline lp__domain *lp__gpu_domain(lp__gpu *gpu) {
+    return lp__load(&gpu->domain, LP_RELAXED);
+}
+
+/* The domain may change until its lock is held, and then only once. */
+static inline void lp__gpu_lock(lp__gpu *gpu) {
+    lp__domain *domain = lp__gpu_domain(gpu);
+    pthread_mutex_lock(&domain->lock);
+    if (domain != lp__gpu_domain(gpu)) {
+        pthread_mutex_unlock(&domain->lock);
+        pthread_mutex_lock(&gpu->cuda->shared.lock);
+    }
+}
+
+static inline void lp__gpu_unlock(lp__gpu *gpu) {
+    pthread_mutex_unlock(&lp__gpu_domain(gpu)->lock);
+}
+
+/* Moves the device, or all of them, to the shared domain. */
+void lp__gpu_join(lp__gpu *gpu);
+void lp__cuda_join_all(lp_cuda *cuda);
 
 static inline unsigned lp__gpu_max_waits(const lp__gpu *gpu) {
     return (unsigned)gpu->cuda->gpu_count * LP_STREAMS + LP_IMPORT_WAITS;
@@ -198,8 +242,10 @@ static inline bool lp__gpu_is_busy(const lp__gpu *gpu) {
 int lp__cuda_check(const lp_cuda *cuda);
 
 /* Locked, but it unlocks to sleep until `asleep`, which the caller has set, is cleared. */
-void lp__cuda_sleep(lp_cuda *cuda, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_ns);
+void lp__gpu_sleep(lp__gpu *gpu, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_ns);
 void lp__cuda_wake(LP_ATOMIC(uint32_t) *asleep);
+/* Locked. Has the submit thread look at its queues, unless an enqueuing thread will. */
+void lp__gpu_wake_submitter(lp__gpu *gpu);
 /* Locked. Wakes the poller if it is in this kind of sleep. */
 void lp__gpu_wake_poller(lp__gpu *gpu, lp__sleep_kind kind);
 /* Asks the submit thread to trim once the device is idle. With or without either lock. */

@@ -1,26 +1,17 @@
 #include "cuda/task.h"
 
-#include "base/alloc.h"
-#include "cuda/module/module.h"
 #include "cuda/placement/provide.h"
-#include "cuda/stream/copy.h"
+#include "cuda/stream/direct.h"
 #include "cuda/stream/dispatch.h"
+#include "cuda/stream/finish.h"
 #include "cuda/stream/ready.h"
+#include "cuda/stream/visit.h"
 #include "pool/layer.h"
 
 static const char job_tag;
 
 lp__job *lp__job_of(lp_task *task) {
     return lp__owner_data(task, &job_tag);
-}
-
-static void release_parents(const lp__job *job) {
-    for (unsigned i = 0; i < job->parent_count; i++)
-        lp_release(job->parents[i]->task);
-}
-
-static lp_cuda_kernel *kernel_of(const lp__job *job) {
-    return job->kind == LP_JOB_KERNEL ? job->launch.kernel : NULL;
 }
 
 /* The barrier's cleanup and the submitter each hold a reference, and the last one admits the job.
@@ -33,16 +24,31 @@ static void drop_barrier_ref(lp__job *job) {
         return;
     }
     lp_cuda *cuda = job->cuda;
-    pthread_mutex_lock(&cuda->lock);
+    (void)lp__visit_manager(job); /* it is not admitted yet, so this succeeds */
+    lp__gpu *gpu = lp__job_lock(job);
     job->will_fail |= job->barrier_failed;
+    bool direct = lp__direct_begin(job);
     lp__job_admit(job);
-    pthread_mutex_unlock(&cuda->lock);
+    if (direct)
+        lp__direct_end(gpu);
+    else
+        lp__gpu_unlock(gpu);
+    lp__leave_manager(cuda);
 }
 
 static void end_barrier(void *arg, int status) {
     lp__job *job = arg;
     job->barrier_failed = status != 0;
     drop_barrier_ref(job);
+}
+
+/* A parent with needs is in the shared domain already, and may be changing devices. */
+static void join_domains(const lp__job *job, const lp__job *parent) {
+    if (!parent->needs && parent->gpu == job->gpu)
+        return;
+    lp__gpu_join(job->gpu);
+    if (!parent->needs)
+        lp__gpu_join(parent->gpu);
 }
 
 /* Fills `parents` from the front. Its back is lent to the other unfinished parents, and their
@@ -60,6 +66,7 @@ static size_t sort_parents(lp__job *job, const lp_cuda_task_options *options, lp
         }
         lp__job *theirs = lp__job_of(parent);
         if (theirs && theirs->cuda == job->cuda) {
+            join_domains(job, theirs);
             lp_retain(parent);
             job->parents[job->parent_count++] = theirs;
         } else {
@@ -88,33 +95,41 @@ static int submit_barrier(lp__job *job, const lp_cuda_task_options *options, lp_
 }
 
 static void watch(lp__job *job) {
-    lp_cuda *cuda = job->cuda;
-    pthread_mutex_lock(&cuda->lock);
-    lp__list_append(&cuda->watched, &job->watch);
-    cuda->unretired += job->has_barrier; /* such a job skips the injector */
-    pthread_cond_broadcast(&cuda->changed);
-    pthread_mutex_unlock(&cuda->lock);
+    lp__gpu *gpu = lp__job_lock(job);
+    lp__domain *domain = lp__gpu_domain(gpu);
+    lp__list_append(&domain->watched, &job->watch);
+    domain->unretired += job->has_barrier; /* such a job skips the injector */
+    pthread_cond_broadcast(&job->cuda->changed);
+    lp__gpu_unlock(gpu);
 }
 
 void lp__job_clean_up(void *arg, int status) {
     lp__job *job = arg;
     if (job->cleanup)
         job->cleanup(job->cleanup_arg, status);
-    pthread_mutex_lock(&job->cuda->lock);
-    lp__list_remove(&job->cuda->watched, &job->watch);
-    pthread_mutex_unlock(&job->cuda->lock);
+    lp__gpu *gpu = lp__job_lock(job);
+    lp__list_remove(&lp__gpu_domain(gpu)->watched, &job->watch);
+    lp__gpu_unlock(gpu);
+}
+
+static void send(lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    if (lp__direct_submit(job))
+        return;
+    lp__stack_push(&gpu->injector, &job->injector_link);
+    lp__cuda_wake(&gpu->submit_asleep);
 }
 
 /* A job with needs skips the injector, since its provisional device may be stuck in a call. */
 static void begin_needs(lp__job *job) {
     lp_cuda *cuda = job->cuda;
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     lp__needs_begin(job);
     if (!job->has_barrier) {
-        cuda->unretired++;
+        cuda->shared.unretired++;
         lp__job_admit(job);
     }
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
 }
 
 static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_task *barrier) {
@@ -131,9 +146,10 @@ static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_tas
     lp__ownership ownership = {.tag = &job_tag,
                                .data = job,
                                .drop = lp__job_free,
+                               .poll = job->cuda->background_only ? NULL : lp__direct_poll,
                                .ordered_after = barrier,
                                .what = kinds[job->kind],
-                               .subject = kernel_of(job) ? job->launch.name : NULL};
+                               .subject = job->kind == LP_JOB_KERNEL ? job->launch.name : NULL};
     return lp__submit_owned(job->cuda->pool, NULL, job, &task_options, &ownership, &job->task);
 }
 
@@ -145,8 +161,7 @@ int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **
     if (barrier)
         lp_release(barrier);
     if (status) {
-        release_parents(job);
-        lp__kernel_release(kernel_of(job), 1);
+        lp__job_abandon(job);
         if (job->has_barrier)
             drop_barrier_ref(job);
         else
@@ -167,55 +182,13 @@ int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **
     if (has_barrier) {
         drop_barrier_ref(job);
     } else if (is_import) {
-        pthread_mutex_lock(&gpu->cuda->lock);
+        lp__gpu_lock(gpu);
         lp__import_begin(job);
-        pthread_mutex_unlock(&gpu->cuda->lock);
+        lp__gpu_unlock(gpu);
     } else if (!has_needs) {
-        lp__stack_push(&gpu->injector, &job->injector_link);
-        lp__cuda_wake(&gpu->submit_asleep);
+        send(job);
     }
     return 0;
-}
-
-static void complete_task(const lp__job *job) {
-    const lp_cuda *cuda = job->cuda;
-    const lp__cuda_error *error = job->error;
-    if (job->by_fault)
-        (void)lp__complete_reported(job->task, LP_ERR_GPU, (int)cuda->fault_code, cuda->fault_text);
-    else
-        (void)lp__complete_owned(job->task, job->status, error ? (int)error->code : 0,
-                                 error ? error->text : NULL);
-}
-
-/* Once for each run of launches of a kernel, since submitters write the same counter. */
-static void release_kernels(const lp__jobs *jobs) {
-    size_t run = 1;
-    for (const lp__job *job = jobs->first; job; job = job->next, run++) {
-        if (job->next && kernel_of(job->next) == kernel_of(job))
-            continue;
-        lp__kernel_release(kernel_of(job), run);
-        run = 0;
-    }
-}
-
-void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired) {
-    if (!retired->first)
-        return;
-    pthread_mutex_unlock(&cuda->lock);
-    release_kernels(retired);
-    for (lp__job *job; (job = lp__jobs_take(retired));) {
-        if (job->serves) {
-            lp__job_free(job);
-            continue;
-        }
-        lp__transfer_end(job);
-        release_parents(job);
-        complete_task(job);
-        if (job->error)
-            lp__free(job->error);
-        lp_release(job->task);
-    }
-    pthread_mutex_lock(&cuda->lock);
 }
 
 int lp_cuda_task_time(lp_task *task, uint64_t *ns) {

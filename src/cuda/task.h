@@ -1,4 +1,4 @@
-/* A job's dealings with the scheduler: its task, its parents, and its end. */
+/* A job's dealings with the scheduler: its task, its parents, and its cleanup. */
 #pragma once
 
 #include "cuda/job.h"
@@ -11,6 +11,3 @@ lp__job *lp__job_of(lp_task *task);
 
 /* Runs a watched job's cleanup, which may free GPU memory, and then lets lp_cuda_destroy go on. */
 void lp__job_clean_up(void *job, int status);
-
-/* Completes the tasks of retired jobs. Locked, but it unlocks meanwhile. */
-void lp__jobs_finish(lp_cuda *cuda, lp__jobs *retired);

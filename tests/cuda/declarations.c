@@ -70,7 +70,7 @@ LP_CU_ERRORS(SAME_ERROR)
 
 #define F(field) BYTES(lp_cuda_options, field)
 NO_PADDING(lp_cuda_options, F(max_in_flight) + F(overrun_ns) + F(max_pinned) + F(peer_access) +
-                                F(all_devices) + F(module_cache) + F(reserved))
+                                F(all_devices) + F(module_cache) + F(background_only))
 #undef F
 #define F(field) BYTES(lp_cuda_info, field)
 NO_PADDING(lp_cuda_info, F(name) + F(cpus) + F(cpu_count) + F(memory) + F(uuid) + F(capability) +

@@ -1,4 +1,5 @@
 /* Caps on work in flight, kernels that overrun, and a driver that blocks. */
+#include "cuda/state.h"
 #include "cuda/support/sim.h"
 
 static void flood(int device, int count) {
@@ -16,20 +17,47 @@ SIM_VARIANTS(work_in_flight_is_capped_more_tightly_with_a_watchdog, 3) {
     flood(1, 200);
     AWAIT(STATS(0).pending >= plain[variant] && STATS(1).pending >= watched[variant]);
     allow_for_mistakes();
+    EXPECT_EQ(STATS(1).peak_pending, watched[variant]);
     cudasim_release(CUDASIM_ALL);
     EXPECT_OK(lp_pool_wait(pool));
     EXPECT_EQ(STATS(0).peak_pending, plain[variant]);
-    EXPECT_EQ(STATS(1).peak_pending, watched[variant]);
+    EXPECT_LE(STATS(1).peak_pending, plain[variant]);
     EXPECT_EQ(STATS(CUDASIM_ALL).kernels, 400);
     EXPECT_EQ(STATS(CUDASIM_ALL).total_blocked, 0);
 }
 
-SIM_TEST(a_blocked_launch_holds_up_no_submitter_worker_poller_or_other_device) {
-    sim.queue_depth = 4;
+/* Work that takes no time lets the window grow, and one long kernel shrinks it again. */
+SIM_TEST(with_a_watchdog_the_window_follows_the_kernels_length) {
+    sim.device[0].watchdog = 1;
+    sim.timing = CUDASIM_AT_ONCE;
+    start(1);
+    const lp__gpu *gpu = &cuda->gpus[0];
+    for (unsigned window = 0; window <= 16;) {
+        lp_task *last = NULL;
+        for (int i = 0; i < 50; i++) {
+            lp_task *parent = last;
+            EXPECT_CUDA(lp_cuda_submit(cuda, 0, NULL, NULL, GPU_OPTIONS(AFTER(parent)), &last));
+            lp_release(parent);
+        }
+        EXPECT_OK(wait_and_release(last));
+        lp__gpu_lock(cuda->gpus);
+        window = gpu->window;
+        lp__gpu_unlock(cuda->gpus);
+    }
+    EXPECT_DONE(SPIN(0, 5));
+    lp__gpu_lock(cuda->gpus);
+    EXPECT_EQ(gpu->window, 8);
+    lp__gpu_unlock(cuda->gpus);
+}
+
+/* A submitter enqueues for itself only into a queue far shallower than any driver's. */
+SIM_VARIANTS(a_blocked_launch_holds_up_no_submitter_worker_poller_or_other_device, 2) {
+    settings.background_only = variant;
+    sim.queue_depth = variant ? 4 : 128;
     pool = new_shaped_pool(ONE_THREAD);
     start(2);
     lp_task *early = GATE(0, 0), *last = GATE(0, 1);
-    for (int i = 0; i < 30; i++)
+    for (int i = 0; i < 90; i++)
         last = NOTHING(0, AFTER(last));
     AWAIT(STATS(CUDASIM_ALL).blocked == 1);
     await_finished(SUBMIT(pool, succeed, NULL));

@@ -34,8 +34,9 @@ static tally calls_since(tally before) {
     };
 }
 
-SIM_VARIANTS(a_kernel_in_a_chain_takes_two_calls, 3) {
+SIM_VARIANTS(a_kernel_in_a_chain_takes_two_calls, 4) {
     enum { KERNELS = 1000 };
+    settings.background_only = variant % 2;
     start_shuffled(1);
     lp_cuda_ptr words = device_words(0, WORDS);
     lp_task *last = AFFINE(0, words, words, WORDS, 1, 1, AFTER(IOTA(0, words, WORDS, 0)));
@@ -48,7 +49,7 @@ SIM_VARIANTS(a_kernel_in_a_chain_takes_two_calls, 3) {
     tally made = calls_since(before);
     EXPECT_EQ(made.work, KERNELS);
     EXPECT_EQ(made.all - made.polls, 2 * KERNELS);
-    EXPECT_LE(made.entries, 1);
+    EXPECT(!settings.background_only || made.entries <= 1);
     /* The poller may get its heap of records only now. */
     EXPECT_LE(host_allocations - allocations, 1);
 }
@@ -94,7 +95,6 @@ SIM_VARIANTS(frames_allocate_create_and_synchronise_nothing, 2) {
     EXPECT_EQ(made.all, made.polls + made.work + made.records + made.waits + made.host_functions +
                             made.lookups);
     EXPECT_EQ(made.lookups, 200 * variant);
-    EXPECT_LE(made.entries, 2);
     EXPECT_EQ(made.work, 400);
     EXPECT_EQ(made.records, 400);
     EXPECT_LE(made.waits, 400);

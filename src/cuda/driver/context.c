@@ -53,6 +53,13 @@ void lp__gpu_enter_quietly(lp__gpu *gpu, lp__gpu_guard *guard) {
     guard->pushed = result == 0;
 }
 
+/* The count is only a hint, so it is relaxed. */
+void lp__gpu_expect_slow_calls(lp__gpu_guard *guard) {
+    if (guard->gpu && !guard->slow)
+        lp__fetch_add(&guard->gpu->slow_calls, 1, LP_RELAXED);
+    guard->slow = guard->gpu != NULL;
+}
+
 void lp__gpu_leave(lp__gpu_guard *guard) {
     if (!guard->gpu)
         return;
@@ -61,5 +68,7 @@ void lp__gpu_leave(lp__gpu_guard *guard) {
     if (guard->pushed)
         LP_CU_RETRY(driver->cuCtxPopCurrent(&popped));
     LP_CU_RETRY(driver->cuThreadExchangeStreamCaptureMode(&guard->mode));
+    if (guard->slow)
+        lp__fetch_sub(&guard->gpu->slow_calls, 1, LP_RELAXED);
     guard->gpu = NULL;
 }

@@ -15,9 +15,11 @@ int lp__gpu_context(lp__gpu *gpu, lp__cu_context *out);
 typedef struct lp__gpu_guard {
     lp__gpu *gpu; /* NULL unless entered; leaving then does nothing */
     lp__cu_capture_mode mode;
-    bool pushed;
+    bool pushed, slow;
 } lp__gpu_guard;
 int lp__gpu_enter(lp__gpu *gpu, lp__gpu_guard *guard);
 /* For giving resources back: it goes ahead after a fault, and never reports one. */
 void lp__gpu_enter_quietly(lp__gpu *gpu, lp__gpu_guard *guard);
+/* The calls until the guard is left may hold up launches, so no submitter should make one. */
+void lp__gpu_expect_slow_calls(lp__gpu_guard *guard);
 void lp__gpu_leave(lp__gpu_guard *guard);

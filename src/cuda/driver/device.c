@@ -72,13 +72,14 @@ static void set_caps(lp__gpu *gpu, const lp_cuda_options *options) {
     unsigned overrun_ms = DEFAULT_OVERRUN_MS;
     gpu->max_in_flight =
         options->max_in_flight ? (unsigned)options->max_in_flight : DEFAULT_IN_FLIGHT;
+    gpu->min_window = gpu->max_in_flight;
     gpu->max_pinned = gpu->cuda->max_pinned;
     if (gpu->info.watchdog) {
         overrun_ms = WATCHDOG_OVERRUN_MS;
-        gpu->max_in_flight = (gpu->max_in_flight - 1) / WATCHDOG_FLIGHT_DIVISOR + 1;
+        gpu->min_window = (gpu->max_in_flight - 1) / WATCHDOG_FLIGHT_DIVISOR + 1;
         gpu->max_pinned /= WATCHDOG_PINNED_DIVISOR;
     }
-    gpu->window = gpu->max_in_flight;
+    gpu->window = gpu->min_window;
     gpu->overrun_ns = options->overrun_ns ? options->overrun_ns : overrun_ms * LP_NS_PER_MS;
 }
 
@@ -145,6 +146,10 @@ int lp__gpus_list(lp_cuda *cuda, const lp_cuda_options *options) {
     if (!cuda->gpus)
         return lp__cuda_pass(LP_ERR_MEMORY);
     cuda->gpu_count = count;
+    for (int i = 0; i < count; i++) {
+        pthread_mutex_init(&cuda->gpus[i].own.lock, NULL);
+        lp__store(&cuda->gpus[i].domain, &cuda->gpus[i].own, LP_RELAXED);
+    }
     bool usable = false;
     for (int i = 0; i < count; i++) {
         lp__gpu *gpu = &cuda->gpus[i];

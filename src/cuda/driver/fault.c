@@ -33,7 +33,7 @@ static void name_job(job_names *report, const lp__job *job) {
 /* The oldest jobs of the device that saw the fault are the likeliest cause, so they come first. */
 static void name_flight(job_names *report, const lp__gpu *gpu) {
     for (int others = 0; others < 2; others++)
-        for (lp__list_link *link = gpu->cuda->flight.first; link; link = link->next) {
+        for (lp__list_link *link = gpu->cuda->shared.flight.first; link; link = link->next) {
             const lp__job *job = LP_CONTAINER(link, lp__job, flight);
             if ((job->gpu != gpu) == others)
                 name_job(report, job);
@@ -49,13 +49,13 @@ static void report_fault(lp__gpu *gpu, lp__cu_result result) {
     lp__store(&cuda->faulted, true, LP_RELEASE);
     job_names report = {"", 0};
     name_flight(&report, gpu);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
     /* The driver shutting down at exit is no news. */
     if (result != LP_CU_ERROR_DEINITIALIZED)
         lp__log("%s. All GPU tasks fail from now on; only a new process is sure to recover. %zu in "
                 "flight%s",
                 cuda->fault_text, report.count, report.names);
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     cuda->fault_reported = lp__now_ns();
     pthread_cond_broadcast(&cuda->changed);
     for (int i = 0; i < cuda->gpu_count; i++)
@@ -65,12 +65,13 @@ static void report_fault(lp__gpu *gpu, lp__cu_result result) {
 /* The log callback cannot come back here: with `faulted` set, lp__gpu_enter refuses it. */
 void lp__gpu_fault(lp__gpu *gpu, lp__cu_result result) {
     lp_cuda *cuda = gpu->cuda;
-    pthread_mutex_lock(&cuda->lock);
+    lp__cuda_join_all(cuda);
+    pthread_mutex_lock(&cuda->shared.lock);
     if (!lp__load(&cuda->faulted, LP_RELAXED))
         report_fault(gpu, result);
     while (!cuda->fault_reported)
-        pthread_cond_wait(&cuda->changed, &cuda->lock);
-    pthread_mutex_unlock(&cuda->lock);
+        pthread_cond_wait(&cuda->changed, &cuda->shared.lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
 }
 
 int lp__cuda_healthy(lp_cuda *cuda) {

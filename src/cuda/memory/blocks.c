@@ -137,6 +137,7 @@ static void give_back(allocation *block, lp__gpu_guard *guard) {
         !lp__load(&gpu->cuda->abandoned, LP_RELAXED)) {
         if (!guard->gpu)
             lp__gpu_enter_quietly(gpu, guard);
+        lp__gpu_expect_slow_calls(guard);
         LP_CU_RETRY(undo(block));
     }
     if (block->pinned)
@@ -327,6 +328,7 @@ static int acquire(allocation *block) {
     int status = lp__gpu_enter(gpu, &guard);
     if (status)
         return status;
+    lp__gpu_expect_slow_calls(&guard);
     lp__cu_result result = ask_driver(block);
     shortage state = {0};
     while (result == LP_CU_ERROR_OUT_OF_MEMORY && may_reclaim(gpu->cuda, &state)) {

@@ -89,9 +89,9 @@ int lp__replica_allocate(lp__replica *replica) {
     do {
         freed = gpu->replicas_freed;
         uint64_t address;
-        pthread_mutex_unlock(&gpu->cuda->lock);
+        pthread_mutex_unlock(&gpu->cuda->shared.lock);
         int status = lp__blocks_alloc(gpu, LP_BLOCK_DEVICE, buffer->size, &address);
-        pthread_mutex_lock(&gpu->cuda->lock);
+        pthread_mutex_lock(&gpu->cuda->shared.lock);
         if (status == 0) {
             replica->address = address;
             lp__list_append(&gpu->replicas, &replica->link);
@@ -143,9 +143,9 @@ static int new_buffer(lp_cuda *cuda, void *host, size_t size, const char *name,
     *lp__replica_on(buffer, NULL) =
         (lp__replica){.buffer = buffer, .host = host, .valid = host != NULL};
     *lp__replica_spilled(buffer) = (lp__replica){.buffer = buffer};
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     lp__list_append(&cuda->buffers, &buffer->link);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
     *out = buffer;
     return 0;
 }
@@ -179,16 +179,16 @@ void lp_cuda_buffer_release(lp_cuda_buffer *buffer) {
     if (!is_usable(buffer))
         return;
     lp_cuda *cuda = buffer->cuda;
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     lp__buffer_drop(buffer);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
 }
 
 lp_cuda_ptr lp_cuda_buffer_address(lp_cuda_buffer *buffer, int device) {
     if (!is_usable(buffer) || device < 0 || device >= buffer->cuda->gpu_count)
         return 0;
-    pthread_mutex_lock(&buffer->cuda->lock);
+    pthread_mutex_lock(&buffer->cuda->shared.lock);
     lp_cuda_ptr address = buffer->on[device].refs ? buffer->on[device].address : 0;
-    pthread_mutex_unlock(&buffer->cuda->lock);
+    pthread_mutex_unlock(&buffer->cuda->shared.lock);
     return address;
 }

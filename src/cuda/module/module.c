@@ -24,7 +24,7 @@ typedef struct lp__loaded {
 /* A kernel on one device. */
 typedef struct binding {
     lp__cu_function function;
-    unsigned shared_allowed; /* the submit thread's own */
+    unsigned shared_allowed; /* of the thread that is enqueuing */
     bool sizes_known;
     unsigned count;
     uint16_t sizes[];
@@ -61,6 +61,12 @@ lp_cuda *lp__kernel_manager(const lp_cuda_kernel *kernel) {
     return kernel->module->cuda;
 }
 
+static int enter_to_load(lp__gpu *gpu, lp__gpu_guard *guard) {
+    int status = lp__gpu_enter(gpu, guard);
+    lp__gpu_expect_slow_calls(guard);
+    return status;
+}
+
 /* ---- Letting go ---- */
 
 /* Unloading may stall the device, so it is put off until the device is idle or loads something
@@ -81,6 +87,7 @@ void lp__modules_trim(lp__gpu *gpu) {
     lp__gpu_guard guard = {0};
     if (dead)
         lp__gpu_enter_quietly(gpu, &guard);
+    lp__gpu_expect_slow_calls(&guard);
     for (loaded *next; dead; dead = next) {
         next = dead->next;
         if (dead->handle && !lp__load(&gpu->cuda->abandoned, LP_RELAXED))
@@ -343,6 +350,11 @@ static int allow_shared(lp__gpu *gpu, binding *bound, unsigned shared) {
     return status;
 }
 
+bool lp__launch_is_prepared(const lp__launch *launch, const lp__gpu *gpu) {
+    const binding *bound = lp__load(&launch->kernel->on[gpu->index], LP_ACQUIRE);
+    return bound && launch->shared <= bound->shared_allowed;
+}
+
 int lp__launch_function(const lp__launch *launch, lp__gpu *gpu, lp__cu_function *out) {
     LP_ATOMIC(binding *) *found = &launch->kernel->on[gpu->index];
     int status = lp__load(found, LP_RELAXED) ? 0 : bind_for_launch(launch->kernel, gpu);
@@ -361,7 +373,7 @@ int lp__launch_function(const lp__launch *launch, lp__gpu *gpu, lp__cu_function 
 
 int lp__module_load(lp_cuda_module *module, lp__gpu *gpu) {
     lp__gpu_guard guard;
-    int status = lp__gpu_enter(gpu, &guard);
+    int status = enter_to_load(gpu, &guard);
     if (status == 0)
         status = load(module, gpu);
     if (status == 0)
@@ -372,7 +384,7 @@ int lp__module_load(lp_cuda_module *module, lp__gpu *gpu) {
 
 int lp__module_handle(lp_cuda_module *module, lp__gpu *gpu, lp__cu_module *out) {
     lp__gpu_guard guard;
-    int status = lp__gpu_enter(gpu, &guard);
+    int status = enter_to_load(gpu, &guard);
     if (status == 0)
         status = load(module, gpu);
     lp__gpu_leave(&guard);
@@ -386,7 +398,7 @@ int lp__module_global(lp_cuda_module *module, lp__gpu *gpu, const char *name, lp
     lp__cu_module handle = NULL;
     lp__gpu_guard guard;
     int status = lp__module_handle(module, gpu, &handle);
-    if (status || (status = lp__gpu_enter(gpu, &guard)) != 0)
+    if (status || (status = enter_to_load(gpu, &guard)) != 0)
         return status;
     lp__cu_result result = gpu->cuda->driver.cuModuleGetGlobal(out, size, handle, name);
     lp__gpu_leave(&guard);
@@ -398,7 +410,7 @@ int lp__module_global(lp_cuda_module *module, lp__gpu *gpu, const char *name, lp
 
 int lp__kernel_handle(lp_cuda_kernel *kernel, lp__gpu *gpu, lp__cu_function *out) {
     lp__gpu_guard guard;
-    int status = lp__gpu_enter(gpu, &guard);
+    int status = enter_to_load(gpu, &guard);
     if (status == 0)
         status = load(kernel->module, gpu);
     if (status == 0)
@@ -421,7 +433,7 @@ static int bind_where_loaded(lp_cuda_kernel *kernel) {
     for (int i = 0; i < cuda->gpu_count; i++) {
         const loaded *module = lp__load(&kernel->module->on[i], LP_ACQUIRE);
         lp__gpu_guard guard;
-        if (!module || !module->handle || lp__gpu_enter(&cuda->gpus[i], &guard) != 0)
+        if (!module || !module->handle || enter_to_load(&cuda->gpus[i], &guard) != 0)
             continue;
         int status = bind(kernel, &cuda->gpus[i]);
         lp__gpu_leave(&guard);

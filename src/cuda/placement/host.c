@@ -10,22 +10,22 @@ static int run_host_job(void *arg) {
     lp_cuda *cuda = job->cuda;
     if (!job->callback.run)
         return 0;
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     lp__needs_grant(job);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
     int status = job->callback.run(job->callback.arg);
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     lp__needs_commit(job, status == 0);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
     return status;
 }
 
 static void end_host_job(void *arg, int status) {
     lp__job *job = arg;
     lp_cuda *cuda = job->cuda;
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     lp__needs_end(job);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
     lp__job_clean_up(job, status);
     lp_release(job->task);
     lp__job_free(job);
@@ -81,14 +81,14 @@ int lp__host_submit(lp__job *job, const lp_cuda_task_options *options, lp_task *
         lp_retain(job->task);
         *out = job->task;
     }
-    pthread_mutex_lock(&cuda->lock);
+    pthread_mutex_lock(&cuda->shared.lock);
     if (status == 0) {
         lp__needs_begin(job);
-        lp__list_append(&cuda->watched, &job->watch);
+        lp__list_append(&cuda->shared.watched, &job->watch);
         pthread_cond_broadcast(&cuda->changed);
     }
     release_readback(readback, status == 0);
-    pthread_mutex_unlock(&cuda->lock);
+    pthread_mutex_unlock(&cuda->shared.lock);
     if (status)
         lp__job_free(job);
     return lp__cuda_pass(status);

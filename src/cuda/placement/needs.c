@@ -113,6 +113,8 @@ static int find_eligible(lp_cuda *cuda, const demands *job, lp__needs *needs, lp
 static int needs_for_any(lp_cuda *cuda, const demands *job, lp__gpu **gpu, lp__needs **out) {
     int status = lp__cuda_check(cuda);
     if (status == 0)
+        lp__cuda_join_all(cuda);
+    if (status == 0)
         status = check_uses(cuda, job->options, false);
     if (status == 0)
         status = new_needs(job->options, (size_t)cuda->gpu_count, out);
@@ -137,6 +139,7 @@ int lp__needs_create(lp_cuda *cuda, int device, const lp_cuda_task_options *opti
         status = check_fit(*gpu, &job);
     if (status || options->use_count == 0)
         return status;
+    lp__gpu_join(*gpu);
     status = check_uses(cuda, options, false);
     return status ? status : new_needs(options, 0, out);
 }
@@ -163,7 +166,9 @@ int lp__needs_create_on_host(lp_cuda *cuda, const lp_cuda_task_options *options,
         status = lp__cuda_use(cuda, device_for_host_job(cuda), gpu);
     if (status == 0)
         status = new_needs(options, 0, out);
-    if (status == 0)
-        (*out)->on_host = true;
-    return status;
+    if (status)
+        return status;
+    (*out)->on_host = true;
+    lp__gpu_join(*gpu);
+    return 0;
 }

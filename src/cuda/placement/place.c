@@ -18,12 +18,12 @@ static size_t load(const lp__gpu *gpu) {
 static bool within_window(const lp__gpu *gpu) {
     size_t window = gpu->offer_count / (SLOWNESS * (size_t)gpu->cuda->gpu_count);
     window = window < MIN_WINDOW ? MIN_WINDOW : window > MAX_WINDOW ? MAX_WINDOW : window;
-    return load(gpu) < window && load(gpu) < gpu->max_in_flight;
+    return load(gpu) < window && load(gpu) < gpu->window;
 }
 
 /* One job is let in past the window, or tasks that name the device could keep all out for good. */
 static bool has_room(const lp__gpu *gpu) {
-    return within_window(gpu) || (gpu->placed == 0 && load(gpu) < gpu->max_in_flight);
+    return within_window(gpu) || (gpu->placed == 0 && load(gpu) < gpu->window);
 }
 
 /* Offers are ready to run, so neither jobs that wait nor those of lower priority keep them out. */
@@ -150,7 +150,7 @@ static bool follow_parent(lp__job *job) {
         lp__job *parent = job->parents[i];
         lp__gpu *gpu = parent->gpu;
         if (parent->stage != LP_JOB_ENQUEUED || parent->followed ||
-            !job->needs->offers[gpu->index].eligible || load(gpu) >= gpu->max_in_flight ||
+            !job->needs->offers[gpu->index].eligible || load(gpu) >= gpu->window ||
             !has_most_data(job, gpu))
             continue;
         parent->followed = true;

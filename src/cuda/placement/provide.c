@@ -89,7 +89,7 @@ static void give_up_device(lp__job *job, int status) {
         lp__job_fail(job, status, lp__cuda_copy_error());
     /* Another thread may still be reporting the fault. */
     while (faulted && !cuda->fault_reported)
-        pthread_cond_wait(&cuda->changed, &cuda->lock);
+        pthread_cond_wait(&cuda->changed, &cuda->shared.lock);
     lp__job_admit(job);
 }
 
@@ -123,7 +123,7 @@ static bool send_fetch(lp__claim *claim, lp__replica *source) {
     lp__replica_retain(source);
     target(claim)->arriving = true;
     job->needs->fetches++;
-    job->cuda->unretired++;
+    job->cuda->shared.unretired++;
     lp__job_admit(fetch);
     return true;
 }
@@ -200,9 +200,9 @@ static void unspill(const lp__claim *claim) {
     uint64_t version = buffer->version;
     to->arriving = true;
     lp__replica_retain(from);
-    pthread_mutex_unlock(&buffer->cuda->lock);
+    pthread_mutex_unlock(&buffer->cuda->shared.lock);
     memcpy(to->host, from->host, buffer->size);
-    pthread_mutex_lock(&buffer->cuda->lock);
+    pthread_mutex_lock(&buffer->cuda->shared.lock);
     lp__replica_release(from);
     to->arriving = false;
     to->valid |= version == buffer->version;

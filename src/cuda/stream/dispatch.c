@@ -17,6 +17,8 @@ enum { MAX_BATCH = 16 };
 /* How many skipped jobs a submit thread gathers before it unlocks to finish them. */
 enum { MAX_SKIPS = 64 };
 
+#define PAUSE_NS (10 * LP_NS_PER_MS)
+
 static void update_will_fail(lp__job *job) {
     for (unsigned i = 0; i < job->parent_count && !job->will_fail; i++)
         job->will_fail = job->parents[i]->will_fail;
@@ -25,12 +27,13 @@ static void update_will_fail(lp__job *job) {
 }
 
 /* The rest of a chain hangs on its last job in flight, so a cancel of the first must reach that. */
-void lp__cuda_notice_cancels(lp_cuda *cuda) {
+void lp__gpu_notice_cancels(lp__gpu *gpu) {
+    lp__domain *domain = lp__gpu_domain(gpu);
     unsigned cancels = lp__cancel_count();
-    if (cancels == cuda->cancels_seen)
+    if (cancels == domain->cancels_seen)
         return;
-    cuda->cancels_seen = cancels;
-    for (lp__list_link *link = cuda->flight.first; link; link = link->next)
+    domain->cancels_seen = cancels;
+    for (lp__list_link *link = domain->flight.first; link; link = link->next)
         update_will_fail(LP_CONTAINER(link, lp__job, flight));
 }
 
@@ -62,18 +65,19 @@ static void queue_to_finish(lp__job *job, lp__jobs *retired) {
 
 /* A skipped job goes to `retired` at once, which shows the submit thread its progress. */
 static void retire(lp__job *job, bool skipped, lp__jobs *retired) {
-    lp_cuda *cuda = job->cuda;
+    lp__domain *domain = lp__gpu_domain(job->gpu);
+    lp__store(&job->over, true, LP_RELAXED);
     if (job->needs)
         lp__needs_end(job);
     if (job->serves)
         lp__fetch_end(job);
     advance(job, LP_JOB_RETIRED);
     if (job->has_barrier && !job->cleanup)
-        lp__list_remove(&cuda->watched, &job->watch);
+        lp__list_remove(&domain->watched, &job->watch);
     job->parents_met = skipped ? job->parent_count : 0;
     queue_to_finish(job, retired);
-    if (--cuda->unretired == 0)
-        pthread_cond_broadcast(&cuda->changed);
+    if (--domain->unretired == 0)
+        pthread_cond_broadcast(&job->cuda->changed);
 }
 
 bool lp__job_unprepared(const lp__job *job) {
@@ -95,7 +99,7 @@ static lp__jobs *first_queue(lp__gpu *gpu) {
 }
 
 lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
-    lp__cuda_notice_cancels(gpu->cuda);
+    lp__gpu_notice_cancels(gpu);
     for (int skips = 0; skips < MAX_SKIPS;) {
         retry_held(gpu);
         lp__jobs *queue = first_queue(gpu);
@@ -125,7 +129,7 @@ static void offer_room(lp__gpu *gpu) {
     if (gpu->offer_count > 0)
         lp__gpu_take_offers(gpu);
     if (lp__gpu_has_queued(gpu))
-        lp__cuda_wake(&gpu->submit_asleep);
+        lp__gpu_wake_submitter(gpu);
 }
 
 void lp__event_release(lp__event *event) {
@@ -148,6 +152,13 @@ static uint8_t weigh(const lp__job *job) {
     return (uint8_t)(chunks < most ? chunks : most);
 }
 
+/* After a pause, what the last jobs took says little about the next ones. */
+static void end_idleness(lp__gpu *gpu) {
+    gpu->busy_since = lp__now_ns();
+    if (gpu->busy_since - gpu->completed_at > PAUSE_NS)
+        gpu->window = gpu->min_window;
+}
+
 void lp__job_dispatch(lp__job *job) {
     lp__gpu *gpu = job->gpu;
     gpu->dispatches++;
@@ -156,10 +167,12 @@ void lp__job_dispatch(lp__job *job) {
     gpu->free_events = job->event->next_free;
     job->event->users = 1;
     job->weight = weigh(job);
+    if (gpu->in_flight == 0 && gpu->min_window < gpu->max_in_flight)
+        end_idleness(gpu);
     gpu->in_flight += job->weight;
     if (job->needs)
         lp__job_end_pending(job);
-    lp__list_append(&gpu->cuda->flight, &job->flight);
+    lp__list_append(&lp__gpu_domain(gpu)->flight, &job->flight);
     for (unsigned i = 0; i < gpu->wait_count; i++)
         gpu->waits[i].event->users++;
 }
@@ -170,7 +183,7 @@ static bool has_more_batches(const lp__job *job) {
 
 static void complete(lp__job *job, lp__jobs *retired) {
     lp__gpu *gpu = job->gpu;
-    lp__list_remove(&gpu->cuda->flight, &job->flight);
+    lp__list_remove(&lp__gpu_domain(gpu)->flight, &job->flight);
     gpu->in_flight -= job->weight;
     if (job->kind == LP_JOB_IMPORT)
         lp__list_remove(&gpu->imports, &job->import->link);
@@ -208,8 +221,8 @@ void lp__import_begin(lp__job *job) {
     job->stream = &job->import->stream;
     lp__jobs_append(&job->stream->jobs, job);
     lp__list_append(&gpu->imports, &job->import->link);
-    lp__list_append(&gpu->cuda->flight, &job->flight);
-    gpu->cuda->unretired++;
+    lp__list_append(&lp__gpu_domain(gpu)->flight, &job->flight);
+    lp__gpu_domain(gpu)->unretired++;
     advance(job, LP_JOB_ENQUEUED);
     lp__gpu_wake_poller(gpu, LP_SLEEP_LONG);
 }

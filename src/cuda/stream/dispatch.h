@@ -9,7 +9,7 @@ lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired);
 bool lp__job_unprepared(const lp__job *job);
 /* Gives the job an event and room. The lock has been held since its stream was chosen. */
 void lp__job_dispatch(lp__job *job);
-/* The submit thread is done with the job. If its event was recorded, its children may follow. */
+/* The enqueuing thread is done with the job. If its event was recorded, its children may follow. */
 void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired);
 /* An import has its event, and its submission has been accepted. */
 void lp__import_begin(lp__job *job);
@@ -17,7 +17,7 @@ void lp__import_begin(lp__job *job);
 void lp__event_release(lp__event *event);
 /* The stream's first job is no longer running. */
 void lp__stream_complete(lp__stream *stream, lp__jobs *retired);
-void lp__cuda_notice_cancels(lp_cuda *cuda);
+void lp__gpu_notice_cancels(lp__gpu *gpu);
 
 static inline bool lp__gpu_has_queued(const lp__gpu *gpu) {
     return gpu->immediate.first || gpu->urgent.first || gpu->ready.first || gpu->held[0].first ||

@@ -131,7 +131,7 @@ static void push_range(const lp__job *job) {
 void lp__job_enqueue(lp__job *job, lp__jobs *retired) {
     lp_cuda *cuda = job->cuda;
     lp__job_dispatch(job);
-    pthread_mutex_unlock(&cuda->lock);
+    lp__gpu_unlock(job->gpu);
     if (cuda->profiled)
         push_range(job);
     lp__cuda_error *error = NULL;
@@ -143,7 +143,7 @@ void lp__job_enqueue(lp__job *job, lp__jobs *retired) {
         status = unrecorded;
         error = lp__cuda_copy_error();
     }
-    pthread_mutex_lock(&cuda->lock);
+    lp__gpu_lock(job->gpu);
     if (status)
         lp__job_fail(job, status, error);
     if (job->needs)

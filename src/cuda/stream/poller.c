@@ -8,7 +8,7 @@
 #include "cuda/driver/context.h"
 #include "cuda/driver/fault.h"
 #include "cuda/stream/dispatch.h"
-#include "cuda/task.h"
+#include "cuda/stream/finish.h"
 #include "pool/layer.h"
 
 /* Each sleep is an eighth of the time since the last news, so that a result is seen at most an
@@ -19,6 +19,11 @@
 #define BRIEF_SLEEP_NS UINT64_C(100000)
 /* The poller takes two of these to see that the submit thread has stopped polling. */
 #define STANDBY_NS (MAX_SLEEP_NS / 2)
+
+/* After the last completion it naps for this long, so that a submitter need not wake it. */
+#define LINGER_NS (2 * LP_NS_PER_MS)
+/* A window that varies holds about this much work, which outlasts the poller's longest sleep. */
+#define WINDOW_NS (2 * MAX_SLEEP_NS)
 
 /* How long a device may seem hung before its jobs are given up; overrun_ns if that is less. */
 #define MAX_GRACE_NS (2000 * LP_NS_PER_MS)
@@ -32,14 +37,14 @@ typedef struct poller {
     lp__gpu_guard guard; /* lasts from the first job on */
     lp__jobs retired;
     uint64_t woken_at;
-    unsigned submit_polls; /* at its last look */
+    unsigned submit_polls, direct_polls; /* at its last look */
 } poller;
 
 static lp__cu_result query(const lp__job *job) {
     return job->cuda->driver.cuEventQuery(job->event->handle);
 }
 
-/* How many of the jobs from `first`, which is done, to `last` are done. The submit thread only
+/* How many of the jobs from `first`, which is done, to `last` are done. The enqueuing thread only
  * appends, so their links hold still without the lock. Errors are left for when their job comes
  * first. */
 static uint64_t count_done(const lp__job *first, const lp__job *last) {
@@ -75,11 +80,11 @@ static void watch_for_overrun(lp__gpu *gpu, lp__stream *stream) {
     stream->overran = true;
     char what[512];
     lp__job_describe(stream->jobs.first, what, sizeof what);
-    pthread_mutex_unlock(&gpu->cuda->lock);
+    lp__gpu_unlock(gpu);
     lp__log("GPU %d (%s): %s has been running for over %g ms%s", gpu->index, gpu->name, what,
             (double)gpu->overrun_ns / LP_NS_PER_MS,
             gpu->info.watchdog ? "; the device's watchdog may end it" : "");
-    pthread_mutex_lock(&gpu->cuda->lock);
+    lp__gpu_lock(gpu);
 }
 
 /* A job can be seen done before a parent in another stream is. A traced one then completes after
@@ -112,7 +117,7 @@ static void fail_first(lp__stream *stream, bool abandon, lp__jobs *retired) {
 
 static bool poll_stream(lp__gpu *gpu, lp__stream *stream, lp__jobs *retired) {
     lp__job *first = stream->jobs.first, *last = stream->jobs.last;
-    pthread_mutex_unlock(&gpu->cuda->lock);
+    lp__gpu_unlock(gpu);
     lp__cu_result result = query(first);
     uint64_t done = result == 0 ? count_done(first, last) : 0;
     read_timers(first, done);
@@ -122,9 +127,9 @@ static bool poll_stream(lp__gpu *gpu, lp__stream *stream, lp__jobs *retired) {
     bool unknowable = !dead && stream->failed_queries >= MAX_FAILED_QUERIES;
     if (dead || unknowable)
         lp__gpu_fault(gpu, result);
-    pthread_mutex_lock(&gpu->cuda->lock);
+    lp__gpu_lock(gpu);
 
-    lp__cuda_notice_cancels(gpu->cuda);
+    lp__gpu_notice_cancels(gpu);
     if ((dead || unknowable) && !is_in_use(first->event)) {
         fail_first(stream, unknowable, retired);
         return true;
@@ -181,14 +186,33 @@ static bool poll_imports(lp__gpu *gpu, lp__jobs *retired) {
     return completed;
 }
 
+/* Shrinks at once to fit the jobs that were just seen done, and grows by at most as many again. */
+static void resize_window(lp__gpu *gpu, unsigned done, uint64_t now) {
+    uint64_t since = gpu->completed_at > gpu->busy_since ? gpu->completed_at : gpu->busy_since;
+    uint64_t fits = WINDOW_NS * done / (now - since + 1), most = gpu->window + done;
+    most = most < gpu->max_in_flight ? most : gpu->max_in_flight;
+    gpu->window = (unsigned)(fits < gpu->min_window ? gpu->min_window : fits < most ? fits : most);
+}
+
+static uint64_t jobs_taken(const lp__gpu *gpu) {
+    uint64_t taken = 0;
+    for (int i = 0; i < LP_STREAMS; i++)
+        taken += gpu->streams[i].taken;
+    return taken;
+}
+
 void lp__gpu_poll(lp__gpu *gpu, lp__jobs *retired) {
     if (gpu->polling)
         return;
     gpu->polling = true;
+    bool varies = gpu->min_window < gpu->max_in_flight;
+    uint64_t before = varies ? jobs_taken(gpu) : 0;
     bool completed = poll_imports(gpu, retired);
     for (int i = 0; i < LP_STREAMS; i++)
         if (gpu->streams[i].jobs.first)
             completed |= poll_stream(gpu, &gpu->streams[i], retired);
+    if (completed && varies)
+        resize_window(gpu, (unsigned)(jobs_taken(gpu) - before), lp__now_ns());
     if (completed)
         gpu->completed_at = lp__now_ns();
     else if (gpu->cuda->fault_reported)
@@ -206,16 +230,16 @@ static bool any_enqueued(const lp__gpu *gpu) {
 }
 
 static void enter(poller *self) {
-    pthread_mutex_unlock(&self->cuda->lock);
+    lp__gpu_unlock(self->gpu);
     lp__gpu_enter_quietly(self->gpu, &self->guard);
-    pthread_mutex_lock(&self->cuda->lock);
+    lp__gpu_lock(self->gpu);
 }
 
 static void sleep_until(poller *self, uint64_t deadline_ns, lp__sleep_kind kind) {
     lp__gpu *gpu = self->gpu;
     gpu->poller_sleep = kind;
     lp__store(&gpu->poller_asleep, 1, LP_RELAXED);
-    lp__cuda_sleep(self->cuda, &gpu->poller_asleep, deadline_ns);
+    lp__gpu_sleep(gpu, &gpu->poller_asleep, deadline_ns);
     if (gpu->poller_sleep != kind)
         self->woken_at = lp__now_ns();
     gpu->poller_sleep = LP_SLEEP_BRIEF;
@@ -224,6 +248,8 @@ static void sleep_until(poller *self, uint64_t deadline_ns, lp__sleep_kind kind)
 static void back_off(poller *self) {
     uint64_t now = lp__now_ns(), completed_at = self->gpu->completed_at;
     uint64_t length = (now - (completed_at > self->woken_at ? completed_at : self->woken_at)) / 8;
+    if (now - self->gpu->waiter_polled_at < BRIEF_SLEEP_NS && length < BRIEF_SLEEP_NS)
+        length = BRIEF_SLEEP_NS; /* a waiter is quicker, and we would only get in its way */
     length = length < MIN_SLEEP_NS ? MIN_SLEEP_NS : length > MAX_SLEEP_NS ? MAX_SLEEP_NS : length;
     sleep_until(self, now + length, length > BRIEF_SLEEP_NS ? LP_SLEEP_LONG : LP_SLEEP_BRIEF);
 }
@@ -239,14 +265,23 @@ static void step(poller *self) {
         sleep_until(self, lp__now_ns() + STANDBY_NS, LP_SLEEP_STANDBY);
         return;
     }
+    if (self->direct_polls != self->gpu->direct_polls) {
+        self->direct_polls = self->gpu->direct_polls;
+        sleep_until(self, lp__now_ns() + BRIEF_SLEEP_NS, LP_SLEEP_BRIEF);
+        return;
+    }
     if (!any_enqueued(self->gpu)) {
-        sleep_until(self, LP_FOREVER, LP_SLEEP_LONG);
+        uint64_t now = lp__now_ns();
+        if (now - self->gpu->completed_at < LINGER_NS && !self->cuda->background_only)
+            sleep_until(self, now + BRIEF_SLEEP_NS, LP_SLEEP_BRIEF);
+        else
+            sleep_until(self, LP_FOREVER, LP_SLEEP_LONG);
         return;
     }
     if (!self->guard.gpu)
         enter(self);
     lp__gpu_poll(self->gpu, &self->retired);
-    lp__jobs_finish(self->cuda, &self->retired);
+    lp__jobs_finish(self->gpu, &self->retired);
     if (any_enqueued(self->gpu))
         back_off(self);
 }
@@ -255,10 +290,10 @@ void *lp__poller_main(void *gpu) {
     poller self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda, .woken_at = lp__now_ns()};
     lp__thread_begin("lp-gpu-poller");
     lp__heap_attach(); /* so that the records it frees go home in batches */
-    pthread_mutex_lock(&self.cuda->lock);
+    lp__gpu_lock(self.gpu);
     while (!lp__load(&self.cuda->stopping, LP_RELAXED))
         step(&self);
-    pthread_mutex_unlock(&self.cuda->lock);
+    lp__gpu_unlock(self.gpu);
     lp__gpu_leave(&self.guard);
     return NULL;
 }

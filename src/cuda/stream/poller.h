@@ -10,5 +10,5 @@
 void *lp__poller_main(void *gpu);
 
 /* Locked, but it unlocks for the queries. In the device's context. Looks at every stream once,
- * unless the other thread is polling. */
+ * unless another thread is polling. */
 void lp__gpu_poll(lp__gpu *gpu, lp__jobs *retired);

@@ -67,7 +67,7 @@ void lp__gpu_take_injector(lp__gpu *gpu) {
         for (size_t offset = 0; offset <= sizeof *job; offset += LP_CACHE_LINE)
             lp__prefetch((char *)job + offset);
         lp__jobs_prepend(&arrived, job);
-        gpu->cuda->unretired++;
+        lp__gpu_domain(gpu)->unretired++;
     }
     lp__jobs_admit_all(&arrived);
 }

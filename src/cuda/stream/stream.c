@@ -52,9 +52,9 @@ int lp__gpu_open(lp__gpu *gpu) {
         status = create_events(gpu);
     if (status)
         return status;
-    pthread_mutex_lock(&gpu->cuda->lock);
+    lp__gpu_lock(gpu);
     gpu->free_events = &gpu->events[gpu->max_in_flight - 1];
-    pthread_mutex_unlock(&gpu->cuda->lock);
+    lp__gpu_unlock(gpu);
     gpu->open = true;
     return 0;
 }

@@ -11,10 +11,10 @@
 #include "cuda/stream/copy.h"
 #include "cuda/stream/dispatch.h"
 #include "cuda/stream/enqueue.h"
+#include "cuda/stream/finish.h"
 #include "cuda/stream/poller.h"
 #include "cuda/stream/ready.h"
 #include "cuda/stream/stream.h"
-#include "cuda/task.h"
 #include "pool/layer.h"
 
 /* Spare memory and modules to unload go back once the device has been idle this long, since the
@@ -54,7 +54,7 @@ static int open_device(submit_thread *self) {
 /* If this fails, so does the job, and the next one tries again. */
 static void prepare(submit_thread *self, lp__job *job) {
     lp__route route = job->route;
-    pthread_mutex_unlock(&self->cuda->lock);
+    lp__gpu_unlock(self->gpu);
     int status = open_device(self);
     lp__cuda_error *error = status ? lp__cuda_copy_error() : NULL;
     /* The job may have met a fault that another thread is still reporting. */
@@ -62,7 +62,7 @@ static void prepare(submit_thread *self, lp__job *job) {
         lp__gpu_fault(self->gpu, self->cuda->fault_code);
     if (status == 0 && route == LP_ROUTE_UNPINNED)
         route = lp__transfer_route(job);
-    pthread_mutex_lock(&self->cuda->lock);
+    lp__gpu_lock(self->gpu);
     if (status)
         lp__job_fail(job, status, error);
     job->route = (uint8_t)route;
@@ -78,12 +78,12 @@ static void prepare(submit_thread *self, lp__job *job) {
 static void provide(submit_thread *self, lp__job *job) {
     int status = 0;
     if (!job->needs->on_host && !job->needs->resident) {
-        pthread_mutex_unlock(&self->cuda->lock);
+        lp__gpu_unlock(self->gpu);
         lp__cu_function function;
         status = open_device(self);
         if (status == 0 && job->kind == LP_JOB_KERNEL)
             status = lp__launch_function(&job->launch, self->gpu, &function);
-        pthread_mutex_lock(&self->cuda->lock);
+        lp__gpu_lock(self->gpu);
     }
     lp__job_provide(job, status);
 }
@@ -91,17 +91,17 @@ static void provide(submit_thread *self, lp__job *job) {
 static void poll_streams(submit_thread *self) {
     self->unpolled = 0;
     self->gpu->submit_polls++;
-    if (self->gpu->in_flight > 0)
+    if (self->gpu->in_flight > 0 && self->guard.gpu)
         lp__gpu_poll(self->gpu, &self->retired);
 }
 
 static void trim(submit_thread *self) {
     /* The resource lock orders what is to be trimmed. */
     lp__store(&self->gpu->needs_trim, false, LP_RELAXED);
-    pthread_mutex_unlock(&self->cuda->lock);
+    lp__gpu_unlock(self->gpu);
     lp__modules_trim(self->gpu);
     lp__blocks_trim(self->gpu);
-    pthread_mutex_lock(&self->cuda->lock);
+    lp__gpu_lock(self->gpu);
 }
 
 /* When to trim, or LP_FOREVER. After a fault, the calls might never return. */
@@ -121,7 +121,7 @@ static void park(submit_thread *self) {
     if (!due && lp__stack_is_empty(&gpu->injector)) {
         if (lp__gpu_is_busy(gpu))
             lp__gpu_wake_poller(gpu, LP_SLEEP_STANDBY);
-        lp__cuda_sleep(self->cuda, &gpu->submit_asleep, trim_at);
+        lp__gpu_sleep(gpu, &gpu->submit_asleep, trim_at);
         return;
     }
     lp__store(&gpu->submit_asleep, 0, LP_RELAXED);
@@ -139,24 +139,31 @@ static bool spin(submit_thread *self) {
         self->spin_until = now + SPIN_NS;
     if (now >= self->spin_until || lp__gpu_has_queued(self->gpu))
         return false;
-    pthread_mutex_unlock(&self->cuda->lock);
+    lp__gpu_unlock(self->gpu);
     while (lp__now_ns() < now + LOOK_EVERY_NS)
         lp__cpu_relax();
-    pthread_mutex_lock(&self->cuda->lock);
+    lp__gpu_lock(self->gpu);
     return true;
+}
+
+static void work_on(submit_thread *self, lp__job *job) {
+    self->gpu->enqueuing = true;
+    if (!lp__job_unprepared(job))
+        enqueue(self, job);
+    else if (job->needs)
+        provide(self, job);
+    else
+        prepare(self, job);
+    self->gpu->enqueuing = false;
 }
 
 /* The thread parks only if it has held the lock ever since it found nothing to do. */
 static void step(submit_thread *self) {
     if (self->unpolled == 0)
         lp__gpu_take_injector(self->gpu);
-    lp__job *job = lp__gpu_next_job(self->gpu, &self->retired);
-    if (job && job->needs && lp__job_unprepared(job))
-        provide(self, job);
-    else if (job && lp__job_unprepared(job))
-        prepare(self, job);
-    else if (job)
-        enqueue(self, job);
+    lp__job *job = self->gpu->enqueuing ? NULL : lp__gpu_next_job(self->gpu, &self->retired);
+    if (job)
+        work_on(self, job);
     else if (self->retired.first)
         return;
     else if (spin(self) || self->unpolled > 0)
@@ -169,14 +176,14 @@ void *lp__submit_thread_main(void *gpu) {
     submit_thread self = {.gpu = gpu, .cuda = ((lp__gpu *)gpu)->cuda};
     lp__thread_begin("lp-gpu-submit");
     lp__heap_attach(); /* so that the records it frees go home in batches */
-    pthread_mutex_lock(&self.cuda->lock);
+    lp__gpu_lock(self.gpu);
     while (!lp__load(&self.cuda->stopping, LP_RELAXED)) {
         step(&self);
         if (self.unpolled >= POLL_EVERY)
             poll_streams(&self);
-        lp__jobs_finish(self.cuda, &self.retired);
+        lp__jobs_finish(self.gpu, &self.retired);
     }
-    pthread_mutex_unlock(&self.cuda->lock);
+    lp__gpu_unlock(self.gpu);
     lp__gpu_leave(&self.guard);
     return NULL;
 }

@@ -10,6 +10,7 @@ void lp__manual_init(lp__manual *manual, const lp__ownership *ownership) {
     manual->tag = ownership ? ownership->tag : NULL;
     manual->data = ownership ? ownership->data : NULL;
     manual->drop = ownership ? ownership->drop : NULL;
+    manual->poll = ownership ? ownership->poll : NULL;
     lp__completion_init(&manual->completion, manual->task.run.start ? 0 : LP_STEP_OPEN);
 }
 

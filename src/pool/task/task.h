@@ -114,6 +114,7 @@ typedef struct lp__manual {
     const void *tag;
     void *data;
     void (*drop)(void *);
+    bool (*poll)(void *, uint64_t *);
 } lp__manual;
 
 static inline lp_task *lp__task_of(lp__node *node) {

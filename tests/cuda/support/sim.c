@@ -38,8 +38,8 @@ uint64_t calls_but_entries(void) {
     uint64_t all, entries;
     do {
         all = cudasim_calls(NULL);
-        entries =
-            cudasim_calls("cuCtxPushCurrent") + cudasim_calls("cuThreadExchangeStreamCaptureMode");
+        entries = cudasim_calls("cuCtxPushCurrent") + cudasim_calls("cuCtxPopCurrent") +
+                  cudasim_calls("cuThreadExchangeStreamCaptureMode");
     } while (all != cudasim_calls(NULL));
     return all - entries;
 }

@@ -29,8 +29,8 @@ void excuse_leaks(void);
 /* A kernel that runs until cudasim_open_gate(number). */
 #define GATE(device, number, ...) LAUNCH_ONE(device, "gate", int, number, __VA_ARGS__)
 
-/* All driver calls but those that enter a context, which a poller makes once, whenever it is first
- * needed. */
+/* All driver calls but those that enter and leave a context, whose number depends on which thread
+ * enqueues and polls. */
 uint64_t calls_but_entries(void);
 
 /* Returns once the GPU task has been enqueued. */

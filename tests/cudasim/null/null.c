@@ -1,6 +1,7 @@
 /* A libcuda.so.1 that does nothing, for measuring what its caller costs. Every call succeeds at
  * once, and takes no lock. This file has the calls that must write a result, and rest.c the others.
- * It shows CUDANULL_DEVICES devices, or one. */
+ * It shows CUDANULL_DEVICES devices, or one, which have a watchdog if CUDANULL_WATCHDOG is set.
+ * Only the kernel `spin` takes time: see timeline.c. */
 #include "cudasim/driver/attributes.h"
 #include "cudasim/driver/image.h"
 
@@ -19,7 +20,8 @@
 // NOLINTBEGIN(misc-unused-parameters): ignoring them is the purpose
 
 static cudasim_device model(void) {
-    cudasim_device device = {.memory_mib = 1 << 16};
+    cudasim_device device = {.memory_mib = 1 << 16,
+                             .watchdog = getenv("CUDANULL_WATCHDOG") != NULL};
     fill_device_defaults(&device, 0);
     return device;
 }
@@ -67,7 +69,6 @@ ANSWER(cuStreamGetCtx(CUstream stream, CUcontext *out), *out = context_of(0))
 ANSWER(cuStreamAddCallback(CUstream stream, CUstreamCallback callback, void *data, unsigned flags),
        callback(stream, CUDA_SUCCESS, data))
 ANSWER(cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data), function(data))
-ANSWER(cuEventCreate(CUevent *out, unsigned flags), *out = (CUevent)reserve(0))
 ANSWER(cuEventElapsedTime(float *out, CUevent start, CUevent end), *out = 0)
 ANSWER(cuEventElapsedTime_v2(float *out, CUevent start, CUevent end), *out = 0)
 ANSWER(cuMemGetInfo(size_t *available, size_t *total),

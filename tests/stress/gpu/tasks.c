@@ -103,6 +103,7 @@ test_gpus *gpus_open(test_pool *pool, rng *random) {
     *gpus = (test_gpus){.pool = pool};
     lp_cuda_options options = {.max_in_flight = rng_spread(random, 255)};
     options.module_cache = rng_one_in(random, 2);
+    options.background_only = rng_one_in(random, 4);
     MUST(lp_cuda_create(pool->pool, &options, &gpus->cuda));
     if (!driver)
         driver = dlopen("libcuda.so.1", RTLD_NOW);

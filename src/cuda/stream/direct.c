@@ -1,0 +1,204 @@
+#include "cuda/stream/direct.h"
+
+#include "base/os/processor.h"
+#include "base/os/thread.h"
+#include "cuda/driver/context.h"
+#include "cuda/module/module.h"
+#include "cuda/stream/dispatch.h"
+#include "cuda/stream/enqueue.h"
+#include "cuda/stream/finish.h"
+#include "cuda/stream/poller.h"
+#include "cuda/stream/ready.h"
+#include "cuda/stream/visit.h"
+
+/* With ENOUGH jobs in flight a submitter polls, and leaves its job to the submit thread if as many
+ * remain. It goes on to MAX_DEPTH only while another thread is polling. A launch queue is said to
+ * hold about 1024 entries, and a job takes two and its waits. */
+enum { ENOUGH = 16, MAX_DEPTH = 48, MAX_PARENTS = 8 };
+
+/* A waiter polls until nothing has finished for this long, by when the poller's naps cost a GPU at
+ * most 2%. For an idle device it polls only in case the next job is about to come. */
+#define BUSY_POLL_NS (50 * LP_NS_PER_MS)
+#define IDLE_POLL_NS LP_NS_PER_MS
+/* From then on, it lets other threads have its CPU between polls. */
+#define GIVE_WAY_NS UINT64_C(50000)
+/* One waiter polls for a device. Another takes over if it has not done so for this long. */
+#define HAND_OVER_NS UINT64_C(20000)
+
+static _Thread_local const lp_cuda *running_for;
+
+bool lp__direct_is_running(const lp_cuda *cuda) {
+    return running_for == cuda;
+}
+
+typedef struct turn {
+    lp__gpu_guard guard;
+    lp__jobs retired;
+    const lp_cuda *outer;
+} turn;
+
+/* Locked, but it unlocks meanwhile. False if the driver refuses the context. */
+static bool begin_turn(lp__gpu *gpu, turn *out) {
+    *out = (turn){.outer = running_for};
+    running_for = gpu->cuda;
+    lp__gpu_unlock(gpu);
+    lp__gpu_enter_quietly(gpu, &out->guard);
+    lp__gpu_lock(gpu);
+    return out->guard.pushed;
+}
+
+/* Locked, and it unlocks. */
+static void end_turn(lp__gpu *gpu, turn *own) {
+    lp__jobs_finish(gpu, &own->retired);
+    lp__gpu_unlock(gpu);
+    lp__gpu_leave(&own->guard);
+    running_for = own->outer;
+}
+
+/* ---- Enqueuing ---- */
+
+static bool is_simple(const lp__job *job) {
+    if (job->needs || job->timed || job->parent_count > MAX_PARENTS)
+        return false;
+    switch (job->kind) {
+    case LP_JOB_CALLBACK:
+        return !job->callback.enqueue;
+    case LP_JOB_UPLOAD:
+    case LP_JOB_DOWNLOAD:
+        return job->route == LP_ROUTE_DIRECT && job->transfer.size == job->transfer.width;
+    case LP_JOB_COPY:
+        return job->copy.source == job->gpu && job->copy.rows.height == 1;
+    default:
+        return true;
+    }
+}
+
+/* For the enqueuing thread. */
+static bool is_quick(const lp__job *job) {
+    return is_simple(job) &&
+           (job->kind != LP_JOB_KERNEL || lp__launch_is_prepared(&job->launch, job->gpu));
+}
+
+/* Jobs in the injector were submitted earlier, and must not be overtaken. A submit thread that is
+ * awake will see the job within microseconds, and would only be held up by a fight for the lock. */
+static bool may_try(const lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    return !job->cuda->background_only && is_simple(job) &&
+           lp__load(&gpu->submit_asleep, LP_RELAXED) && lp__stack_is_empty(&gpu->injector) &&
+           !lp__load(&gpu->slow_calls, LP_RELAXED);
+}
+
+bool lp__direct_begin(const lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    if (gpu->enqueuing || !gpu->free_events || gpu->in_flight >= MAX_DEPTH ||
+        lp__gpu_has_queued(gpu) || lp__load(&gpu->cuda->faulted, LP_RELAXED) || !may_try(job) ||
+        !is_quick(job))
+        return false;
+    gpu->enqueuing = true;
+    return true;
+}
+
+static void poll_as_submitter(lp__gpu *gpu, lp__jobs *retired) {
+    gpu->direct_polls++;
+    lp__gpu_poll(gpu, retired);
+}
+
+/* Children that were waiting for the job go too, as far as they may. One poll may make room. */
+static void enqueue_quick_jobs(lp__gpu *gpu, lp__jobs *retired) {
+    bool polled = false;
+    unsigned depth = ENOUGH;
+    for (int turns = 0; turns < ENOUGH && lp__gpu_has_queued(gpu); turns++) {
+        lp__job *job = gpu->in_flight < depth ? lp__gpu_next_job(gpu, retired) : NULL;
+        if (job && is_quick(job)) {
+            lp__job_enqueue(job, retired);
+        } else if (job) {
+            lp__jobs_prepend(lp__job_queue(job), job);
+            return;
+        } else if (!polled) {
+            polled = true;
+            depth = gpu->polling ? MAX_DEPTH : ENOUGH;
+            poll_as_submitter(gpu, retired);
+        } else {
+            return;
+        }
+    }
+}
+
+void lp__direct_end(lp__gpu *gpu) {
+    turn own = {.outer = running_for};
+    if (lp__gpu_has_queued(gpu) && begin_turn(gpu, &own))
+        enqueue_quick_jobs(gpu, &own.retired);
+    gpu->enqueuing = false;
+    if (lp__gpu_has_queued(gpu))
+        lp__gpu_wake_submitter(gpu);
+    end_turn(gpu, &own);
+}
+
+bool lp__direct_submit(lp__job *job) {
+    lp__gpu *gpu = job->gpu;
+    if (!may_try(job))
+        return false;
+    lp__gpu_lock(gpu);
+    if (!lp__direct_begin(job)) {
+        lp__gpu_unlock(gpu);
+        return false;
+    }
+    lp__gpu_domain(gpu)->unretired++;
+    lp__job_admit(job);
+    lp__direct_end(gpu);
+    return true;
+}
+
+/* ---- Polling ---- */
+
+/* Locked, and it unlocks. */
+static void poll_once(lp__gpu *gpu) {
+    turn own;
+    if (begin_turn(gpu, &own))
+        lp__gpu_poll(gpu, &own.retired);
+    end_turn(gpu, &own);
+}
+
+/* A submit thread that is awake polls too, and a waiter would only fight it for the lock. */
+static void stand_aside(const lp__job *job) {
+    if (job->needs || lp__load(&job->gpu->submit_asleep, LP_RELAXED))
+        return;
+    uint64_t until = lp__now_ns() + HAND_OVER_NS / 2;
+    while (!lp__load(&job->over, LP_RELAXED) && lp__now_ns() < until)
+        lp__cpu_relax();
+}
+
+/* `since` is when this wait began to poll, and its address stands for the waiter. */
+static bool poll_for(const lp__job *job, uint64_t *since) {
+    stand_aside(job);
+    lp__gpu *gpu = lp__job_lock(job);
+    uint64_t now = lp__now_ns();
+    *since = *since ? *since : now;
+    uint64_t quiet = now - (gpu->completed_at > *since ? gpu->completed_at : *since);
+    bool busy = lp__gpu_is_busy(gpu);
+    bool ours = gpu->waiter == since || now - gpu->waiter_polled_at > HAND_OVER_NS;
+    if (!ours || quiet > (busy ? BUSY_POLL_NS : IDLE_POLL_NS)) {
+        lp__gpu_unlock(gpu);
+        return false;
+    }
+    gpu->waiter = since;
+    gpu->waiter_polled_at = now;
+    if (busy && lp__load(&gpu->submit_asleep, LP_RELAXED) &&
+        !lp__load(&gpu->slow_calls, LP_RELAXED))
+        poll_once(gpu);
+    else
+        lp__gpu_unlock(gpu);
+    if (quiet > GIVE_WAY_NS)
+        lp__thread_give_way();
+    return true;
+}
+
+bool lp__direct_poll(void *arg, uint64_t *since) {
+    const lp__job *job = arg;
+    if (!lp__visit_manager(job))
+        return false;
+    lp_cuda *cuda = job->cuda;
+    bool again = poll_for(job, since);
+    lp__leave_manager(cuda);
+    return again;
+}

@@ -1,0 +1,113 @@
+/* Submitters that enqueue, waiters that poll, and devices that do not share a lock. */
+#include "cuda/state.h"
+#include "cuda/support/following.h"
+#include "cuda/support/sim.h"
+
+/* Only the application's threads leave a context while the manager lives. */
+static uint64_t turns(void) {
+    return cudasim_calls("cuCtxPopCurrent");
+}
+
+static void begin(int devices) {
+    start(devices);
+    warm_up();
+    for (int i = 0; i < devices; i++)
+        AWAIT(lp__load(&cuda->gpus[i].submit_asleep, LP_RELAXED));
+}
+
+SIM_TEST(simple_work_for_an_idle_device_is_enqueued_before_the_call_returns) {
+    begin(1);
+    lp_cuda_ptr words = device_words(0, 4);
+    uint32_t *host = pinned_words(0, 4);
+    cudasim_hold(0);
+    lp_task *last = IOTA(0, words, 4, 5, AFTER(UPLOAD(0, words, host, 4)));
+    last = DOWNLOAD(0, host, words, 4, AFTER(last));
+    EXPECT_EQ(STATS(0).pending, 3);
+    EXPECT_EQ(cudasim_context_depth(), 0);
+    cudasim_release(0);
+    EXPECT_DONE(last);
+    EXPECT(is_series(host, 4, 5, 1));
+}
+
+SIM_TEST(the_thread_that_ends_a_cpu_parent_enqueues_what_waited_for_it) {
+    pool = new_shaped_pool(NO_WORKERS);
+    begin(1);
+    cudasim_hold(0);
+    lp_task *first = NOTHING(0, AFTER(SUBMIT(pool, succeed, NULL))),
+            *last = NOTHING(0, AFTER(first));
+    int status;
+    while (STATS(0).pending == 0)
+        EXPECT_EQ(lp_wait_timeout(first, 1000, &status), LP_ERR_TIMEOUT);
+    EXPECT_EQ(STATS(0).pending, 2);
+    cudasim_release(0);
+    EXPECT_DONE(last);
+}
+
+SIM_TEST(what_could_block_is_left_to_the_submit_thread) {
+    sim.module_waits = sim.pinning_waits = sim.pageable_waits = 1;
+    begin(1);
+    lp_cuda_ptr words = device_words(0, 4);
+    GATE(0, 0);
+    uint64_t before = turns();
+    EXPECT_CUDA(lp_cuda_module_create(cuda, kernels_ptx, kernels_ptx_size, NULL, &module));
+    NOTHING(0); /* its module has yet to be loaded */
+    DOWNLOAD(0, plain_words(4), words, 4);
+    AWAIT(STATS(0).blocked == 1);
+    EXPECT_EQ(turns(), before);
+    cudasim_open_gate(0);
+}
+
+SIM_VARIANTS(a_waiter_polls_unless_that_is_turned_off, 2) {
+    settings.background_only = variant;
+    begin(1);
+    uint64_t before = turns();
+    do
+        EXPECT_DONE(SPIN(0, 2, .timed = 1)); /* which the submitter does not enqueue */
+    while (!variant && turns() == before);
+    EXPECT_DONE(NOTHING(0));
+    EXPECT_EQ(turns() == before, variant);
+}
+
+static int wait_for(void *task) {
+    return lp_wait(task);
+}
+
+/* The waiter may be polling when the task ends, and the manager goes at once. */
+SIM_TEST(a_manager_may_be_destroyed_under_its_waiters) {
+    sim.max_delay_us = 50;
+    pool = new_shaped_pool(EIGHT_THREADS);
+    for (int round = 0; round < 20; round++) {
+        start(1);
+        lp_task *task = NOTHING(0, AFTER(SUBMIT(pool, succeed, NULL)));
+        lp_task *waiter = SUBMIT(pool, wait_for, task);
+        finish();
+        EXPECT_OK(lp_wait(waiter));
+    }
+}
+
+static unsigned joined_devices(void) {
+    unsigned joined = 0;
+    for (int i = 0; i < cuda->gpu_count; i++)
+        joined |= (unsigned)(lp__load(&cuda->gpus[i].domain, LP_RELAXED) == &cuda->shared) << i;
+    return joined;
+}
+
+SIM_TEST(a_device_has_its_own_lock_until_an_edge_or_a_buffer_crosses) {
+    begin(4);
+    pthread_mutex_lock(&cuda->shared.lock);
+    lp__gpu_lock(&cuda->gpus[1]);
+    EXPECT_DONE(NOTHING(0, AFTER(NOTHING(0), SUBMIT(pool, succeed, NULL))));
+    lp__gpu_unlock(&cuda->gpus[1]);
+    pthread_mutex_unlock(&cuda->shared.lock);
+    EXPECT_EQ(joined_devices(), 0);
+    NOTHING(1, AFTER(GATE(0, 0)));
+    EXPECT_EQ(joined_devices(), 0x3);
+    word_buffer data = new_words("data", 4, 0);
+    MAP(3, data, data, 1, 1);
+    EXPECT_EQ(joined_devices(), 0xb);
+    NOTHING(ANY);
+    EXPECT_EQ(joined_devices(), 0xf);
+    cudasim_open_gate(0);
+}
+
+SUITE("cuda direct")
