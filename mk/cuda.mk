@@ -45,7 +45,7 @@ $(CUDA_CONFORMANCE): $(call objects,tests/cuda/conformance.c) $(CUDA_RIG) \
 	$(link_cuda_suite)
 
 # The same program, on a plain machine and on two with unlike devices and other driver habits.
-CUDA_MACHINES := devices=1 \
+CUDA_MACHINES := devices=1,device.max_shared=101376 \
 	shuffle=1,devices=3,device1.watchdog=1,device2.no_register=1,device2.arch=89 \
 	shuffle=2,devices=8,device0.compute_mode=2
 $(CUDA_CONFORMANCE)_simulated: $(CUDA_CONFORMANCE) $(CUDASIM_PLUGIN) mk/cuda.mk

@@ -11,8 +11,13 @@ $(BUILD)/any-driver/harness: $(call objects,$(wildcard tests/stress/*.c tests/st
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ $(STRESS_LIBS) $(LIB_LIBS) -o $@
 
+$(BUILD)/obj/tests/kit/%: FILE_FLAGS += $(CUDA_FLAGS)
+$(BUILD)/with-runtime: $(call objects,tests/kit/with_runtime.c) \
+		$(call cuda_images,tests/cudasim/kernels.cu) $(LIB)
+	$(CC) $(ALL_LDFLAGS) $^ -L$(CUDA_ROOT)/lib64 -L$(CUDA_ROOT)/lib -lcudart_static $(LIB_LIBS) -lstdc++ -o $@
+
 hardware-kit: needs-cuda-toolkit | $(filter setup bench-setup,$(MAKECMDGOALS)) ## Pack build/hardware-kit, which checks and measures a machine that has only the driver
-	@$(MAKE) $(CUDA_CONFORMANCE) $(GPU_BENCH) $(BUILD)/render bench-programs
+	@$(MAKE) $(CUDA_CONFORMANCE) $(GPU_BENCH) $(BUILD)/render $(BUILD)/with-runtime bench-programs
 	@$(MAKE) $(call variant,stress-fast,) $(BUILD)/stress-fast/any-driver/harness
 	@$(MAKE) $(call variant,stress-tsan,thread) $(BUILD)/stress-tsan/any-driver/harness
 	@tests/kit/pack $(BUILD) $(KIT)

@@ -3,9 +3,12 @@
 #include "cuda/support/application.h"
 #include "cuda/support/following.h"
 #include "support/process.h"
+#include "support/scratch.h"
 
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 enum { WORDS = 4096, MAX_DEVICES = 16 };
 
@@ -115,6 +118,72 @@ GPU_TEST(an_unknown_kernel_is_named) {
     lp_cuda_kernel *kernel;
     EXPECT_REFUSAL(lp_cuda_module_kernel(module, "absent", &kernel), LP_ERR_GPU,
                    CUDA_ERROR_NOT_FOUND, "\"absent\"");
+}
+
+static int attribute_of(CUfunction function, CUfunction_attribute attribute) {
+    int value;
+    EXPECT_OK(DRIVER(cuFuncGetAttribute)(&value, attribute, function));
+    return value;
+}
+
+GPU_TEST(a_kernel_with_many_registers_takes_the_block_that_it_does_in_plain_cuda) {
+    CUmodule plain_module;
+    CUfunction plain, ours;
+    enter_application(gpu);
+    EXPECT_OK(DRIVER(cuModuleLoadData)(&plain_module, kernels_ptx));
+    EXPECT_OK(DRIVER(cuModuleGetFunction)(&plain, plain_module, "heavy"));
+    EXPECT_CUDA(lp_cuda_kernel_native(kernel_named("heavy"), gpu, &ours));
+    EXPECT_EQ(attribute_of(ours, CU_FUNC_ATTRIBUTE_NUM_REGS),
+              attribute_of(plain, CU_FUNC_ATTRIBUTE_NUM_REGS));
+    unsigned threads = (unsigned)attribute_of(plain, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    EXPECT_OK(DRIVER(cuModuleUnload)(plain_module));
+    leave_application();
+
+    lp_cuda_ptr in = device_words(gpu, WORDS), out = device_words(gpu, threads);
+    uint32_t *sums = plain_words(threads);
+    lp_cuda_arg args[] = {LP_CUDA_ARG(out), LP_CUDA_ARG(in)};
+    lp_cuda_launch_config config = {kernel_named("heavy"), {1}, {threads}, 0, args, LENGTH(args)};
+    lp_task *summed = launch_task(gpu, config, GPU_OPTIONS(AFTER(IOTA(gpu, in, WORDS, 1))));
+    EXPECT_DONE(DOWNLOAD(gpu, sums, out, threads, AFTER(summed)));
+    EXPECT(is_series(sums, threads, 1 + 48 * 49 * 97 / 6, 0));
+}
+
+/* That is past 48 KiB on every GPU that runs these kernels. */
+GPU_TEST(a_block_gets_all_the_shared_memory_that_the_device_has) {
+    CUdevice device;
+    int bytes;
+    EXPECT_OK(DRIVER(cuDeviceGet)(&device, gpu));
+    EXPECT_OK(DRIVER(cuDeviceGetAttribute)(
+        &bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device));
+    uint32_t count = (uint32_t)bytes / sizeof(uint32_t), *total = plain_words(1);
+    lp_cuda_ptr sum = device_words(gpu, 1);
+    lp_cuda_arg args[] = {LP_CUDA_ARG(sum), LP_CUDA_ARG(count)};
+    lp_cuda_launch_config config = launch_config("sum_shared", 1, args, LENGTH(args));
+    config.shared = (size_t)bytes;
+    EXPECT_DONE(DOWNLOAD(gpu, total, sum, 1, AFTER(launch_task(gpu, config, NULL))));
+    EXPECT_EQ(*total, (uint32_t)((uint64_t)count * (count - 1) / 2));
+}
+
+/* A miss would put a new file in the entry's place. */
+static ino_t run_from_the_cache(void) {
+    close_manager();
+    open_manager((lp_cuda_options){0});
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    EXPECT(device_holds(gpu, words, 5, 1, IOTA(gpu, words, WORDS, 5)));
+    glob_t entries;
+    struct stat status;
+    EXPECT(glob("cache/*.lpmodule", 0, NULL, &entries) == 0 && entries.gl_pathc == 1);
+    EXPECT_OK(stat(entries.gl_pathv[0], &status));
+    globfree(&entries);
+    return status.st_ino;
+}
+
+GPU_TEST(a_module_runs_from_a_warm_cache) {
+    enter_scratch_folder();
+    setenv("LP_CACHE_DIR", "cache", 1);
+    ino_t cold = run_from_the_cache();
+    EXPECT_EQ(run_from_the_cache(), cold);
+    remove_scratch_folder();
 }
 
 /* ---- Kernels and edges ---- */

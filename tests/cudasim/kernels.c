@@ -39,6 +39,21 @@ CUDASIM_BIND(read_table) {
     CUDASIM_EACH_THREAD read_table(out);
 }
 
+CUDASIM_BIND(heavy) {
+    CUDASIM_PARAM(uint32_t *, out);
+    CUDASIM_PARAM(const uint32_t *, in);
+    in = CUDASIM_READS(in, HEAVY_WORDS);
+    out = CUDASIM_WRITES(out, blockDim.x);
+    CUDASIM_EACH_THREAD heavy(out, in);
+}
+
+CUDASIM_BIND(sum_shared) {
+    CUDASIM_PARAM(uint32_t *, total);
+    CUDASIM_PARAM(uint32_t, count);
+    total = CUDASIM_WRITES(total, 1);
+    CUDASIM_EACH_THREAD sum_shared(total, count);
+}
+
 CUDASIM_BIND(spin) {
     CUDASIM_PARAM(uint64_t, nanoseconds);
     CUDASIM_EACH_THREAD spin(nanoseconds);

@@ -36,6 +36,39 @@ CUDASIM_KERNEL read_table(uint32_t *out) {
     out[threadIdx.x] = table[threadIdx.x];
 }
 
+static __device__ __attribute__((noinline)) uint32_t stir(uint32_t value) {
+    return value * value + 1;
+}
+
+/* Keeps many values alive across a call, which costs more registers in relocatable code. Thread i
+ * sets out[i] to 1 plus the sum of the squares of in[0] to in[HEAVY_WORDS - 1]. */
+enum { HEAVY_WORDS = 48 };
+CUDASIM_KERNEL heavy(uint32_t *out, const volatile uint32_t *in) {
+    uint32_t values[HEAVY_WORDS];
+    for (int i = 0; i < HEAVY_WORDS; i++)
+        values[i] = in[i];
+    uint32_t sum = stir(values[0]), one = stir(sum) - sum * sum;
+    for (int i = 1; i < HEAVY_WORDS; i++)
+        sum += values[i] * (values[i] * one);
+    out[threadIdx.x] = sum;
+}
+
+#ifdef __CUDACC__
+extern __shared__ uint32_t shared_words[];
+#else
+static uint32_t shared_words[1 << 16];
+#endif
+
+/* One thread fills `count` words of shared memory with their numbers, and adds them up. */
+CUDASIM_KERNEL sum_shared(uint32_t *total, uint32_t count) {
+    volatile uint32_t *words = shared_words;
+    for (uint32_t i = 0; i < count; i++)
+        words[i] = i;
+    *total = 0;
+    for (uint32_t i = 0; i < count; i++)
+        *total += words[i];
+}
+
 CUDASIM_KERNEL spin(uint64_t nanoseconds) {
     cudasim_spin(nanoseconds);
 }
