@@ -38,7 +38,9 @@ static inline bool lp__flag_raise(lp__flag *flag) {
     if (lp__flag_is_up(flag))
         return false;
     LP_PAUSE("flag.raise");
-    /* seq_cst: against lp__flag_is_up, which must not read this once a later lowering has run. */
+    /* seq_cst: against lp__flag_is_up, which must not read this once a later lowering has run.
+     * Kept over acq_rel: C11's wording would then allow that load, though C++20's does not. The
+     * model follows C++20. */
     return !lp__exchange(&flag->is_up, true, LP_SEQ_CST);
 }
 

@@ -18,7 +18,7 @@
 typedef struct lp__vacancies {
     LP_ATOMIC(int32_t) count; /* anyone */
     LP_ATOMIC(int32_t)
-        watchers; /* not 0 while a push that finds no worker has more to do; anyone */
+    watchers; /* not 0 while a push that finds no worker has more to do; anyone */
 
     /* Written under the summoners' lock. */
     LP_ATOMIC(uint32_t) spares;      /* that have been summoned to fill a vacancy */
@@ -69,7 +69,9 @@ static inline bool lp__vacancy_fill(lp__vacancies *vacancies) {
 /* ---- The limit on spares ---- */
 
 static inline uint32_t lp__vacancy_spares(lp__vacancies *vacancies) {
-    /* seq_cst: against lp__vacancy_remove_spare. */
+    /* seq_cst: against lp__vacancy_remove_spare.
+     * Kept over acquire: the count of vacancies also carries this, but only to callers that read
+     * that count first. */
     return lp__load(&vacancies->spares, LP_SEQ_CST);
 }
 
@@ -80,7 +82,9 @@ static inline void lp__vacancy_add_spare(lp__vacancies *vacancies) {
 
 static inline void lp__vacancy_remove_spare(lp__vacancies *vacancies) {
     LP_PAUSE("vacancy.remove_spare");
-    /* seq_cst: against lp__vacancy_spares, and before the check of the queues. */
+    /* seq_cst: against lp__vacancy_spares, and before the check of the queues.
+     * Kept over acq_rel: the opening below also carries this, but only to callers that read the
+     * count of vacancies first. */
     lp__fetch_sub(&vacancies->spares, 1, LP_SEQ_CST);
     lp__vacancy_open(vacancies, 1);
 }

@@ -227,6 +227,39 @@ FAULTS = [
     Fault("rundown.users_not_awaited", "src/queue/rundown.h", "lp__rundown_close",
           "& ~LP_RUNDOWN_OPEN) == 0", "& ~LP_RUNDOWN_OPEN) <= 1"),
 
+    # Vacancies, the limit on spares, and the rescue.
+    Fault("vacancy.filled_twice", "src/queue/vacancy.h", "lp__vacancy_fill",
+          "lp__cas(...LP_RELAXED, LP_RELAXED)",
+          "(lp__fetch_sub(&vacancies->count, 1, LP_SEQ_CST), true)"),
+    Fault("vacancy.filled_when_none", "src/queue/vacancy.h", "lp__vacancy_fill", "> 0;", ">= 0;"),
+    Fault("vacancy.spare_not_counted", "src/queue/vacancy.h", "lp__vacancy_add_spare",
+          "spares, 1,", "spares, 0,"),
+    Fault("vacancy.spare_keeps_place", "src/queue/vacancy.h", "lp__vacancy_remove_spare",
+          "lp__vacancy_open(...);", ""),
+    Fault("vacancy.rescue_not_watching", "src/queue/vacancy.h", "lp__vacancy_arm",
+          "lp__vacancy_watch(...);", ""),
+    Fault("vacancy.rescue_stays_armed", "src/queue/vacancy.h", "lp__vacancy_disarm",
+          "lp__store(...);", ""),
+
+    # Activities and their followers.
+    Fault("activities.followers_not_awaited", "src/queue/activities.h", "lp__activities_try_end",
+          "return false;", "{}"),
+    Fault("activities.opened_too_soon", "src/queue/activities.h", "lp__activities_try_end",
+          "lp__store(...); lp__rundown_open(...);",
+          """lp__rundown_open(&activities->followers);
+             lp__store(&activities->innermost, outer, LP_SEQ_CST);"""),
+    Fault("activities.theft_not_withdrawn", "src/queue/activities.h", "lp__activities_try_end",
+          "if (half)", "if (false)"),
+    Fault("activities.half_read_last", "src/queue/activities.h", "lp__activities_view",
+          "return view;",
+          "view.last_stolen = lp__load(&activities->last_stolen, LP_SEQ_CST); return view;"),
+
+    # The flag of background loops and of walks.
+    Fault("flag.raised_twice", "src/queue/flag.h", "lp__flag_raise",
+          "return !lp__exchange(...);", "lp__store(&flag->is_up, true, LP_SEQ_CST); return true;"),
+    Fault("flag.raised_by_hint", "src/queue/flag.h", "lp__flag_raise",
+          "if (lp__flag_is_up(flag))", "if (lp__flag_seems_up(flag))"),
+
     # An atomic that no processor has, so that every compiler calls libatomic.
     Fault("build.libatomic_import", "src/queue/records.c", "lp__class_init",
           "size_class->size = size;",
