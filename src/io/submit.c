@@ -176,6 +176,8 @@ static int submit(request r, const lp_write_options *options, size_t options_siz
     if (!error)
         error = lp__io_init();
     if (!error)
+        error = lp__pool_from_scope(&r.pool, r.options.group);
+    if (!error)
         error = try_request(r, out);
     while (error == LP_ERR_CLOSED && !r.pool) /* the default pool comes back after a destroy */
         error = try_request(r, out);

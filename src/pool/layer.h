@@ -92,6 +92,10 @@ lp_pool *lp__pool_of_group(const lp_group *group);
 /* Resolves NULL to the enclosing scope's pool or the default pool, creating that if need be. */
 int lp__pool_resolve(lp_pool **pool);
 
+/* For a call that names `group`, which may be NULL: replaces a NULL pool with the one that a scope
+ * gives it, if any. A scope that is named wins over the one that the caller is in. */
+int lp__pool_from_scope(lp_pool **pool, const lp_group *group);
+
 /* Counts a task from a thread that is not inside the pool's work, resolving NULL. The pool is not
  * idle, and so not destroyed, until the second call. The first may start workers, and log. */
 int lp__admit_from_outside(lp_pool **pool);

@@ -193,7 +193,7 @@ static int open_pool(const recipe *wanted, lp_pool **out) {
 
 static int open_unless_there(const recipe *wanted, lp_pool **out) {
     lp__control_lock();
-    *out = wanted->is_default ? lp__pool_or_default(NULL) : NULL;
+    *out = wanted->is_default ? lp__load(&lp__default_pool, LP_RELAXED) : NULL;
     int error = *out ? 0 : open_pool(wanted, out);
     lp__control_unlock();
     return error;
@@ -280,6 +280,17 @@ int lp_pool_create_sized(const lp_pool_options *options, size_t size, lp_pool **
 
 int lp__pool_resolve(lp_pool **pool) {
     *pool = lp__pool_or_default(*pool);
+    return *pool ? 0 : create((lp_pool_options){0}, true, pool);
+}
+
+int lp__pool_from_scope(lp_pool **pool, const lp_group *group) {
+    if (!*pool)
+        *pool = group && group->is_scope ? group->scope_pool : lp__scope_pool();
+    if (*pool || !lp__scope_pool())
+        return 0;
+    /* The named scope uses the default pool, which NULL does not mean here. acquire: from the store
+     * that publishes a new one. */
+    *pool = lp__load(&lp__default_pool, LP_ACQUIRE);
     return *pool ? 0 : create((lp_pool_options){0}, true, pool);
 }
 

@@ -297,7 +297,9 @@ SPECIALISED bool may_be_scoped(const lp_task_options *options) {
 
 static LP_RARE int submit_scoped(lp_pool *pool, request wanted, lp_task **out) {
     lp_task_options options = *wanted.options;
-    pool = pool ? pool : lp__pool_of_options(&options);
+    int error = lp__pool_from_scope(&pool, options.group);
+    if (error)
+        return error;
     wanted.scope = lp__scope_apply(&options, !wanted.spare);
     wanted.options = &options;
     return submit(pool, &wanted, out);

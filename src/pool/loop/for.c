@@ -53,7 +53,8 @@ int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
     if (error)
         return error;
     const lp__frame *caller = lp__own_frame;
-    pool = pool ? pool : lp__pool_of_options(options);
+    if (options && options->group && (error = lp__pool_from_scope(&pool, options->group)))
+        return error;
     lp__call call;
     if ((error = lp__call_begin(&pool, &call)))
         return error;

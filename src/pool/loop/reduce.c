@@ -148,7 +148,8 @@ int lp_reduce_sized(lp_pool *pool, size_t count, const lp_reducer *reducer, void
     if (!reducer || !reducer->size || !reducer->block || !reducer->combine || !result ||
         ours.arg_size || ours.cleanup)
         return LP_ERR_INVALID;
-    pool = pool ? pool : lp__pool_of_options(&ours);
+    if ((error = lp__pool_from_scope(&pool, ours.group)))
+        return error;
     int threads = lp_pool_threads(pool);
     if (threads < 0)
         return threads;

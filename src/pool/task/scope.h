@@ -12,11 +12,6 @@ static inline lp_group *lp__own_scope(void) {
 /* What work with normal priority gets that is started where lp__own_scope is not NULL. */
 lp_priority lp__inherited_priority(void);
 
-/* What NULL stands for in a call with these options, which may be NULL; or NULL for the usual. */
-static inline lp_pool *lp__pool_of_options(const lp_task_options *options) {
-    return options && options->group ? lp__pool_of_group(options->group) : NULL;
-}
-
 /* Fills in the group and the priority of a task that the calling thread submits, and returns its
  * scope. An lp_for has its caller to report to, so it `joins` no group. */
 lp_group *lp__scope_apply(lp_task_options *options, bool joins);
