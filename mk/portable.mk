@@ -25,10 +25,13 @@ QEMU_SKIPS += workers_have_8_mib_of_stack_whatever_the_rlimit it_loads_inside_py
 QEMU_SKIPS += the_default_pool_leaves_room_under_a_limit_on_memory
 # qemu keeps host signals for itself, so it has none for SIGRTMAX.
 QEMU_SKIPS += workers_block_asynchronous_signals_and_the_caller_keeps_its_mask
+# qemu has no seccomp.
+QEMU_SKIPS += a_region_with_nothing_ready_makes_no_system_call
 # qemu 7.2 aborts when the child of a process with threads starts one.
 QEMU_SKIPS += a_child_may_use_resize_or_destroy_the_pool \
 	inherited_tasks_report_the_fork_and_never_run_or_clean_up \
 	a_fork_may_come_while_other_threads_are_busy_in_the_library \
+	a_forked_child_inherits_no_spares_and_no_vacancies \
 	a_child_does_not_miss_the_scavenger_of_its_parent \
 	a_forked_child_calls_the_hooks_of_its_own_workers_only
 

@@ -91,7 +91,8 @@ static struct meeting all_workers;
 
 PARALLEL_TEST(every_worker_gives_way_to_a_loop) {
     long workers = all_workers.parties = shape_workers(variant);
-    lp_task *loop = SUBMIT_FOR(pool, LP_MAX_BLOCKS, pass_gate_range, &units, .grain = 1, BACKGROUND);
+    lp_task *loop =
+        SUBMIT_FOR(pool, LP_MAX_BLOCKS, pass_gate_range, &units, .grain = 1, BACKGROUND);
     await_count(&units.entered, workers);
     lp_task *other = SUBMIT_FOR(pool, workers, meet_range, &all_workers, .grain = 1);
     units.open = 1;
@@ -168,6 +169,27 @@ VARIANT_TEST(nested_loops_give_way_and_then_go_on, 2 * LENGTH(jobs)) {
     cancel_and_wait(job);
 }
 
+static int count_and_loop_alone(void *started, size_t begin, size_t end) {
+    count_units(started, begin, end);
+    return loop_alone(NULL);
+}
+
+static int start_lone_loops(void *started) {
+    return lp_for(NULL, 100, count_and_loop_alone, started, OPTIONS(.grain = 1));
+}
+
+/* Such a spare could not leave either, so each frame would add threads. */
+SHAPE_TEST(a_spare_that_stands_in_for_a_nested_loop_starts_no_background_work, TWO_THREADS) {
+    counter started = 0;
+    lp_group *job = start_in_scope(LP_PRIORITY_BACKGROUND, start_lone_loops, &started);
+    for (int round = 0; round < 10; round++) {
+        await_count(&units.entered, units.entered + 20);
+        await_finished(SUBMIT(pool, succeed, NULL));
+    }
+    EXPECT_EQ(started, 1);
+    cancel_and_wait(job);
+}
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static int loop_under_the_mutex(void *arg) {
@@ -229,7 +251,8 @@ VARIANT_TEST(after_a_cancel_at_most_one_more_tile_starts_on_each_thread, 4) {
     lp_task *last = NULL;
     for (struct pass *pass = passes; pass < passes + FRAMES; pass++) {
         lp_group_release(scope);
-        EXPECT_OK(lp_scope_create(&(lp_scope_options){pool, (lp_priority)(variant / 2), 0}, &scope));
+        EXPECT_OK(
+            lp_scope_create(&(lp_scope_options){pool, (lp_priority)(variant / 2), 0}, &scope));
         pass->last = last ? pass - 1 : NULL;
         last = SUBMIT(NULL, render_pass, pass, AFTER(last), .order_only = 1, .group = scope);
         await_count(&pass->tiles, 1);

@@ -1,4 +1,5 @@
-/* A task that blocks lends its place to a spare, within the pool's limits and its other promises. */
+/* A task that blocks lends its place to a spare, within the pool's limits and its other promises.
+ */
 #include "pool/sched/tuning.h"
 #include "support/fixture.h"
 #include "support/process.h"
@@ -295,8 +296,7 @@ static void allow_only_exit(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP)};
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP)};
     EXPECT_OK(prctl(PR_SET_DUMPABLE, 0));
     EXPECT_OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
     EXPECT_OK(

@@ -12,6 +12,7 @@ void lp__spares_reset(lp_pool *pool) {
         spares->numbers[word] = 0;
     lp__store(&spares->threads, 0, LP_RELAXED);
     lp__vacancies_init(&pool->vacancies);
+    lp__store(&spares->paused_loops, 0, LP_RELAXED);
 }
 
 /* By default, a pool gets no spares if its program could tell: one with hooks, or with one thread.

@@ -29,6 +29,9 @@ typedef struct lp__spares {
 
     LP_ATOMIC(uint64_t) started; /* for lp_pool_counters; under the lock */
 
+    /* Threads in lp__background_pause; each of them. It is also the futex on which they sleep. */
+    LP_ATOMIC(uint32_t) paused_loops;
+
     pthread_mutex_t lock; /* for the rest; nothing else is locked beneath it */
     lp__list parked;
     LP_ATOMIC(uint32_t) threads; /* a futex for lp__spares_stop */
