@@ -63,8 +63,10 @@ int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
     int status = options && options->after_count ? await_parents(pool, options) : 0;
     if (status == 0)
         status = lp__submit_in_place(pool, count, run, arg, options, &spare, &task);
-    if (status == 0)
+    if (status == 0) {
+        lp__loop_of(task)->starter_has_mode = call.visit.borrowed;
         status = run_in_place(call.visit.thread, task, caller);
+    }
     lp__call_end(&call);
     return status;
 }

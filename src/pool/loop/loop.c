@@ -46,7 +46,7 @@ void lp__loop_init(lp__loop *loop, size_t count, const lp_task_options *options)
         (uint32_t)(loop->block_size == 1 || !count ? count : (count - 1) / loop->block_size + 1);
     loop->concurrency = lp__at_most(options->concurrency, UINT32_MAX);
     loop->has_grain = grain != 0;
-    loop->stays_on_caller = false;
+    loop->stays_on_caller = loop->starter_has_mode = false;
     lp__store(&loop->workshare, NULL, LP_RELAXED);
     lp__entry_init(&loop->entry, LP_ENTRY_LOOP, loop->task.entry.priority);
     lp__store(&loop->advert.is_queued, false, LP_RELAXED);
@@ -342,11 +342,13 @@ LP_FLAT static lp__entry *take_part(participant *self, lp__blocks blocks) {
     lp__span span;
     lp__task_span_begin(&span, task, LP_SPAN_LOOP);
     /* An enclosing or earlier task may have changed this thread's mode. */
-    lp__float_mode outer_mode = lp__float_switch(thread->pool->float_mode);
+    lp__float_mode mode = thread->pool->float_mode;
+    lp__float_mode outer_mode =
+        self->is_starter && self->loop->starter_has_mode ? mode : lp__float_switch(mode);
     lp__chunker_start(&self->chunker, self->loop, self->share != NULL);
     if (self->share || run_undealt(self, &blocks))
         run_dealt(self, blocks);
-    if (outer_mode != thread->pool->float_mode)
+    if (outer_mode != mode)
         lp__float_set(outer_mode);
     if (task->flags & LP_IS_TRACKED)
         lp__span_end(&span, self->units);

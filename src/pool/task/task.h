@@ -90,6 +90,7 @@ typedef struct lp__loop {
     uint32_t blocks;
     uint32_t concurrency; /* 0 for no cap */
     bool has_grain, stays_on_caller;
+    bool starter_has_mode; /* it has just switched to the pool's floating-point mode */
 
     uint8_t workshare_number;             /* in its pool; the dealer */
     uint32_t starter;                     /* the number of that thread, which writes it */
