@@ -60,6 +60,7 @@ static int expect_foreground_after_first(void *arg, size_t begin, size_t end) {
 }
 
 SHAPE_TEST(a_background_loop_that_is_capped_at_one_thread_gives_way, TWO_THREADS) {
+    await_others_asleep(); /* or queueing the loop would itself raise the flag */
     lp_task *loop = SUBMIT_FOR(pool, 2, expect_foreground_after_first, &first_unit, .grain = 1,
                                .concurrency = 1, .priority = LP_PRIORITY_BACKGROUND);
     await_count(&first_unit.entered, 1);
