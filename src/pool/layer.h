@@ -114,8 +114,16 @@ unsigned lp__pool_workers(lp_pool *pool);
 /* 1 to lp__pool_workers on a worker, unless it is helping in another pool; 0 on other threads. */
 unsigned lp__worker_number(void);
 
-/* Whether the calling thread is a spare of some pool. */
+/* Whether the calling thread stands in for another in some pool: as a spare, or to give a deep wait
+ * a new stack. */
 bool lp__is_spare(void);
+
+/* Whether the pool has a worker or a spare. After a submission to a pool with `rescue`, false means
+ * that the system refuses threads. */
+bool lp__pool_has_thread(lp_pool *pool);
+
+/* Whether no spare is at work in the pool. For lp__help_until. */
+bool lp__spares_are_idle(void *pool);
 
 /* Runs any of the pool's work, even inside a task, until `done(arg)`. Nobody has to signal that: it
  * is polled between callbacks, and at least once a millisecond while there is no work. */

@@ -8,10 +8,19 @@
 #include "pool/sched/visit.h"
 #include "pool/sched/worker.h"
 
-static LP_THREAD_LOCAL bool is_spare;
-
 bool lp__is_spare(void) {
-    return is_spare;
+    const lp__thread_state *thread = lp__own_thread;
+    while (thread && !lp__load(&thread->is_spare, LP_RELAXED))
+        thread = thread->outer;
+    return thread != NULL;
+}
+
+bool lp__pool_has_thread(lp_pool *pool) {
+    return lp__has_workers(pool) || lp__load(&pool->spares.threads, LP_RELAXED);
+}
+
+bool lp__spares_are_idle(void *pool) {
+    return !lp__vacancy_spares(&((lp_pool *)pool)->vacancies);
 }
 
 static bool is_surplus(void *pool) {
@@ -56,7 +65,6 @@ void *lp__spare_main(void *arg) {
     lp_pool *pool = arg;
     lp__thread_begin("lp-spare");
     lp__bind_worker(pool->node, false, 0);
-    is_spare = true;
     lp__heap_attach();
     unsigned number;
     lp__spare_job job = lp__spare_arrive(pool, &number);

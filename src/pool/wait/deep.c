@@ -18,11 +18,13 @@ static void *run_wait(void *arg) {
     lp__visit visit;
     if (lp__visit_begin(self->caller->thread->pool, &visit) != 0)
         return NULL;
+    lp__store(&visit.thread->is_spare, true, LP_RELAXED);
     lp__frame frame;
     lp__frame_enter(&frame, visit.thread, NULL, self->caller);
     self->result = lp__wait_run(self->wait);
     self->has_run = true;
     lp__frame_leave(&frame);
+    lp__store(&visit.thread->is_spare, false, LP_RELAXED);
     lp__visit_end(&visit);
     return NULL;
 }
