@@ -117,7 +117,8 @@ typedef struct lp_pool_options {
     int spares;
     /* For code that blocks and that you cannot edit: also give ready work to spares once all of the
      * pool's threads have been blocked in the kernel for some milliseconds, or if it has no worker.
-     * LP_ERR_INVALID with LP_NO_SPARES, and with hooks unless `spares` is set. */
+     * LP_ERR_INVALID with LP_NO_SPARES, with `slots` equal to `threads`, and with hooks unless
+     * `spares` is set. */
     int rescue;
 } lp_pool_options;
 

@@ -203,7 +203,8 @@ static int check_options(const lp_pool_options *options) {
     if ((options->no_workers && options->threads > 1) || (options->numa_node && !options->confine))
         return LP_ERR_INVALID;
     bool has_hooks = options->worker_start || options->worker_stop;
-    bool has_spares = options->spares ? options->spares > 0 : !has_hooks;
+    bool has_room = !options->slots || options->slots != options->threads;
+    bool has_spares = has_room && (options->spares ? options->spares > 0 : !has_hooks);
     if (options->spares < LP_NO_SPARES || (options->rescue && !has_spares))
         return LP_ERR_INVALID;
     if (options->threads > LP_MAX_THREADS || options->slots > LP_MAX_SLOTS ||
