@@ -28,6 +28,11 @@ static census take_census(lp_pool *pool, bool is_whole) {
         else
             found.blocked++;
     }
+    /* A searcher may be napping, but it will look for work again by itself. */
+    int32_t searchers = (int32_t)lp__idle_searchers(&pool->idle);
+    int32_t napping = searchers < found.blocked ? searchers : found.blocked;
+    found.running += napping;
+    found.blocked -= napping;
     return found;
 }
 
@@ -42,31 +47,45 @@ static void pause_for(lp_pool *pool, uint64_t ns) {
     }
 }
 
+/* Pushes are watched only while a vacancy is open, so a busy pool pays nothing for its rescuer. */
+static void change_vacancies(lp_pool *pool, int32_t opened, int32_t wanted) {
+    if (wanted == opened)
+        return;
+    if (!opened)
+        lp__vacancy_watch(&pool->vacancies, 1);
+    lp__vacancy_open(&pool->vacancies, wanted - opened);
+    if (!wanted)
+        lp__vacancy_watch(&pool->vacancies, -1);
+}
+
+static uint64_t next_period(uint64_t period, bool is_urgent, uint64_t census_ns) {
+    period = is_urgent ? LP_RESCUE_PERIOD_NS : 2 * period;
+    if (period < LP_CENSUS_REST_FACTOR * census_ns)
+        period = LP_CENSUS_REST_FACTOR * census_ns;
+    return period < LP_LONGEST_RESCUE_PERIOD_NS ? period : LP_LONGEST_RESCUE_PERIOD_NS;
+}
+
 void lp__rescue(lp_pool *pool) {
     int32_t opened = 0;
     bool was_stuck = false;
-    lp__vacancy_watch(&pool->vacancies, 1);
     for (uint64_t period = LP_RESCUE_PERIOD_NS, idle_ns = 0;
          idle_ns < LP_RESCUE_LINGER_NS && !lp__pool_is_stopping(pool);) {
         pause_for(pool, period);
+        uint64_t start = lp__now_ns();
         bool has_work = lp__pool_work(pool, 1);
         idle_ns = has_work ? 0 : idle_ns + period;
         census found = has_work || opened ? take_census(pool, opened) : (census){.running = 1};
         bool is_stuck = has_work && !found.running;
+        bool is_needed =
+            (is_stuck && was_stuck) || (opened && (found.blocked || !lp__has_workers(pool)));
         /* The caller's place counts too, since it may be blocked outside the pool. */
-        int32_t wanted =
-            (is_stuck && was_stuck) || (opened && (found.blocked || !lp__has_workers(pool)))
-                ? found.blocked + !found.has_caller
-                : 0;
-        was_stuck = is_stuck;
-        lp__vacancy_open(&pool->vacancies, wanted - opened);
+        int32_t wanted = is_needed ? found.blocked + !found.has_caller : 0;
+        period = next_period(period, wanted || is_stuck, lp__now_ns() - start);
+        change_vacancies(pool, opened, wanted);
         opened = wanted;
+        was_stuck = is_stuck;
         if (opened && lp__pool_work(pool, 1))
             lp__ready_notify(pool);
-        period = opened || is_stuck                     ? LP_RESCUE_PERIOD_NS
-                 : period < LP_LONGEST_RESCUE_PERIOD_NS ? 2 * period
-                                                        : period;
     }
-    lp__vacancy_open(&pool->vacancies, -opened);
-    lp__vacancy_watch(&pool->vacancies, -1);
+    change_vacancies(pool, opened, 0);
 }

@@ -134,5 +134,9 @@
 #define LP_LONGEST_RESCUE_PERIOD_NS 32000000
 #define LP_RESCUE_LINGER_NS 50000000
 
+/* A look reads a file for each thread. Up to the longest period, the rescuer then rests so many
+ * times as long, so that it takes little of a CPU in a wide pool. */
+#define LP_CENSUS_REST_FACTOR 10
+
 /* The longest that a nested background loop stands still at a time. */
 #define LP_LONGEST_PAUSE_NS 50000000
