@@ -1,8 +1,7 @@
 // What clients do with a task once they have submitted it.
 #include "nanothread/abi.h"
 #include "nanothread/exceptions.h"
-#include "nanothread/library.h"
-#include "nanothread/submit.h"
+#include "nanothread/thread_ids.h"
 
 #include <memory>
 
@@ -11,14 +10,12 @@ void task_retain(lp_task *task) {
 }
 
 void task_release(lp_task *task) {
-    int status = 0;
-    if (dropin::any_unattended.load(std::memory_order_relaxed) && dropin::runs_on_release(task))
-        lp__wait_quietly(task, &status); // a failure stays unobserved, so that it is logged
     lp_release(task);
 }
 
 void task_wait(lp_task *task) {
-    if (const int status = dropin::wait(task))
+    const dropin::InWait waiting;
+    if (const int status = lp_wait(task))
         dropin::report(task, status);
 }
 

@@ -2,6 +2,7 @@
 
 #include "nanothread/exceptions.h"
 #include "nanothread/library.h"
+#include "nanothread/thread_ids.h"
 
 #include <algorithm>
 #include <atomic>
@@ -21,8 +22,6 @@ struct Shared {
     // The automatic number of workers, once somebody has asked. Clients size arrays by the answer,
     // so it holds until the pool is destroyed. Any thread writes it; it guards no other data.
     std::atomic<uint32_t> automatic{LP_AUTOMATIC_SIZE};
-    // Whether the client asked for no workers. Whoever sets the size writes it; it guards no data.
-    std::atomic<bool> wants_none{false};
     // 0, or the mark of the process in which a thread holds Transition.
     std::atomic<uint64_t> holder{0};
 } shared;
@@ -84,20 +83,14 @@ lp_pool *create_empty(bool flush_to_zero) {
     options.no_workers = 1;
     options.flush_to_zero = flush_to_zero;
     options.slots = LP_MAX_SLOTS;
+    options.rescue = 1; // OpenEXR releases its tasks, and then blocks until they have run
     lp_pool *pool = nullptr;
-    return lp_pool_create(&options, &pool) == 0 ? pool : nullptr;
-}
-
-// Creating a pool may need the loader's lock, so this comes before any Transition.
-lp_pool *shared_pool() {
-    lp_pool *known = shared.pool.load(std::memory_order_acquire);
-    if (known)
-        return known;
-    lp_pool *created = create_empty(true);
-    if (!created || shared.pool.compare_exchange_strong(known, created, std::memory_order_acq_rel))
-        return created;
-    lp_pool_destroy(created);
-    return known;
+    if (lp_pool_create(&options, &pool) != 0)
+        return nullptr;
+    if (prepare_ids(pool))
+        return pool;
+    lp_pool_destroy(pool);
+    return nullptr;
 }
 
 // Puts the shared pool in service, unless another thread has. NULL if memory has run out.
@@ -121,21 +114,24 @@ int stop_shared() {
             resize(pool, 0, false);
             shared.serving.store(nullptr, std::memory_order_release);
         }
-        lp__pool_flush(pool); // a stale queue entry would keep a task's exception alive
+        // A stale entry, in a queue or in a spare's hands, would keep a task's exception alive.
+        lp__pool_flush(pool);
+        lp__help_until(pool, lp__spares_are_idle, pool);
     }
     shared.automatic.store(LP_AUTOMATIC_SIZE, std::memory_order_relaxed);
-    shared.wants_none.store(false, std::memory_order_relaxed);
     return 0;
 }
 
 // A client's stopping criterion, kept from throwing through the scheduler.
 struct Criterion {
+    lp_pool *pool;
     bool (*done)(void *);
     void *arg;
     std::exception_ptr thrown;
 
     static bool poll(void *self) noexcept {
         auto &criterion = *static_cast<Criterion *>(self);
+        const InCallback calling(criterion.pool);
         bool met = true;
         if (!criterion.thrown)
             criterion.thrown = capture([&] { met = criterion.done(criterion.arg); });
@@ -144,6 +140,18 @@ struct Criterion {
 };
 
 } // namespace
+
+// Creating a pool may need the loader's lock, so this comes before any Transition.
+lp_pool *shared_pool() {
+    lp_pool *known = shared.pool.load(std::memory_order_acquire);
+    if (known)
+        return known;
+    lp_pool *created = create_empty(true);
+    if (!created || shared.pool.compare_exchange_strong(known, created, std::memory_order_acq_rel))
+        return created;
+    lp_pool_destroy(created);
+    return known;
+}
 
 lp_pool *create_pool(uint32_t workers, bool flush_to_zero) {
     lp_pool *pool = create_empty(flush_to_zero);
@@ -157,16 +165,15 @@ lp_pool *create_pool(uint32_t workers, bool flush_to_zero) {
 uint32_t count_workers(lp_pool *pool) {
     if (!pool)
         pool = serving();
-    return pool ? lp__pool_workers(pool) : automatic_shared_workers();
+    return pool ? std::max(lp__pool_workers(pool), held_id(pool)) : automatic_shared_workers();
 }
 
 void set_workers(lp_pool *pool, uint32_t workers) {
+    const InWait waiting;
     const uint32_t exact = exact_workers(workers);
     const bool automatic = workers == LP_AUTOMATIC_SIZE;
-    if (!pool) {
-        shared.wants_none.store(workers == 0, std::memory_order_relaxed);
+    if (!pool)
         pool = serving();
-    }
     if (!pool)
         pool = start_shared(exact, automatic);
     if (pool) // even after start_shared, in case another thread got there first
@@ -181,11 +188,6 @@ lp_pool *resolve(lp_pool *pool) {
     return pool ? pool : start_shared(automatic_shared_workers(), true);
 }
 
-bool lacks_workers(lp_pool *pool) {
-    return pool == serving() && lp__pool_workers(pool) == 0 &&
-           !shared.wants_none.load(std::memory_order_relaxed);
-}
-
 } // namespace dropin
 
 uint32_t core_count() {
@@ -196,11 +198,8 @@ uint32_t performance_core_count() {
     return lp__default_threads();
 }
 
-uint32_t pool_thread_id() {
-    return lp__worker_number();
-}
-
 void pool_destroy(lp_pool *pool) {
+    const dropin::InWait waiting;
     if (const int status = pool ? lp_pool_destroy(pool) : dropin::stop_shared())
         lp__log("nanothread: pool_destroy has no effect: %s", lp_strerror(status));
 }
@@ -208,7 +207,8 @@ void pool_destroy(lp_pool *pool) {
 void pool_work_until(lp_pool *pool, bool (*done)(void *), void *arg) {
     if (!done)
         return lp__log("nanothread: pool_work_until needs a stopping criterion");
-    dropin::Criterion criterion{done, arg, nullptr};
+    const dropin::InWait waiting;
+    dropin::Criterion criterion{pool, done, arg, nullptr};
     // Returning early would tell the client that its condition holds, so an error means polling.
     while (!dropin::Criterion::poll(&criterion)) {
         lp_pool *target = dropin::resolve(pool);

@@ -13,7 +13,7 @@ extern const uint32_t callers_in_size;
 // If memory has run out, this logs it and returns NULL, so that the client uses the shared pool.
 lp_pool *create_pool(uint32_t workers, bool flush_to_zero);
 
-// No pool_thread_id() in the pool's work is higher. Does not start the shared pool.
+// The caller's pool_thread_id() in the pool's work is no higher. Does not start the shared pool.
 uint32_t count_workers(lp_pool *pool);
 
 void set_workers(lp_pool *pool, uint32_t workers);
@@ -21,7 +21,7 @@ void set_workers(lp_pool *pool, uint32_t workers);
 // Turns NULL into the shared pool, starting it if need be. NULL if memory has run out.
 lp_pool *resolve(lp_pool *pool);
 
-// Whether this is the shared pool, and it has no worker although the client did not ask for that.
-bool lacks_workers(lp_pool *pool);
+// The shared pool, without starting it. NULL if memory has run out.
+lp_pool *shared_pool();
 
 } // namespace dropin

@@ -3,9 +3,11 @@
 #include "nanothread/exceptions.h"
 #include "nanothread/library.h"
 #include "nanothread/pools.h"
+#include "nanothread/thread_ids.h"
 #include "nanothread/times.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <new>
 
@@ -42,6 +44,7 @@ constexpr size_t max_embedded = 4096;
 
 template <typename Argument> int run_units(void *arg, size_t begin, size_t end) noexcept {
     auto &argument = *static_cast<Argument *>(arg);
+    const InCallback calling;
     try {
         for (size_t i = begin; i < end; i++)
             argument.run(static_cast<uint32_t>(i), argument.payload());
@@ -55,16 +58,10 @@ template <typename Argument> int run_single(void *arg) noexcept {
     return run_units<Argument>(arg, 0, 1);
 }
 
-template <typename Argument> int start_single(void *arg, lp_task *task) noexcept {
-    const int status = run_single<Argument>(arg);
-    if (status == 0)
-        lp__complete_owned(task, 0, 0, nullptr);
-    return status;
-}
-
 void call_deleter(lp__deleter_fn *deleter, void *payload) noexcept {
     if (!deleter)
         return;
+    const InCallback calling;
     if (const std::exception_ptr thrown = capture([&] { deleter(payload); }))
         lp__log("nanothread: a payload's deleter threw: %s", describe(thrown));
 }
@@ -75,10 +72,6 @@ void clean_up(void *arg, int /*status*/) noexcept {
 }
 
 // ---- Handing the job to a pool ----
-
-// OpenEXR releases its tasks and then blocks until they have run. Where a quota or a lack of
-// threads has left the shared pool without workers, such tasks bear this tag and run on release.
-const char unattended = 0;
 
 bool has_parent(const Submission &job) {
     for (uint32_t i = 0; i < job.parent_count; i++)
@@ -106,11 +99,7 @@ int enqueue(lp_pool *pool, const Submission &job, Argument *argument, size_t siz
         options.grain = 1; // units may block on each other
         return lp_submit_for(pool, job.units, run_units<Argument>, argument, &options, out);
     }
-    if (has_parent(job) || !lacks_workers(pool))
-        return lp_submit(pool, run_single<Argument>, argument, &options, out);
-    any_unattended.store(true, std::memory_order_relaxed);
-    const lp__ownership ownership{&unattended, pool, nullptr, nullptr, nullptr, nullptr};
-    return lp__submit_owned(pool, start_single<Argument>, argument, &options, &ownership, out);
+    return lp_submit(pool, run_single<Argument>, argument, &options, out);
 }
 
 int enqueue_borrowed(lp_pool *pool, const Submission &job, void *payload, lp__deleter_fn *deleter,
@@ -164,6 +153,7 @@ struct PayloadOwner {
 };
 
 void run_in_order(const Submission &job) {
+    const InCallback calling(job.pool);
     for (uint32_t i = 0; job.run && i < job.units; i++)
         job.run(i, job.payload);
 }
@@ -187,6 +177,7 @@ struct StackLoop {
 
     static int run(void *arg, size_t index, size_t /*end*/) noexcept {
         auto &loop = *static_cast<StackLoop *>(arg);
+        const InCallback calling;
         const std::exception_ptr error =
             capture([&] { loop.job.run(static_cast<uint32_t>(index), loop.job.payload); });
         if (error && !loop.failed.exchange(true, std::memory_order_relaxed))
@@ -197,6 +188,7 @@ struct StackLoop {
 
 // False if the pool refused, and nothing has run.
 bool run_with_help(lp_pool *pool, const Submission &job) {
+    const InWait waiting;
     StackLoop loop{job};
     lp_task_options options{};
     options.grain = 1;
@@ -208,9 +200,10 @@ bool run_with_help(lp_pool *pool, const Submission &job) {
 
 // Returns the first parent that failed, if any.
 lp_task *await_parents(const Submission &job) {
+    const InWait waiting;
     lp_task *failed = nullptr;
     for (uint32_t i = 0; i < job.parent_count; i++) {
-        const int status = wait(job.parents[i]);
+        const int status = lp_wait(job.parents[i]);
         if (status == LP_ERR_DEADLOCK)
             throw std::bad_alloc(); // fails the task that is submitting its own descendant
         if (status != 0 && !failed)
@@ -235,6 +228,13 @@ lp_task *await_parents(const Submission &job) {
     return nullptr;
 }
 
+// Where the system refuses every thread, not even a spare can run what OpenEXR is about to block
+// on.
+[[gnu::noinline]] void run_unattended(lp_task *task) {
+    const InWait waiting;
+    lp__wait_related(task);
+}
+
 } // namespace
 
 // A task takes a few tens of nanoseconds, so its usual path is compiled as one function.
@@ -244,13 +244,11 @@ lp_task *await_parents(const Submission &job) {
     lp_pool *pool = job.pool ? job.pool : resolve(nullptr);
     lp_task *task = nullptr;
     const int status = pool ? enqueue_job(pool, job, &task) : LP_ERR_MEMORY;
-    return status == 0 ? task : run_refused(pool, job, status);
-}
-
-bool runs_on_release(lp_task *task) {
-    void *pool = lp__owner_data(task, &unattended);
-    return pool && lp_task_state(task) == LP_STATE_READY &&
-           lacks_workers(static_cast<lp_pool *>(pool));
+    if (status != 0)
+        return run_refused(pool, job, status);
+    if (!job.pool && job.units == 1 && !has_parent(job) && !lp__pool_has_thread(pool))
+        run_unattended(task);
+    return task;
 }
 
 } // namespace dropin

@@ -3,8 +3,6 @@
 
 #include "nanothread/abi.h"
 
-#include <atomic>
-
 namespace dropin {
 
 struct Submission {
@@ -22,12 +20,5 @@ struct Submission {
 
 // Returns NULL, or throws what a unit threw, if the work was done on the spot.
 lp_task *submit(const Submission &job);
-
-// Whether any task has been submitted that may run on release, which few processes ever do. The
-// submitter sets it, and whatever hands the task to another thread carries it along.
-inline std::atomic<bool> any_unattended{false};
-
-// Whether nobody else would run this task if its handle were released now.
-bool runs_on_release(lp_task *task);
 
 } // namespace dropin

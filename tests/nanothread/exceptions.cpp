@@ -18,10 +18,14 @@ const Trouble *rethrown_by(lp_task *task) {
 
 START_TEST(the_first_exception_skips_the_remaining_units) {
     pool_set_size(nullptr, _i, 1);
-    int ran = 0;
-    lp_task *task = start_loop(nullptr, nullptr, 100000, throw_trouble, &ran);
+    int repeats = 0;
+    const auto unit = [](uint32_t index, void *count) {
+        static thread_local int calls;
+        throw_trouble(index, calls++ ? count : nullptr);
+    };
+    lp_task *task = start_loop(nullptr, nullptr, 100000, unit, &repeats);
     ck_assert(rethrown_by(task));
-    ck_assert(ran >= 1 && ran <= _i && task_query(task));
+    ck_assert(repeats == 0 && task_query(task));
     task_release(task);
     pool_destroy(nullptr);
     ck_assert_int_eq(peek(&Trouble::alive), 0);
@@ -156,9 +160,13 @@ END_TEST
 
 START_TEST(a_task_that_waits_for_itself_fails) {
     pool_set_size(nullptr, 1, 1);
+    blocker gate;
+    hold(nullptr, &gate);
     lp_task *task = nullptr;
-    task = start(
-        nullptr, [](uint32_t, void *self) { task_wait(*static_cast<lp_task **>(self)); }, &task);
+    task = start_loop(
+        nullptr, gate.task, 1,
+        [](uint32_t, void *self) { task_wait(*static_cast<lp_task **>(self)); }, &task);
+    let_go(&gate);
     ck_assert(throws<std::logic_error>([&] { task_wait_and_release(task); }));
 }
 END_TEST

@@ -62,25 +62,23 @@ static void meet(uint32_t index, void *arg) {
     await(&m->arrived, m->size);
 }
 
-/* That many threads meet, with the ids 0 to `threads` - 1, and the pool has no other. */
-static void assert_threads(lp_pool *pool, int threads, long others) {
+/* That many threads meet, with the ids 0 to `threads` - 1, and the pool has no other worker. */
+static void assert_threads(lp_pool *pool, int threads) {
     meeting m = {.size = threads};
     CALL(task_wait_and_release,
          CALL(task_submit_dep, pool, NULL, 0, threads, meet, &m, 0, 0, 0, 0));
     ck_assert_int_eq(m.ids, (1 << threads) - 1);
-    if (!SANITIZED)
-        ck_assert_int_eq(process_status("Threads:") - others, threads - 1);
+    await_workers(threads - 1);
 }
 
 START_TEST(a_size_counts_the_caller_only_since_1_4) {
     int uncounted = !load(_i)->counts_caller;
-    long others = process_status("Threads:");
     lp_pool *pool = CALL(pool_create, 1, 1);
     ck_assert_uint_eq(CALL(pool_size, pool), 1);
-    assert_threads(pool, 1 + uncounted, others);
+    assert_threads(pool, 1 + uncounted);
     CALL(pool_set_size, pool, 3, 0);
     ck_assert_uint_eq(CALL(pool_size, pool), 3);
-    assert_threads(pool, 3 + uncounted, others);
+    assert_threads(pool, 3 + uncounted);
     CALL(pool_set_size, pool, 0, 0);
     ck_assert_uint_eq(CALL(pool_size, pool), !uncounted);
     CALL(pool_destroy, pool);
@@ -90,10 +88,9 @@ END_TEST
 START_TEST(the_automatic_size_is_the_core_count) {
     setenv("LP_THREADS", "3", 1);
     int uncounted = !load(_i)->counts_caller;
-    long others = process_status("Threads:");
     ck_assert_uint_eq(CALL(core_count, ), 3);
     ck_assert_uint_eq(CALL(pool_size, NULL), 3);
-    assert_threads(NULL, 3 + uncounted, others);
+    assert_threads(NULL, 3 + uncounted);
     ck_assert_uint_eq(CALL(pool_size, NULL), 3);
     CALL(pool_destroy, NULL);
 }

@@ -14,16 +14,15 @@ START_TEST(a_size_counts_the_caller) {
 }
 END_TEST
 
-START_TEST(sizes_0_and_1_start_no_thread_and_run_tasks_in_waits) {
+START_TEST(sizes_0_and_1_start_no_thread_until_a_task_is_queued) {
     long threads = process_status("Threads:");
     int ran = 0;
     pool_set_size(NULL, _i, 1);
-    task_release(start(NULL, count_unit, &ran));
-    lp_task *kept = start(NULL, count_unit, &ran);
     ck_assert_int_eq(process_status("Threads:"), threads);
-    ck_assert(ran == 0 && !task_query(kept));
-    task_wait_and_release(kept);
-    ck_assert_int_eq(ran, 2);
+    task_release(start(NULL, count_unit, &ran));
+    task_wait_and_release(start(NULL, count_unit, &ran));
+    await(&ran, 2);
+    await_workers(0);
 }
 END_TEST
 
@@ -36,7 +35,7 @@ START_TEST(the_shared_pool_starts_with_its_first_queued_task) {
     pool_destroy(NULL);
     ck_assert_int_eq(process_status("Threads:"), threads);
     assert_every_thread_joins(NULL);
-    ck_assert_int_ge(process_status("Threads:"), threads + 4);
+    await_workers(4);
 }
 END_TEST
 
@@ -222,7 +221,7 @@ Suite *test_suite(void) {
     Suite *suite;
     TCase *tests = new_suite("nanothread: pool sizes", &suite);
     tcase_add_loop_test(tests, a_size_counts_the_caller, 0, 5);
-    tcase_add_loop_test(tests, sizes_0_and_1_start_no_thread_and_run_tasks_in_waits, 0, 2);
+    tcase_add_loop_test(tests, sizes_0_and_1_start_no_thread_until_a_task_is_queued, 0, 2);
     tcase_add_test(tests, the_shared_pool_starts_with_its_first_queued_task);
     tcase_add_test(tests, the_automatic_size_follows_the_affinity_mask);
     tcase_add_test(tests, a_size_that_was_announced_holds);

@@ -73,7 +73,7 @@ static bool more_rounds(double begin) {
 static void enlist(uint32_t index, void *victims) {
     ((pthread_t *)victims)[index] = pthread_self();
     add(&ready, 1);
-    await(&ready, 3);
+    await(&ready, 2);
 }
 
 static void add_power_of_ten(uint32_t index, void *sum) {
@@ -83,9 +83,11 @@ static void add_power_of_ten(uint32_t index, void *sum) {
 
 START_TEST(units_run_once_when_any_thread_is_paused_anywhere) {
     const int sums[] = {1, 11, 111, 1111};
-    pthread_t victims[3], pauser;
+    pthread_t victims[3] = {[2] = pthread_self()}, pauser;
     pool_set_size(NULL, 3, 1);
-    task_wait_and_release(start_loop(NULL, NULL, 3, enlist, victims));
+    lp_task *enlisting = start_loop(NULL, NULL, 2, enlist, victims);
+    await(&ready, 2);
+    task_wait_and_release(enlisting);
     on_sigprof(pause_briefly);
     ck_assert_int_eq(pthread_create(&pauser, NULL, keep_pausing, victims), 0);
     int wrong = 0;
@@ -135,39 +137,41 @@ static void consume(void) {
         task_wait_and_release(ring[next % RING]);
 }
 
-/* Until `gate` is waited for, the reused records belong to tasks that cannot run. A task that got
+/* Until `gate` is let go, the reused records belong to tasks that cannot run. A task that got
  * linked behind one of them would make consume() hang. */
-static void pause_and_reuse_records(pthread_t producer, lp_pool *idle_pool, int turn) {
+static void pause_and_reuse_records(pthread_t producer, lp_pool *other_pool, int turn) {
     pthread_kill(producer, SIGPROF);
     await(&paused, turn);
     consume();
     int children = 0;
-    lp_task *gate = start(idle_pool, count_unit, &children), *blocked[8];
+    blocker gate;
+    lp_task *blocked[8];
+    hold(other_pool, &gate);
     for (int i = 0; i < 8; i++)
-        blocked[i] = start_loop(NULL, gate, 1, count_unit, &children);
+        blocked[i] = start_loop(NULL, gate.task, 1, count_unit, &children);
     add(&resumed, 1);
     await(&pauses, turn);
     consume();
-    task_wait_and_release(gate);
+    let_go(&gate);
     for (int i = 0; i < 8; i++)
         task_wait_and_release(blocked[i]);
-    ck_assert_int_eq(children, 9);
+    ck_assert_int_eq(children, 8);
 }
 
 START_TEST(a_paused_submitter_loses_no_task_to_a_reused_record) {
-    lp_pool *idle_pool = pool_create(1, 0);
+    lp_pool *other_pool = pool_create(2, 0);
     pthread_t producer;
     pool_set_size(NULL, _i, 1);
     on_sigprof(pause_until_resumed);
     ck_assert_int_eq(pthread_create(&producer, NULL, produce, NULL), 0);
     double begin = seconds(CLOCK_MONOTONIC);
     for (int turn = 1; more_rounds(begin); turn++)
-        pause_and_reuse_records(producer, idle_pool, turn);
+        pause_and_reuse_records(producer, other_pool, turn);
     add(&stop, 1);
     pthread_join(producer, NULL);
     consume();
     ck_assert_int_eq(ran, produced);
-    pool_destroy(idle_pool);
+    pool_destroy(other_pool);
 }
 END_TEST
 

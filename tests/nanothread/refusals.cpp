@@ -154,9 +154,12 @@ START_TEST(a_task_whose_own_child_is_refused_fails) {
     const auto add_child = [](uint32_t, void *self) {
         start_loop(nullptr, *static_cast<lp_task **>(self), 1, nullptr, nullptr);
     };
+    blocker gate;
+    hold(nullptr, &gate);
     lp_task *task = nullptr;
-    task = start(nullptr, add_child, &task);
+    task = start_loop(nullptr, gate.task, 1, add_child, &task);
     refuse_tasks_from_now();
+    let_go(&gate);
     ck_assert(throws<std::bad_alloc>([&] { task_wait_and_release(task); }));
     assert_logged("tasks that cannot be queued");
 }

@@ -48,49 +48,6 @@ START_TEST(released_tasks_run_while_their_submitter_blocks_at_any_automatic_size
 }
 END_TEST
 
-static void announce_and_encode(uint32_t index, void *stage) {
-    add(stage, 1);
-    encode_like_openexr(index, stage);
-}
-
-START_TEST(an_outside_wait_runs_what_the_only_worker_is_blocked_on) {
-    pool_set_size(NULL, 2, 1);
-    blocker b;
-    int stage = 0, others = 0;
-    hold(NULL, &b);
-    lp_task *write = start(NULL, announce_and_encode, &stage);
-    for (int i = 0; i < 10; i++)
-        task_release(start(NULL, count_unit, &others));
-    add(&b.freed, 1);
-    await(&stage, 1);
-    task_wait_and_release(write);
-    ck_assert_int_eq(stage, 2);
-    task_release(b.task);
-    pool_destroy(NULL);
-}
-END_TEST
-
-static void write_one_block(uint32_t index, void *started) {
-    int compressed = 0;
-    task_release(start(NULL, count_unit, &compressed));
-    count_unit(index, started);
-    await(&compressed, 1);
-}
-
-/* Unless each render's wait unblocks the previous write, the next write never starts. */
-START_TEST(blocked_writes_do_not_pile_up_behind_renders) {
-    pool_set_size(NULL, 2, 1);
-    int started = 0, tiles = 0;
-    for (int frame = 1; frame <= 20; frame++) {
-        task_release(start(NULL, write_one_block, &started));
-        await(&started, frame);
-        task_wait_and_release(start_loop(NULL, NULL, 8, count_unit, &tiles));
-    }
-    pool_destroy(NULL);
-    ck_assert_int_eq(tiles, 160);
-}
-END_TEST
-
 static bool is_set(void *flag) {
     return peek(flag) != 0;
 }
@@ -209,15 +166,18 @@ START_TEST(a_parent_may_belong_to_another_pool) {
 }
 END_TEST
 
-static int entered, returned;
+static int entered, returned, buried;
+static _Thread_local int open_waits;
 
 static void wait_for(uint32_t index, void *task) {
     count_unit(index, &entered);
+    add(&buried, open_waits++);
     task_wait(task);
+    open_waits--;
     add(&returned, 1);
 }
 
-/* The only thread that is free to take `outer` is the one inside `inner`, which `outer` awaits. */
+/* The only worker that is free to take `outer` is the one inside `inner`, which `outer` awaits. */
 START_TEST(a_waiting_task_is_not_buried_under_one_that_waits_for_it) {
     pool_set_size(NULL, 3, 1);
     blocker root;
@@ -225,8 +185,8 @@ START_TEST(a_waiting_task_is_not_buried_under_one_that_waits_for_it) {
     lp_task *inner = start(NULL, wait_for, root.task);
     await(&entered, 1);
     lp_task *outer = start(NULL, wait_for, inner);
-    await_others_asleep();
-    ck_assert_int_eq(peek(&entered), 1);
+    await(&entered, 2);
+    ck_assert_int_eq(peek(&buried), 0);
     add(&root.freed, 1);
     await(&returned, 2);
     task_wait_and_release(outer);
@@ -272,8 +232,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, units_that_block_on_each_other_all_get_a_thread);
     tcase_add_loop_test(
         tests, released_tasks_run_while_their_submitter_blocks_at_any_automatic_size, 0, 2);
-    tcase_add_test(tests, an_outside_wait_runs_what_the_only_worker_is_blocked_on);
-    tcase_add_test(tests, blocked_writes_do_not_pile_up_behind_renders);
     tcase_add_test(tests, work_until_helps_with_anything_and_sees_a_flag_that_nobody_signals);
     tcase_add_test(tests, work_until_polls_even_before_the_first_task);
     tcase_add_loop_test(tests, a_wait_in_a_task_runs_no_unrelated_task_under_the_callers_lock, 1,

@@ -34,9 +34,10 @@ int peek(int *counter) {
     return __atomic_load_n(counter, __ATOMIC_SEQ_CST);
 }
 
+/* The naps grow, since on a busy machine a thread that polls often is never seen to be blocked. */
 void await(int *counter, int value) {
-    while (peek(counter) < value)
-        usleep(50);
+    for (unsigned nap_us = 50; peek(counter) < value; nap_us += nap_us < 50000 ? nap_us / 8 : 0)
+        usleep(nap_us);
 }
 
 void await_others_asleep(void) {
@@ -70,6 +71,29 @@ void let_go(blocker *b) {
     task_wait_and_release(b->task);
 }
 
+static int count_workers(void) {
+    DIR *threads = opendir("/proc/self/task");
+    if (!threads)
+        ck_abort_msg("cannot list the threads");
+    int count = 0;
+    for (const struct dirent *entry; (entry = readdir(threads));) {
+        char text[300];
+        snprintf(text, sizeof text, "/proc/self/task/%s/comm", entry->d_name);
+        FILE *file = entry->d_name[0] == '.' ? NULL : fopen(text, "re");
+        if (!file)
+            continue;
+        count += fgets(text, sizeof text, file) && strstr(text, "lp-worker");
+        fclose(file);
+    }
+    closedir(threads);
+    return count;
+}
+
+void await_workers(int count) {
+    while (count_workers() != count)
+        usleep(100);
+}
+
 typedef struct meeting {
     int size, arrived;
     int by_id[LP_MAX_THREADS];
@@ -87,6 +111,8 @@ void assert_every_thread_joins(lp_pool *pool) {
     task_wait_and_release(task_submit_dep(pool, NULL, 0, m.size, meet, &m, 0, NULL, 0, 0));
     for (int id = 0; id < m.size; id++)
         ck_assert_msg(m.by_id[id] == 1, "%d of %d threads have id %d", m.by_id[id], m.size, id);
+    while (count_workers() < m.size - 1)
+        usleep(100);
 }
 
 long process_status(const char *key) {

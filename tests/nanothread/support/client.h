@@ -43,11 +43,14 @@ void hold(lp_pool *pool, blocker *b);
 void let_go(blocker *b); /* also waits for the task and releases it */
 
 /* Runs a loop whose units all wait for each other, so that each needs a thread of its own. Checks
- * that their thread ids are exactly 0 to pool_size() - 1. */
+ * that their thread ids are exactly 0 to pool_size() - 1, and that the workers exist. */
 void assert_every_thread_joins(lp_pool *pool);
 
 /* The number in a line of /proc/self/status, such as "Threads:". */
 long process_status(const char *key);
+
+/* Blocks until the process has exactly so many workers. Spares do not count. */
+void await_workers(int count);
 
 double seconds(clockid_t clock);
 bool flushes_denormals(void);
