@@ -6,6 +6,8 @@
 
 #include <pool/pool.h>
 
+typedef struct lp__thread_state lp__thread_state;
+
 /* ---- Manual tasks that a layer owns ---- */
 
 typedef struct lp__ownership {
@@ -71,18 +73,6 @@ int lp__wait_related(lp_task *task);
  * has finished. Call lp__wake_waiters after making it true. Returns 0 or LP_ERR_DEADLOCK. */
 int lp__wait_until(lp_task *task, bool (*done)(void *), void *arg);
 void lp__wake_waiters(lp_task *task);
-
-typedef struct lp__thread_state lp__thread_state;
-
-/* Takes a queue entry for the calling thread to run, or returns NULL. */
-typedef struct lp__entry *lp__pick_fn(lp__thread_state *thread);
-
-/* Picks the oldest entry of another thread's deque. */
-lp__pick_fn lp__steal_oldest;
-
-/* lp_wait, but outside any task it runs what `first` picks before all else, the awaited task
- * too. */
-int lp__wait_picking(lp_task *task, lp__pick_fn *first);
 
 /* ---- Pools ---- */
 

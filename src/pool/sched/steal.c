@@ -141,12 +141,3 @@ lp__entry *lp__steal_nested(lp__thread_state *thief) {
     }
     return NULL;
 }
-
-lp__entry *lp__steal_oldest(lp__thread_state *thief) {
-    uintptr_t item = 0;
-    for (lp__thread_state *thread = lp__awake_from(thief->pool, 0); thread && !item;
-         thread = lp__awake_from(thief->pool, thread->number + 1))
-        if (thread != thief)
-            item = lp__deque_steal(&thread->deque);
-    return lp__count_steal(thief, lp__entry_of(item));
-}

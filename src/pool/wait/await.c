@@ -11,16 +11,14 @@ static bool is_finished(void *task) {
 typedef enum help_with { NOTHING, RELATED_IF_STUCK, RELATED_WORK, ANY_WORK } help_with;
 
 /* Kept out of line, so that a wait that runs its task at once uses little stack. */
-static LP_RARE int await_task(lp_task *task, help_with work, lp__pick_fn *first,
-                              uint64_t deadline) {
+static LP_RARE int await_task(lp_task *task, help_with work, uint64_t deadline) {
     return lp__wait_run(&(lp__wait){.done = is_finished,
                                     .arg = task,
                                     .waiters = &task->node.waiters,
                                     .deadline_ns = deadline,
                                     .task = work == NOTHING ? NULL : task,
                                     .helps_only_if_stuck = work == RELATED_IF_STUCK,
-                                    .any_work_of = work == ANY_WORK ? task->pool : NULL,
-                                    .first = first});
+                                    .any_work_of = work == ANY_WORK ? task->pool : NULL});
 }
 
 static inline int wait_related(lp_task *task) {
@@ -29,26 +27,22 @@ static inline int wait_related(lp_task *task) {
     lp__thread_state *thread = lp__working_thread(task->pool);
     if (thread && !lp__stack_is_low() && lp__claim_and_run(thread, task, NULL) && is_finished(task))
         return 0;
-    return await_task(task, RELATED_WORK, NULL, 0);
+    return await_task(task, RELATED_WORK, 0);
 }
 
 int lp__wait_related(lp_task *task) {
     return task ? wait_related(task) : 0;
 }
 
-static inline int wait_for_task(lp_task *task, lp__pick_fn *first) {
+static inline int wait_for_task(lp_task *task) {
     if (lp__own_frame)
         return wait_related(task);
-    return lp__task_is_over(task) ? 0 : await_task(task, ANY_WORK, first, 0);
-}
-
-static inline int wait_and_observe(lp_task *task, lp__pick_fn *first) {
-    int error = task ? wait_for_task(task, first) : 0;
-    return error || !task || lp__task_status(task) == 0 ? error : lp__task_observe(task);
+    return lp__task_is_over(task) ? 0 : await_task(task, ANY_WORK, 0);
 }
 
 int lp_wait(lp_task *task) {
-    return wait_and_observe(task, NULL);
+    int error = task ? wait_for_task(task) : 0;
+    return error || !task || lp__task_status(task) == 0 ? error : lp__task_observe(task);
 }
 
 int lp_wait_related(lp_task *task) {
@@ -56,12 +50,8 @@ int lp_wait_related(lp_task *task) {
     return error || !task ? error : lp__task_observe(task);
 }
 
-int lp__wait_picking(lp_task *task, lp__pick_fn *first) {
-    return wait_and_observe(task, first);
-}
-
 int lp__wait_quietly(lp_task *task, int *status) {
-    int error = task ? wait_for_task(task, NULL) : 0;
+    int error = task ? wait_for_task(task) : 0;
     if (!error)
         *status = task ? lp__task_status(task) : 0;
     return error;
@@ -83,7 +73,7 @@ static int await_task_for(lp_task *task, uint64_t timeout_ns) {
     uint64_t deadline = timeout_ns < LP_FOREVER - now ? now + timeout_ns : LP_FOREVER;
     help_with work = lp__has_workers(task->pool) ? (lp__own_frame ? RELATED_IF_STUCK : NOTHING)
                                                  : (lp__own_frame ? RELATED_WORK : ANY_WORK);
-    return await_task(task, work, NULL, deadline);
+    return await_task(task, work, deadline);
 }
 
 int lp_wait_timeout(lp_task *task, uint64_t timeout_ns, int *status) {

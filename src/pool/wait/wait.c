@@ -41,13 +41,13 @@ static bool should_leave_loop(void *arg) {
 static bool run_any_work(waiter *self) {
     const lp__wait *wait = self->wait;
     lp__thread_state *thread = self->visit.thread;
-    lp__entry *entry = wait->first && !self->next ? wait->first(thread) : NULL;
     /* Without workers the oldest goes first, as nobody else would ever run it. */
-    if (!entry && wait->task && !self->next && lp__has_workers(thread->pool) &&
+    if (wait->task && !self->next && lp__has_workers(thread->pool) &&
         !lp__ready_has_urgent(thread->pool) && lp__help_task(&self->helper, wait->task))
         return true;
     lp__helper_register(&self->helper, &thread->pool->helpers);
-    if (!entry && !(entry = lp__find_entry(thread, self->next)))
+    lp__entry *entry = lp__find_entry(thread, self->next);
+    if (!entry)
         return self->helper.registers && lp__pool_work(thread->pool, 1);
 
     /* Our own waiters must not take what unrelated work submits for ours. */

@@ -20,7 +20,6 @@ typedef struct lp__wait {
 
     /* Run anything of this pool. The graph is then only walked if it reaches into other pools. */
     lp_pool *any_work_of;
-    lp__pick_fn *first; /* if set, its picks come even before `task` */
 } lp__wait;
 
 /* Returns 0, LP_ERR_TIMEOUT or LP_ERR_DEADLOCK. */
