@@ -92,6 +92,7 @@ $(BUILD)/mitsuba/pauses.so: $(call objects,tests/mitsuba/pauses.c)
 
 test-mitsuba: nanothread $(MITSUBA)/installed ## Render with Mitsuba from PyPI on the drop-in and on stock nanothread, and compare (MITSUBA_VERSION=3.3.0)
 	$(MITSUBA)/bin/python -B tests/mitsuba/compare.py $(LAUNCHER) $(MITSUBA)/images
+	$(MITSUBA)/bin/python -B tests/mitsuba/hangs.py $(LAUNCHER)
 
 provoke-mitsuba: nanothread $(BUILD)/mitsuba/pauses.so $(MITSUBA_REPORTED)/installed ## Provoke nanothread's abort in Mitsuba 3.3.0, and try the same on the drop-in
 	$(MITSUBA_REPORTED)/bin/python -B tests/mitsuba/provoke.py $(LAUNCHER) $(BUILD)/mitsuba/pauses.so $(MITSUBA_ARGS)
