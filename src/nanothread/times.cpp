@@ -34,8 +34,10 @@ lp_task *record_times(lp_pool *pool, uint64_t start_ns, uint64_t end_ns) {
     void *times = target ? lp__alloc(sizeof(Times)) : nullptr;
     if (!times)
         return nullptr;
-    const lp__ownership ownership{
-        &recorded, new (times) Times{start_ns, end_ns}, lp__free, nullptr, nullptr, nullptr};
+    lp__ownership ownership{};
+    ownership.tag = &recorded;
+    ownership.data = new (times) Times{start_ns, end_ns};
+    ownership.drop = lp__free;
     lp_task *task = nullptr;
     if (lp__submit_owned(target, nullptr, nullptr, nullptr, &ownership, &task) == 0)
         lp__complete_owned(task, 0, 0, nullptr);
