@@ -13,7 +13,7 @@
 void lp__credit_settle(lp__thread_state *thread);
 
 static inline void lp__credit_flush(lp__thread_state *thread) {
-    if (lp__adopted_group(thread) && !lp__own_frame)
+    while (lp__adopted_group(thread) && !lp__own_frame)
         lp__credit_settle(thread);
 }
 
@@ -25,10 +25,9 @@ static inline void lp__credit_switch(lp__thread_state *thread, lp_group *group) 
         lp__credit_adopt(thread, group);
 }
 
-/* Whether settling would find a member that the thread pushed now. A nested wait may have popped
- * entries from before the adoption. */
-static inline bool lp__credit_covers(lp__thread_state *thread, const lp_group *group) {
-    return lp__adopted_group(thread) == group &&
+/* Whether waiters and settling would find a member that the thread pushed now. Waiters look only in the group's first pool, and a nested wait may have popped entries from before the adoption. */
+static inline bool lp__credit_covers(lp__thread_state *thread, lp_group *group) {
+    return lp__adopted_group(thread) == group && lp__load(&group->pool, LP_RELAXED) == thread->pool &&
            lp__deque_bottom(&thread->deque) >= thread->credit.base;
 }
 

@@ -5,7 +5,7 @@
 #include "pool/sched/ready.h"
 
 /* An entry that is on its way between two queues may be missed, but its mover notifies afterwards.
- * A list may be of any length, so it counts as enough. */
+ * An overflow list may be of any length, so it counts as enough. */
 static size_t count_work(lp_pool *pool, size_t enough, int priorities, uint64_t workshares) {
     size_t work = 0;
     for (int priority = 0; priority < priorities; priority++)
