@@ -96,14 +96,17 @@ static bool create(pthread_t *thread, size_t stack_size, const lp__cpu_set *cpus
     return started;
 }
 
-bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *arg) {
+static bool start(pthread_t *thread, size_t stack_size, int avoided_cpu, void *(*run)(void *),
+                  void *arg) {
     lp__on_fork(LP_FORK_THREAD, undo_in_child);
     stack_size += lp__stack_overhead();
     if (stack_size < (size_t)PTHREAD_STACK_MIN) /* 128 KiB on AArch64 */
         stack_size = (size_t)PTHREAD_STACK_MIN;
     lp__cpu_set own, cpus;
-    bool moves = read_mask(0, &own) && read_process_cpus(getpid(), &cpus) &&
-                 memcmp(&own, &cpus, sizeof cpus) != 0;
+    bool is_known = read_mask(0, &own) && read_process_cpus(getpid(), &cpus);
+    if (is_known && avoided_cpu >= 0 && avoided_cpu < LP_MAX_CPUS && lp__cpu_set_size(&cpus) > 1)
+        lp__cpu_set_remove(&cpus, (unsigned)avoided_cpu);
+    bool moves = is_known && memcmp(&own, &cpus, sizeof cpus) != 0;
 
     /* The thread inherits the mask, so there is no moment at which it could take a signal. */
     sigset_t blocked, callers;
@@ -114,6 +117,21 @@ bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *)
                    create(thread, stack_size, NULL, run, arg);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
     return started;
+}
+
+bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *arg) {
+    return start(thread, stack_size, -1, run, arg);
+}
+
+bool lp__thread_start_elsewhere(pthread_t *thread, size_t stack_size, void *(*run)(void *),
+                                void *arg) {
+    return start(thread, stack_size, lp__current_cpu(), run, arg);
+}
+
+void lp__thread_use_all_cpus(void) {
+    lp__cpu_set cpus;
+    if (lp__process_cpus(&cpus))
+        sched_setaffinity(0, sizeof cpus, (const cpu_set_t *)&cpus);
 }
 
 void lp__thread_begin_quietly(const char *name) {

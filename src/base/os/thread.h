@@ -32,6 +32,12 @@ static inline unsigned lp__cpu_set_size(const lp__cpu_set *set) {
  * blocks asynchronous signals other than the profilers'. Call lp__process_prepare first. */
 bool lp__thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *arg);
 
+/* The same, away from the caller's CPU: the kernel often queues a new thread behind its creator,
+ * where it waits for a whole time slice. The thread must call lp__thread_use_all_cpus. */
+bool lp__thread_start_elsewhere(pthread_t *thread, size_t stack_size, void *(*run)(void *),
+                                void *arg);
+void lp__thread_use_all_cpus(void);
+
 /* A new thread's first call. It replaces what the thread has from its creator: the name, of which
  * 15 bytes count, the signal mask, the floating-point environment and the priority. It may log. */
 void lp__thread_begin(const char *name);

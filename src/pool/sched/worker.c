@@ -91,6 +91,8 @@ static void *run_worker(void *arg) {
     lp__thread_state *thread = self.thread;
     char name[32];
     (void)snprintf(name, sizeof name, "lp-worker-%u", thread->number + 1);
+    if (!thread->number)
+        lp__thread_use_all_cpus();
     lp__thread_begin(name);
     /* The first CPU is left to the caller. */
     lp__bind_worker(thread->pool->node, thread->pool->pin, thread->number + 1);
@@ -133,7 +135,8 @@ static int start_worker(lp_pool *pool, unsigned number) {
         lp__store(&pool->worker_states, number + 1, LP_SEQ_CST);
     if (number >= lp__load(&pool->worker_span, LP_RELAXED))
         set_span(pool, number + 1);
-    thread->has_thread = lp__thread_start(&thread->handle, pool->stack_size, run_worker, thread);
+    thread->has_thread = (number ? lp__thread_start : lp__thread_start_elsewhere)(
+        &thread->handle, pool->stack_size, run_worker, thread);
     if (!thread->has_thread)
         shrink_span(pool);
     return thread->has_thread ? 0 : LP_ERR_THREAD;
