@@ -1,8 +1,7 @@
 /* The waits for a task and for a group. */
-#include "base/os/stack.h"
 #include "pool/sched/run.h"
 #include "pool/task/failure.h"
-#include "pool/wait/wait.h"
+#include "pool/wait/deep.h"
 
 static bool is_finished(void *task) {
     return lp__node_is_finished(&((lp_task *)task)->node);
@@ -25,7 +24,7 @@ static inline int wait_related(lp_task *task) {
     if (lp__task_is_over(task))
         return 0;
     lp__thread_state *thread = lp__working_thread(task->pool);
-    if (thread && !lp__stack_is_low() && lp__claim_and_run(thread, task, NULL) && is_finished(task))
+    if (thread && !lp__wait_needs_new_stack(task->pool) && lp__claim_and_run(thread, task, NULL) && is_finished(task))
         return 0;
     return await_task(task, RELATED_WORK, 0);
 }

@@ -2,7 +2,6 @@
 
 #include "base/os/thread.h"
 #include "pool/sched/slot.h"
-#include "pool/sched/state.h"
 #include "pool/sched/visit.h"
 
 typedef struct relay {

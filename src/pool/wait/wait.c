@@ -1,6 +1,5 @@
 #include "pool/wait/wait.h"
 
-#include "base/os/stack.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/find.h"
 #include "pool/sched/ready.h"
@@ -275,7 +274,7 @@ int lp__wait_run(const lp__wait *wait) {
         activity = (lp__activity){.task = wait->task, .group = wait->group, .half = wait->half};
     lp__activity_begin(&activity, frame);
     int result;
-    if (!(activity.task || activity.group) || !lp__stack_is_low() ||
+    if (!(activity.task || activity.group) || !lp__wait_needs_new_stack(frame->thread->pool) ||
         !lp__wait_on_new_stack(wait, &result))
         result = wait_here(wait);
     lp__activity_end(&activity);
