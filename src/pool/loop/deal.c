@@ -33,7 +33,8 @@ void lp__loop_cease_to_be_member(lp__thread_state *thread, lp__loop *loop) {
 bool lp__loop_has_room(lp__loop *loop, uint32_t round) {
     if (loop->stays_on_caller || is_full(loop))
         return false;
-    if (lp__range_size(&loop->range))
+    /* A dealt loop's range is empty, and shares its line with the count that all threads write. */
+    if ((round == LP_EVERY_SLOT || !lp__loop_workshare(loop)) && lp__range_size(&loop->range))
         return true;
     lp__workshare *share = lp__loop_workshare(loop);
     return share && (round == LP_EVERY_SLOT ? lp__workshare_unclaimed(share, 1) != 0

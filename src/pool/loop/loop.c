@@ -318,7 +318,8 @@ static lp__entry *leave(participant *self) {
     if (loop->concurrency)
         lp__loop_cease_to_be_member(self->thread, loop);
     if (self->share) {
-        lp__prefetch(&loop->countdown);
+        if (lp__workshare_width(self->share) <= LP_CLUSTER_SLOTS) /* else few get that far */
+            lp__prefetch(&loop->countdown);
         count_off(self);
     }
     if (self->done != blocks && !(self->done && lp__countdown_finish(&loop->countdown, self->done)))
