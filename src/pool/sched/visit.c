@@ -77,8 +77,7 @@ void lp__visit_end(lp__visit *visit) {
         return;
     lp__credit_flush(visit->thread);
     lp__check_regions(visit->thread);
-    if (visit->callers_mode != visit->thread->pool->float_mode)
-        lp__float_set(visit->callers_mode);
+    lp__float_switch(visit->callers_mode); /* a task may have left any mode */
     lp__own_thread = visit->thread->outer;
     if (is_transient(visit->thread) || lp__pool_is_stopping(visit->thread->pool))
         lp__ready_hand_over(visit->thread);
