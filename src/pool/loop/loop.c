@@ -70,10 +70,15 @@ static lp__loop_memory *memory_of(const participant *self) {
     return &self->thread->past_loops[hash % LP_REMEMBERED_LOOPS];
 }
 
+/* In integers, since the caller may trap on inexact results. Times count up to 4 seconds. */
+static uint64_t scaled(uint64_t ns, uint32_t times, uint32_t over) {
+    return (uint64_t)lp__at_most(ns, UINT32_MAX) * times / over;
+}
+
 /* Returns what the whole loop takes at our pace so far. A single slow run may be chance, so the
  * starter trusts this for longer each time that it is confirmed. */
 static uint64_t estimate(const participant *self, uint64_t spent_ns) {
-    uint64_t work_ns = (uint64_t)((double)spent_ns * self->loop->blocks / self->blocks);
+    uint64_t work_ns = scaled(spent_ns, self->loop->blocks, self->blocks);
     uint32_t trust = lp__at_most(4 * self->trust + 1, LP_MOST_TRUST);
     if (self->is_starter)
         *memory_of(self) = (lp__loop_memory){signature_of(self->loop), work_ns, trust, trust};
@@ -106,10 +111,9 @@ static bool is_worth_dealing(const participant *self, uint64_t work_ns) {
 }
 
 static LP_RARE void deal_if_long(participant *self) {
-    double left = (double)lp__range_size(&self->loop->range) / self->loop->blocks;
-    if (is_worth_dealing(self,
-                         (uint64_t)(left * (double)estimate(self, self->chunker.read_at -
-                                                                      self->chunker.started_at))))
+    lp__loop *loop = self->loop;
+    uint64_t work_ns = estimate(self, self->chunker.read_at - self->chunker.started_at);
+    if (is_worth_dealing(self, scaled(work_ns, lp__range_size(&loop->range), loop->blocks)))
         lp__loop_deal(self->thread, self->loop);
 }
 
