@@ -9,7 +9,8 @@
  *   - After a call has failed, lp_cuda_error tells why.
  *   - In a child forked after CUDA was started, the calls give LP_ERR_NO_GPU or do nothing.
  *   - No call changes the calling thread's CUDA context.
- *   - A call that "may block" runs the driver on the caller, which can wait for a busy GPU. */
+ *   - A call that "may block" runs the driver on the caller, which can wait for a busy GPU.
+ *     Submitting and lp_wait make only driver calls that do not: see `background_only`. */
 #ifndef LP_CUDA_H
 #define LP_CUDA_H
 
