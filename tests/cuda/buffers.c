@@ -154,6 +154,13 @@ SIM_TEST(a_buffer_that_does_not_fit_fails_its_task_and_those_with_no_host_memory
     EXPECT(words_are(c, 14, 0, MAP(0, c, b, 2, 0)));
 }
 
+/* A big buffer of which kernels and checks use only the first words, which is much quicker. */
+static word_buffer new_big_head(const char *name, uint32_t first) {
+    word_buffer made = new_words(name, BIG, first);
+    made.count = WORDS;
+    return made;
+}
+
 /* The caller's memory is not where they go: it need not last while no task uses the buffer. */
 SIM_VARIANTS(only_copies_are_spilled_and_come_back_to_a_device_or_the_host, 8) {
     enum { BUFFERS = 5 };
@@ -162,7 +169,7 @@ SIM_VARIANTS(only_copies_are_spilled_and_come_back_to_a_device_or_the_host, 8) {
     word_buffer all[BUFFERS];
     lp_task *last[BUFFERS] = {0};
     for (uint32_t i = 0; i < BUFFERS; i++)
-        all[i] = new_words("state", BIG, i);
+        all[i] = new_big_head("state", i);
     for (int round = 0; round < 2; round++)
         for (int i = 0; i < BUFFERS; i++) {
             last[i] = MAP(round * variant % 2 ? ANY : 0, all[i], all[i], 2, 1, AFTER(last[i]));
@@ -173,14 +180,16 @@ SIM_VARIANTS(only_copies_are_spilled_and_come_back_to_a_device_or_the_host, 8) {
     EXPECT_GE(STATS(0).downloads, BUFFERS - 2);
     for (uint32_t i = 0; i < BUFFERS; i++) {
         EXPECT(is_series(all[i].host, BIG, i, 1));
+        memset(all[i].host, 0, BIG * sizeof(uint32_t));
         EXPECT(words_are(all[i], 4 * i + 3, 4, last[i]));
+        EXPECT(is_series(all[i].host + WORDS, BIG - WORDS, i + WORDS, 1));
     }
 }
 
 SIM_VARIANTS(a_buffer_may_be_written_or_released_while_it_is_being_spilled, 3) {
     sim.device[0].memory_mib = 1;
     start(1);
-    word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
+    word_buffer a = new_big_head("a", 1), b = new_big_head("b", 2), c = new_big_head("c", 3);
     EXPECT_DONE(MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0))));
     cudasim_hold(0);
     lp_task *third = MAP(0, c, c, 5, 0), *last = NULL;
@@ -199,7 +208,7 @@ SIM_VARIANTS(a_buffer_may_be_written_or_released_while_it_is_being_spilled, 3) {
 SIM_TEST(a_failed_spill_fails_the_task_that_needed_the_room_and_loses_nothing) {
     sim.device[0].memory_mib = 1;
     start(1);
-    word_buffer a = new_words("a", BIG, 1), b = new_words("b", BIG, 2), c = new_words("c", BIG, 3);
+    word_buffer a = new_big_head("a", 1), b = new_big_head("b", 2), c = new_big_head("c", 3);
     EXPECT_DONE(MAP(0, b, b, 3, 0, AFTER(MAP(0, a, a, 2, 0))));
     cudasim_fail("cuMemcpyDtoHAsync", 1, 1, 999);
     EXPECT_FAILURE(MAP(0, c, c, 5, 0), LP_ERR_GPU, 999, "cuMemcpyDtoHAsync");
