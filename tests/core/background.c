@@ -140,8 +140,49 @@ static int run_short_loops(void *arg) {
     return status;
 }
 
-static lp_fn *const jobs[] = {loop_for_ever, nest_loops,      join_loops,
-                              loop_alone,    wait_for_a_loop, run_short_loops};
+static int run_loops_of_one_block(void *arg) {
+    int status = 0;
+    while (!status)
+        status = lp_for(NULL, 4, run_unit, arg, OPTIONS(.grain = 64));
+    return status;
+}
+
+static int run_subtree(void *depth) {
+    if (!depth)
+        return run_unit(NULL, 0, 1);
+    void *below = AS_ARG(AS_NUMBER(depth) - 1);
+    lp_task *half = submit_task(NULL, run_subtree, below, NULL);
+    int status = lp_cancelled() ? LP_ERR_CANCELLED : run_subtree(below);
+    int other = wait_and_release(half);
+    return status ? status : other;
+}
+
+static int submit_and_wait_recursively(void *arg) {
+    (void)arg;
+    return run_subtree(AS_ARG(50));
+}
+
+static int wait_for_groups(void *arg) {
+    int status = 0;
+    while (!status) {
+        lp_group *group;
+        EXPECT_OK(lp_group_create(&group));
+        DETACH(NULL, run_subtree, arg, .group = group);
+        status = lp_group_wait(group);
+        lp_group_release(group);
+    }
+    return status;
+}
+
+static lp_fn *const jobs[] = {loop_for_ever,
+                              nest_loops,
+                              join_loops,
+                              loop_alone,
+                              wait_for_a_loop,
+                              run_short_loops,
+                              run_loops_of_one_block,
+                              submit_and_wait_recursively,
+                              wait_for_groups};
 
 static lp_group *start_in_scope(lp_priority priority, lp_fn *run, void *arg) {
     lp_group *scope;
@@ -156,7 +197,7 @@ static void cancel_and_wait(lp_group *scope) {
     lp_group_release(scope);
 }
 
-VARIANT_TEST(nested_loops_give_way_and_then_go_on, 2 * LENGTH(jobs)) {
+VARIANT_TEST(nested_work_gives_way_and_then_goes_on, 2 * LENGTH(jobs)) {
     int shape = variant % 2 ? EIGHT_THREADS : TWO_THREADS;
     pool = new_shaped_pool(shape);
     lp_group *job = start_in_scope(LP_PRIORITY_BACKGROUND, jobs[variant / 2], NULL);
@@ -165,6 +206,17 @@ VARIANT_TEST(nested_loops_give_way_and_then_go_on, 2 * LENGTH(jobs)) {
         await_count(&units.entered, units.entered + 20);
         await_finished(SUBMIT_FOR(pool, all_workers.parties, meet_range, &all_workers, .grain = 1,
                                   .priority = (lp_priority)(round % 2)));
+    }
+    cancel_and_wait(job);
+}
+
+/* There, a loop stays on its caller and is never queued. */
+VARIANT_TEST(nested_work_gives_way_in_a_pool_of_one_thread_that_has_spares, LENGTH(jobs)) {
+    pool = new_pool((lp_pool_options){.threads = 1, .spares = 2});
+    lp_group *job = start_in_scope(LP_PRIORITY_BACKGROUND, jobs[variant], NULL);
+    for (int round = 0; round < 4; round++) {
+        await_count(&units.entered, units.entered + 20);
+        await_finished(SUBMIT(pool, succeed, NULL));
     }
     cancel_and_wait(job);
 }

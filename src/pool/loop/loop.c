@@ -233,15 +233,16 @@ static inline void note_progress(participant *self, LP_ATOMIC(size_t) *own, size
 
 /* True if the thread must leave. One that cannot, but is inside other background work, pauses. */
 static LP_RARE bool give_way(participant *self) {
-    /* A full loop that is not dealt out has no entry, so a push would raise no flag for it. */
+    /* A push raises no flag for a loop that has no room for others, and so has no entry. */
+    const lp__loop *loop = self->loop;
     lp_pool *pool = self->thread->pool;
-    if (self->loop->concurrency && !self->share ? !lp__foreground_work(pool, 1)
-                                                : !lp__background_must_yield(pool))
+    bool may_be_full = loop->concurrency || loop->blocks == 1 || loop->stays_on_caller;
+    if (may_be_full && !self->share ? !lp__foreground_work(pool, 1)
+                                    : !lp__background_must_yield(pool))
         return false;
     if (self->interrupt && self->interrupt->for_urgent)
         return true;
-    const lp__frame *beneath = lp__task_frame(lp__own_frame->outer);
-    if (beneath && beneath->task->entry.priority == LP_PRIORITY_BACKGROUND)
+    if (lp__frame_is_background(lp__own_frame->outer))
         lp__background_pause(self->thread);
     return false;
 }

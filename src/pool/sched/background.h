@@ -15,7 +15,7 @@ static inline bool lp__background_must_yield(lp_pool *pool) {
     return lp__flag_seems_up(&pool->foreground_may_wait) && lp__background_check(pool);
 }
 
-/* For a thread that cannot leave its background loop, because it has called it or waits for it
+/* For a thread that cannot leave its background work, because it has called that or waits for it
  * inside other background work: lends its place until the other work has been taken. That work may
  * need a lock of ours, so a pause has a limit, after which we run for as long. */
 void lp__background_pause(lp__thread_state *thread);

@@ -1,9 +1,11 @@
 #include "pool/sched/run.h"
 
+#include "pool/sched/background.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/finish.h"
 #include "pool/sched/manual.h"
 #include "pool/sched/ready.h"
+#include "pool/sched/steal.h"
 #include "pool/task/track.h"
 #include "trace/switch.h"
 
@@ -48,11 +50,28 @@ lp__entry *lp__task_run(lp__thread_state *thread, lp_task *task, const lp__inter
     return lp__task_finish(thread, task);
 }
 
+/* Background work that runs its own tasks as it waits for them never returns to the scheduler, so
+ * it gives way here. With nothing left in the queue, a push would raise no flag for it. */
+static LP_RARE void run_awaited_background(lp__thread_state *thread, lp_task *task,
+                                           const lp__interrupt *interrupt) {
+    lp__ready_retract(thread, &task->entry);
+    lp__ready_push_child(thread, lp__task_run(thread, task, interrupt));
+    if (lp__frame_is_background(lp__own_frame) && lp__foreground_work(thread->pool, 1))
+        lp__background_pause(thread);
+}
+
 LP_FLAT bool lp__claim_and_run(lp__thread_state *thread, lp_task *task,
                                const lp__interrupt *interrupt) {
     if (!lp__node_claim(&task->node))
         return false;
-    lp__task_retract(thread, task, &task->entry);
+    if (lp__ready_take_back(thread, &task->entry)) {
+        lp__task_release(task);
+    } else if (task->entry.priority != LP_PRIORITY_BACKGROUND) {
+        lp__ready_retract(thread, &task->entry);
+    } else { /* such an entry is never in a deque */
+        run_awaited_background(thread, task, interrupt);
+        return true;
+    }
     lp__ready_push_child(thread, lp__task_run(thread, task, interrupt));
     return true;
 }

@@ -138,5 +138,5 @@
  * times as long, so that it takes little of a CPU in a wide pool. */
 #define LP_CENSUS_REST_FACTOR 10
 
-/* The longest that a nested background loop stands still at a time. */
+/* The longest that nested background work stands still at a time. */
 #define LP_LONGEST_PAUSE_NS 50000000

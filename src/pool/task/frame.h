@@ -36,6 +36,12 @@ static inline const lp__frame *lp__task_frame(const lp__frame *frame) {
     return frame;
 }
 
+/* `frame` may be NULL. */
+static inline bool lp__frame_is_background(const lp__frame *frame) {
+    frame = lp__task_frame(frame);
+    return frame && frame->task->entry.priority == LP_PRIORITY_BACKGROUND;
+}
+
 /* Whether `test` holds for a frame that cannot return before the calling thread does. */
 bool lp__any_frame(bool (*test)(const lp__frame *, const void *), const void *arg);
 bool lp__inside_task(lp_task *task);
