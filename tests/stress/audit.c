@@ -2,6 +2,7 @@
 
 #include "pool/task/testing.h"
 #include "stress/round.h"
+#include "stress/scopes.h"
 #include "stress/watchdog.h"
 
 #include <inttypes.h>
@@ -20,7 +21,7 @@ static bool may_be_cancelled(probe *task) {
     bool unstarted_manual =
         plan->kind == PROBE_GATE || (plan->kind == PROBE_MANUAL && !peek(&task->done));
     return peek(&task->cancelled) || (plan->group && peek(&plan->group->cancelled)) ||
-           (unstarted_manual && plan->pool->destroyed_busy);
+           scope_may_be_cancelled(task) || (unstarted_manual && plan->pool->destroyed_busy);
 }
 
 /* What the task's own work can have led to, had its parents succeeded and nobody cancelled it. */
@@ -36,11 +37,15 @@ static uint64_t own_outcomes(probe *task) {
     return SUCCESS;
 }
 
+static bool has_skipped_half(probe *task) {
+    return task->plan.kind == PROBE_JOIN && peek(&task->done) < 2;
+}
+
 static uint64_t possible_outcomes(probe *task) {
     uint64_t inherited = 0;
     bool may_start = !peek(&task->doomed);
     for (unsigned i = 0; i < task->plan.after_count; i++) {
-        const probe *parent = task->plan.after[i];
+        const probe *parent = i < task->plan.order_only ? NULL : task->plan.after[i];
         inherited |= parent ? parent->outcomes & ~SUCCESS : 0;
         may_start &= !parent || (parent->outcomes & SUCCESS);
     }
@@ -53,7 +58,8 @@ static uint64_t possible_outcomes(probe *task) {
         own |= status_bit(task->plan.status);
     if ((may_start || task->plan.runs_ahead) && task->plan.may_fail)
         own |= status_bit(task->plan.may_fail);
-    bool failure_stands = ran && own && !(own & SUCCESS);
+    /* A join's first half may be skipped after its second has failed. */
+    bool failure_stands = ran && own && !(own & SUCCESS) && !has_skipped_half(task);
     return own | (ran ? 0 : inherited) |
            (may_be_cancelled(task) && !failure_stands ? CANCELLED : 0);
 }
@@ -61,7 +67,7 @@ static uint64_t possible_outcomes(probe *task) {
 static void audit_task(probe *task) {
     size_t id = id_of(task), done = peek(&task->done), units = task->plan.units;
     uint64_t possible = possible_outcomes(task), seen = peek(&task->seen);
-    REQUIRE(possible && (task->plan.kind != PROBE_JOIN || done == units), "exactly-once",
+    REQUIRE(possible && (!has_skipped_half(task) || scope_may_be_cancelled(task)), "exactly-once",
             "task %zu ran %zu of its %zu units, with no reason to skip any", id, done, units);
     REQUIRE(task->cells || done < units || peek(&task->coverage) == scramble(units) - scramble(0),
             "exactly-once", "the ranges of task %zu overlap", id);
@@ -71,8 +77,8 @@ static void audit_task(probe *task) {
     REQUIRE(!task->plan.cleanup || peek(&task->cleaned), "cleanup",
             "the cleanup of task %zu never ran", id);
     task->outcomes = seen ? seen : possible;
-    if (task->plan.group)
-        task->plan.group->outcomes |= task->outcomes;
+    if (task->member_of)
+        task->member_of->outcomes |= task->outcomes;
 }
 
 static void audit_group(probe *group) {
@@ -102,8 +108,8 @@ static void add_edges(probe *task) {
             link_push(&task->needs, task->plan.after[i]);
     if (task->submitter)
         link_push(&task->submitter->needs, task);
-    if (task->plan.group)
-        link_push(&task->plan.group->needs, task);
+    if (task->member_of)
+        link_push(&task->member_of->needs, task);
 }
 
 static void mark_needed(probe *awaited) {

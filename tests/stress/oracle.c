@@ -1,7 +1,9 @@
 #include "stress/oracle.h"
 
 #include "base/atomic.h"
+#include "pool/layer.h"
 #include "stress/round.h"
+#include "stress/scopes.h"
 #include "stress/watchdog.h"
 
 /* How many of a loop's cells one check reads. */
@@ -13,6 +15,14 @@ static _Thread_local thread_state here;
 
 probe *oracle_running(void) {
     return here.running;
+}
+
+bool oracle_in_cleanup(void) {
+    return here.in_cleanup;
+}
+
+int oracle_slot(void) {
+    return here.slot ? (int)(here.slot - here.running->plan.pool->cells) : -1;
 }
 
 void oracle_claim_thread(void) {
@@ -109,7 +119,7 @@ static void check_finished(probe *task, bool succeeded, unsigned depth) {
 static void check_parents(probe *task, bool succeeded, unsigned depth) {
     for (unsigned i = 0; i < task->plan.after_count; i++)
         if (task->plan.after[i])
-            check_finished(task->plan.after[i], succeeded, depth);
+            check_finished(task->plan.after[i], succeeded && i >= task->plan.order_only, depth);
 }
 
 static void note_status(probe *task, int status) {
@@ -167,19 +177,31 @@ static void check_welcome(probe *task) {
 
 /* ---- Callbacks ---- */
 
-static thread_state enter(probe *task) {
+/* A spare's outermost callback is work of its own pool. */
+static void count_spare(test_pool *pool, int change) {
+    if (here.running || !lp__is_spare())
+        return;
+    REQUIRE(bump(&pool->spares_at_work, change) + change <= pool->most_spares, "spares",
+            "pool %u has over %d spares at work", pool->id, pool->most_spares);
+}
+
+static thread_state enter(probe *task, bool is_cleanup) {
     check_welcome(task);
+    count_spare(task->plan.pool, 1);
     thread_state before = here;
-    here = (thread_state){.running = task, .help = HELP_NONE};
+    here = (thread_state){.running = task, .help = HELP_NONE, .in_cleanup = is_cleanup};
     claim_slot();
     LP_PAUSE("stress.callback");
     return before;
 }
 
 static void leave(thread_state before) {
+    probe *task = here.running;
     leave_slot();
     here = before;
-    watchdog_feed();
+    count_spare(task->plan.pool, -1);
+    if (!task->plan.endless)
+        watchdog_feed();
 }
 
 static void check_range(probe *task, size_t begin, size_t end) {
@@ -223,7 +245,8 @@ int oracle_run(probe *task, size_t begin, size_t end) {
     REQUIRE(!peek(&task->sealed) && !peek(&task->cleaning), "order",
             "task %zu ran after it had counted as over", id_of(task));
     check_parents(task, true, LOOK_THROUGH);
-    thread_state before = enter(task);
+    scope_check_call(task);
+    thread_state before = enter(task, false);
     size_t cap = task->plan.concurrency;
     REQUIRE(!cap || bump(&task->inside, 1) < cap, "cap", "loop %zu has over %zu threads",
             id_of(task), cap);
@@ -234,6 +257,7 @@ int oracle_run(probe *task, size_t begin, size_t end) {
     if (cap)
         bump(&task->inside, (size_t)-1);
     leave(before);
+    scope_look_for_cancel(task);
     bump(&task->done, end - begin);
     return result;
 }
@@ -243,7 +267,7 @@ void oracle_cleanup(probe *task, int status) {
             id_of(task));
     note_status(task, status);
     check_ended(task, status == 0, LOOK_THROUGH);
-    thread_state before = enter(task);
+    thread_state before = enter(task, true);
     if (task->plan.cleanup_body)
         task->plan.cleanup_body(task, 0, 0);
     task->cleanup_mark = 1;

@@ -34,9 +34,12 @@ typedef struct thread_state {
     probe *awaited;
     struct slot_cell *slot;
     help help;
+    bool in_cleanup;
 } thread_state;
 
 probe *oracle_running(void);
+bool oracle_in_cleanup(void);
+int oracle_slot(void); /* that the running task has, or -1 */
 
 /* Every thread of the harness starts with this: it may run callbacks only inside waits. */
 void oracle_claim_thread(void);

@@ -2,6 +2,7 @@
 
 #include "stress/oracle.h"
 #include "stress/round.h"
+#include "stress/scopes.h"
 
 #include <semaphore.h>
 #include <string.h>
@@ -16,6 +17,7 @@ void plan_vary(task_plan *plan, rng *random) {
     plan->named = (bits >> 11 & 31) == 0;
     plan->explain = bits >> 16 & 1;
     plan->copy = (bits >> 17 & 7) == 0 ? rng_spread(random, MAX_COPY) : 0;
+    plan->background = (bits >> 20 & 15) == 0;
 }
 
 /* ---- Callbacks ---- */
@@ -96,7 +98,7 @@ static int run_reduction(probe *task, const lp_task_options *options) {
     static const lp_reducer reducer = {sizeof(reduced), reduce_block, reduce_pair, drop_reduced};
     size_t units = task->plan.units;
     reduced all = {0};
-    int status = lp_reduce(task->plan.pool->pool, units, &reducer, task, &all, options);
+    int status = lp_reduce(scope_pool_argument(task), units, &reducer, task, &all, options);
     REQUIRE(peek(&task->values) == (!status && units) &&
                 (status || (all.begin == 0 && all.end == units)),
             "result", "reduction %zu lost a value or kept one", id_of(task));
@@ -200,8 +202,9 @@ static void arrange_completion(probe *gate) {
 
 /* ---- Submitting ---- */
 
-probe *probe_prepare(const task_plan *plan, lp_task_options *options) {
+static probe *prepare(const task_plan *plan, bool is_submitted, lp_task_options *options) {
     probe *task = record_new(plan);
+    scope_enter(task, is_submitted);
     lp_task **after = plan->after_count ? round_alloc(plan->after_count * sizeof *after) : NULL;
     for (unsigned i = 0; i < plan->after_count; i++)
         after[i] = plan->after[i] ? plan->after[i]->task : NULL;
@@ -213,10 +216,15 @@ probe *probe_prepare(const task_plan *plan, lp_task_options *options) {
         .concurrency = plan->concurrency,
         .group = plan->group ? plan->group->group : NULL,
         .name = plan->named ? TASK_NAME : NULL,
-        .priority = plan->high ? LP_PRIORITY_HIGH : LP_PRIORITY_NORMAL,
+        .priority = asked_priority(plan),
         .timed = plan->timed,
+        .order_only = task->plan.order_only,
     };
     return task;
+}
+
+probe *probe_prepare(const task_plan *plan, lp_task_options *options) {
+    return prepare(plan, true, options);
 }
 
 void probe_adopt(probe *task, lp_task *handle) {
@@ -241,7 +249,7 @@ probe *probe_submit(const task_plan *plan) {
     copied_arg copy;
     probe *task = probe_prepare(plan, &options);
     void *arg = argument_for(task, &copy, &options);
-    lp_pool *pool = plan->pool->pool;
+    lp_pool *pool = scope_pool_argument(task);
     lp_task *handle = NULL;
     lp_task **out = plan->detached && plan->kind != PROBE_GATE ? NULL : &handle;
     const lp_tiling tiling = tiling_of(task);
@@ -263,7 +271,7 @@ probe *probe_submit(const task_plan *plan) {
 }
 
 static int run_here(probe *task, void *arg, const lp_task_options *options) {
-    lp_pool *pool = task->plan.pool->pool;
+    lp_pool *pool = scope_pool_argument(task);
     const lp_tiling tiling = tiling_of(task);
     if (task->plan.kind == PROBE_JOIN)
         return lp_join(pool, run_first, arg, run_second, arg);
@@ -277,7 +285,7 @@ static int run_here(probe *task, void *arg, const lp_task_options *options) {
 int probe_run(const task_plan *plan) {
     lp_task_options options;
     copied_arg copy;
-    probe *task = probe_prepare(plan, &options);
+    probe *task = prepare(plan, false, &options);
     void *arg = argument_for(task, &copy, &options);
     thread_state before = oracle_begin_wait(task, HELP_RELATED);
     int status = run_here(task, arg, &options);
@@ -307,6 +315,8 @@ void probe_cancel(probe *task) {
         EXPECT(lp_group_cancel(task->group), 0);
     else
         lp_cancel(task->task);
+    if (task->is_scope)
+        scope_note_cancel(task);
 }
 
 /* ---- Waiting ---- */
@@ -342,23 +352,27 @@ static help help_in_wait(void) {
     return oracle_running() ? HELP_RELATED : HELP_ANY;
 }
 
-static int wait_helping(probe *task, help allowed) {
+static int wait_with(int (*wait)(lp_task *), probe *task, help allowed) {
     thread_state before = oracle_begin_wait(task, allowed);
-    int status = lp_wait(task->task);
+    int status = wait(task->task);
     oracle_end_wait(before);
     check_handle(task, status);
     return status;
 }
 
 int probe_wait(probe *task) {
-    return wait_helping(task, help_in_wait());
+    return wait_with(lp_wait, task, help_in_wait());
+}
+
+int probe_wait_related(probe *task) {
+    return wait_with(lp_wait_related, task, HELP_RELATED);
 }
 
 bool probe_wait_for(probe *task, uint64_t timeout_ns) {
     int status = 0;
     uint64_t start = now_ns();
-    thread_state before =
-        oracle_begin_wait(task, task->plan.pool->no_workers ? help_in_wait() : HELP_NONE);
+    bool may_help = task->plan.pool->no_workers || oracle_running();
+    thread_state before = oracle_begin_wait(task, may_help ? help_in_wait() : HELP_NONE);
     int result = lp_wait_timeout(task->task, timeout_ns, &status);
     oracle_end_wait(before);
     if (result == LP_ERR_TIMEOUT) {
@@ -375,7 +389,7 @@ bool probe_poll(probe *task) {
         return false;
     /* First, because the wait could supply an ordering that lp_task_state lacks. */
     oracle_finished(task);
-    wait_helping(task, HELP_NONE);
+    wait_with(lp_wait, task, HELP_NONE);
     return true;
 }
 
@@ -390,9 +404,17 @@ probe *probe_group(void) {
     return group;
 }
 
-int probe_wait_group(probe *group, probe *const *members, size_t count) {
-    thread_state before = oracle_begin_wait(group, help_in_wait());
-    int status = lp_group_wait(group->group);
+probe *probe_scope(test_pool *pool, lp_priority priority, bool independent) {
+    probe *scope = record_new(&(task_plan){.kind = PROBE_GROUP, .pool = pool});
+    scope_open(scope, priority, independent);
+    lp_scope_options options = {pool ? pool->pool : NULL, priority, independent};
+    EXPECT(lp_scope_create(&options, &scope->group), 0);
+    return scope;
+}
+
+static int wait_for_group(probe *group, bool related, probe *const *members, size_t count) {
+    thread_state before = oracle_begin_wait(group, related ? HELP_RELATED : help_in_wait());
+    int status = (related ? lp_group_wait_related : lp_group_wait)(group->group);
     oracle_end_wait(before);
     atomic_fetch_or_explicit(&group->seen, status_bit(status), memory_order_relaxed);
     for (size_t i = 0; i < count; i++) {
@@ -408,4 +430,27 @@ int probe_wait_group(probe *group, probe *const *members, size_t count) {
         REQUIRE(!status || peek(&group->cancelled), "status", "group %zu failed for no reason",
                 id_of(group));
     return status;
+}
+
+int probe_wait_group(probe *group, probe *const *members, size_t count) {
+    return wait_for_group(group, false, members, count);
+}
+
+int probe_wait_group_related(probe *group, probe *const *members, size_t count) {
+    return wait_for_group(group, true, members, count);
+}
+
+/* ---- Blocking ---- */
+
+int probe_blocking_begin(void) {
+    int slot = oracle_slot();
+    EXPECT(lp_blocking_begin(), 0);
+    return slot;
+}
+
+void probe_blocking_end(int slot) {
+    EXPECT(lp_blocking_end(), 0);
+    if (slot >= 0)
+        REQUIRE(lp_slot() == slot, "slot", "task %zu lost slot %d in a blocking region",
+                id_of(oracle_running()), slot);
 }

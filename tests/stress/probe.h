@@ -22,7 +22,7 @@ typedef enum probe_kind {
     PROBE_MANUAL,  /* with a start */
     PROBE_GATE,    /* manual, without a start */
     PROBE_JOIN,    /* unit 0 is `a` and unit 1 is `b` */
-    PROBE_GROUP,   /* no task: it stands for an lp_group */
+    PROBE_GROUP,   /* no task: it stands for a group or a scope */
     PROBE_FOREIGN, /* submitted through another layer's API: see probe_prepare */
 } probe_kind;
 
@@ -50,13 +50,15 @@ typedef struct task_plan {
     size_t concurrency;    /* likewise */
     loop_form form;        /* likewise; tiles need a grain of 1 */
     size_t failing_unit;   /* in a join, 2 means both */
-    unsigned after_count;
+    unsigned after_count, order_only;
     int status;    /* nonzero: fail with this, up to MAX_PLANNED_STATUS */
     int may_fail;  /* nonzero: an LP_ERR_ code with which a foreign task may end */
     unsigned copy; /* nonzero: pass a copied argument with this many bytes of filling */
     probe_kind kind;
     completion completion;
     bool cleanup, detached, high, timed, named;
+    bool background; /* unless it is `high` */
+    bool endless;    /* its calls are no progress for the watchdog */
     bool runs_ahead; /* it may work, and so fail, before its parents have finished */
     bool explain;    /* fail through lp_fail or lp_complete_with */
 } task_plan;
@@ -77,6 +79,12 @@ struct probe {
         lp_group *group;
     };
 
+    /* What the rules for scopes give it (scopes.h). Also written before the submission. */
+    probe *member_of;
+    probe *scope; /* whose cancel reaches it; for a scope, the enclosing one */
+    lp_priority priority;
+    bool is_scope;
+
     /* The plain writes that must be visible to whoever comes after the task. */
     uint32_t only_cell, cleanup_mark, completion_mark;
 
@@ -90,9 +98,10 @@ struct probe {
     _Atomic(probe_link *) needs; /* what it waited for; the audit adds the other edges */
     _Atomic(probe *) waiting_for;
     atomic_bool failed, cleaning, cleaned, completed, completion_refused;
-    atomic_bool cancelled; /* a cancel was requested at some time */
-    atomic_bool doomed;    /* ... and that was before it could start */
-    atomic_bool sealed;    /* somebody was told that it has finished */
+    atomic_bool cancelled;     /* a cancel was requested at some time */
+    atomic_uint cancel_number; /* of a scope; nonzero once a cancel has returned */
+    atomic_bool doomed;        /* ... and that was before it could start */
+    atomic_bool sealed;        /* somebody was told that it has finished */
 
     /* Written by whoever hands a manual task to the completer. */
     lp_task *to_complete;
@@ -124,6 +133,7 @@ void probe_cancel(probe *task);  /* or a group */
 void probe_complete(probe *gate);
 
 int probe_wait(probe *task);
+int probe_wait_related(probe *task);
 bool probe_wait_for(probe *task, uint64_t timeout_ns); /* whether it has finished */
 bool probe_poll(probe *task);                          /* likewise */
 
@@ -133,8 +143,17 @@ void probe_watch(probe *task);
 
 probe *probe_group(void);
 
+/* `pool` may be NULL, but not the default pool. */
+probe *probe_scope(test_pool *pool, lp_priority priority, bool independent);
+
 /* `members` are some that were submitted before this call. */
 int probe_wait_group(probe *group, probe *const *members, size_t count);
+int probe_wait_group_related(probe *group, probe *const *members, size_t count);
+
+/* A blocking region, which does nothing outside a task. `end` takes the slot that `begin` has
+ * returned, or -1 if the region has a wait in it. */
+int probe_blocking_begin(void);
+void probe_blocking_end(int slot);
 
 /* The thread behind COMPLETE_LATER. Stopping it finishes what it was given. */
 void completer_start(uint64_t seed);

@@ -45,7 +45,7 @@ static step **parse_step(parser *from, step **end) {
     return &parsed->next;
 }
 
-static step *parse_script(parser *from) {
+step *parse_script(parser *from) {
     static const unsigned lengths[] = {0, 0, 0, 0, 1, 2, 3, 5};
     unsigned length = from->depth < MAX_DEPTH ? lengths[read_below(from->in, 8)] : 0;
     step *script = NULL, **end = &script;
@@ -56,7 +56,7 @@ static step *parse_script(parser *from) {
     return script;
 }
 
-static void run_script(const step *script) {
+void run_script(const step *script) {
     for (; script; script = script->next)
         script->run(script);
 }
@@ -78,6 +78,19 @@ static void run_cleanup_script(probe *self, size_t begin, size_t end) {
 
 test_pool *parse_pool(parser *from) {
     return from->pools[read_below(from->in, from->pool_count)];
+}
+
+/* If the program has the default pool, NULL must go on meaning that. */
+test_pool *parse_scope_pool(parser *from) {
+    test_pool *pool = parse_pool(from);
+    return read_one_in(from->in, 3) || !from->pools[0]->pool ? NULL : pool;
+}
+
+static probe *parse_group(parser *from) {
+    if (!read_one_in(from->in, 2))
+        return probe_group();
+    test_pool *pool = parse_scope_pool(from);
+    return probe_scope(pool, (lp_priority)read_below(from->in, 3), false);
 }
 
 node *parse_reference(parser *from) {
@@ -112,12 +125,14 @@ static void parse_options(parser *from, node *task) {
     }
     if (read_one_in(in, 4)) {
         probe **group = &from->groups[read_below(in, COUNT_OF(from->groups))];
-        plan->group = *group ? *group : (*group = probe_group());
+        plan->group = *group ? *group : (*group = parse_group(from));
     }
     static const unsigned parent_counts[] = {0, 0, 0, 0, 1, 1, 2, MAX_NODE_PARENTS};
     plan->after_count = parent_counts[read_below(in, COUNT_OF(parent_counts))];
     for (unsigned i = 0; i < plan->after_count; i++)
         task->after[i] = parse_reference(from);
+    if (plan->after_count && read_one_in(in, 4))
+        plan->order_only = 1 + read_below(in, plan->after_count);
 }
 
 node *parse_node(parser *from, probe_kind kind) {

@@ -66,6 +66,13 @@ typedef void op_fn(parser *from, step *out);
 
 test_pool *parse_pool(parser *from);
 
+/* The pool for a scope, or NULL. */
+test_pool *parse_scope_pool(parser *from);
+
+/* A few steps, or none. */
+step *parse_script(parser *from);
+void run_script(const step *script);
+
 /* Parses a task's scripts, options and parents. */
 node *parse_node(parser *from, probe_kind kind);
 

@@ -74,6 +74,8 @@ probe *record_new(const task_plan *plan) {
     task->self = task;
     task->plan = *plan;
     task->submitter = oracle_running();
+    if (plan->kind == PROBE_FOREIGN) /* the other layers have no such option */
+        task->plan.order_only = 0;
     size_t units = task->plan.units = units_of(plan);
     if (units <= MAX_CELLS)
         task->cells = units > 1 ? round_alloc(units * sizeof *task->cells) : &task->only_cell;
@@ -116,6 +118,7 @@ void link_push(_Atomic(probe_link *) *list, probe *to) {
 
 static const char *const kind_names[] = {"call", "loop", "barrier", "manual",
                                          "gate", "join", "group",   "foreign"};
+static const char *const priority_names[] = {"", ", high priority", ", background"};
 static const char *const state_names[] = {"waiting", "ready", "running", "finished"};
 
 /* The library's reads of the task are checked, so they need the ordering from probe_adopt. */
@@ -140,15 +143,17 @@ UNORDERED_READS static void dump_one(FILE *out, probe *task) {
         fprintf(out, ", state %s", state_names[lp_task_state(task->task)]);
     if (task->submitter)
         fprintf(out, ", made by %zu", id_of(task->submitter));
-    if (task->plan.group)
-        fprintf(out, ", in group %zu", id_of(task->plan.group));
+    if (task->member_of)
+        fprintf(out, ", in group %zu", id_of(task->member_of));
+    if (task->scope)
+        fprintf(out, ", in scope %zu", id_of(task->scope));
     for (unsigned i = 0; i < task->plan.after_count && i < 8; i++)
         if (task->plan.after[i])
             fprintf(out, ", after %zu", id_of(task->plan.after[i]));
     probe *awaited = peek(&task->waiting_for);
     if (awaited)
         fprintf(out, ", waits for %zu", id_of(awaited));
-    fprintf(out, "%s%s%s\n", task->plan.high ? ", high priority" : "",
+    fprintf(out, "%s%s%s\n", priority_names[task->priority],
             peek(&task->cancelled) ? ", cancelled" : "",
             peek(&task->cleaning) ? ", in its cleanup" : "");
 }

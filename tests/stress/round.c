@@ -1,6 +1,7 @@
 #include "stress/round.h"
 
 #include "base/cpus.h"
+#include "pool/sched/tuning.h"
 #include "pool/task/testing.h"
 #include "stress/files.h"
 #include "stress/gpus.h"
@@ -100,6 +101,7 @@ pool_plan pool_vary(unsigned threads, rng *random) {
     plan.check_slots = !rng_one_in(random, 3);
     plan.pin = rng_one_in(random, 16);
     plan.flush_to_zero = rng_one_in(random, 8);
+    plan.spares = rng_one_in(random, 3) ? (int)rng_range(random, 0, 4) - 1 : 0;
     return plan;
 }
 
@@ -115,7 +117,11 @@ test_pool *pool_open(const pool_plan *plan) {
         .pin = plan->pin,
         .flush_to_zero = plan->flush_to_zero,
         .slots = plan->slots,
+        .spares = plan->no_workers || plan->use_default ? 0 : plan->spares,
     };
+    pool->most_spares = options.spares < 0 ? 0
+                        : options.spares   ? options.spares
+                                           : LP_DEFAULT_SPARES;
     if (plan->use_default)
         EXPECT(lp_pool_resize(NULL, plan->threads), 0);
     else

@@ -19,7 +19,8 @@ typedef struct slot_cell {
 struct test_pool {
     lp_pool *pool;
     slot_cell *cells; /* NULL: tasks do not ask for their slot, since asking can change things */
-    int slots;
+    int slots, most_spares;
+    atomic_int spares_at_work; /* each of them */
     unsigned id, threads;
     bool no_workers;
     bool destroyed, destroyed_busy; /* written by the thread that destroys it */
@@ -28,6 +29,7 @@ struct test_pool {
 typedef struct pool_plan {
     unsigned threads;
     unsigned slots; /* 0: the default */
+    int spares;     /* likewise */
     bool no_workers, use_default, check_slots, pin, flush_to_zero;
 } pool_plan;
 

@@ -2,10 +2,17 @@
 
 #include "pool/sched/state.h"
 #include "stress/oracle.h"
+#include "stress/scopes.h"
 
 /* ---- Long loops ---- */
 
 #define LONG_LOOP_NS (2 * LP_WAKING_NS)
+
+static void run_loop(const task_plan *loop) {
+    int status = probe_run(loop);
+    if (status != LP_ERR_CANCELLED || !scope_of_caller())
+        expect_result(status, loop->status, "a long loop");
+}
 
 static void vary_loop(task_plan *loop, rng *random) {
     plan_vary(loop, random);
@@ -47,7 +54,7 @@ void repeat_long_loop(test_pool *pool, rng *random) {
         loop.status = rng_one_in(random, 8) ? (int)rng_range(random, 1, MAX_PLANNED_STATUS) : 0;
         loop.failing_unit = rng_range(random, 0, (unsigned)loop.units - 1);
         if (blocking) {
-            EXPECT(probe_run(&loop), loop.status);
+            run_loop(&loop);
             continue;
         }
         probe *task = probe_submit(&loop);
@@ -67,7 +74,7 @@ static void run_inner_loop(probe *self, size_t begin, size_t end) {
     if (begin == 0)
         spin_ns(LONG_LOOP_NS);
     if (begin == 1 && inner.number--)
-        EXPECT(probe_run(&inner), 0);
+        run_loop(&inner);
 }
 
 void nest_long_loops(test_pool *pool, rng *random) {
@@ -75,7 +82,7 @@ void nest_long_loops(test_pool *pool, rng *random) {
     loop.units = rng_range(random, 3, 12);
     loop.number = LP_WORKSHARES;
     vary_loop(&loop, random);
-    EXPECT(probe_run(&loop), 0);
+    run_loop(&loop);
 }
 
 /* ---- Groups that grow ---- */

@@ -2,6 +2,7 @@
  * such a library would, or hide from it something that they told the real one. */
 #include "stress/oracle.h"
 #include "stress/scenario.h"
+#include "stress/scopes.h"
 
 #include <signal.h>
 #include <time.h>
@@ -153,6 +154,85 @@ FAULT(unrelated) {
 
 FAULT(run_in_submit) {
     oracle_run(IMAGINE(), 0, 1);
+}
+
+static void change_slot(probe *self, size_t begin, size_t end) {
+    (void)self, (void)begin, (void)end;
+    probe_blocking_end(probe_blocking_begin() + 1);
+}
+
+FAULT(region_slot) {
+    pool = pool_open(&(pool_plan){.threads = pool->threads, .check_slots = true});
+    probe_watch(probe_submit(&(task_plan){.pool = pool, .body = change_slot}));
+}
+
+static void block_on_child(probe *self, size_t begin, size_t end) {
+    (void)begin, (void)end;
+    probe_blocking_begin();
+    probe_watch(probe_submit(&(task_plan){.pool = self->plan.pool}));
+    probe_blocking_end(-1);
+}
+
+FAULT(many_spares) {
+    pool = pool_open(&(pool_plan){.threads = pool->threads - 1});
+    pool->most_spares = 0;
+    probe_watch(probe_submit(&(task_plan){.pool = pool, .body = block_on_child}));
+}
+
+FAULT(wrong_pool) {
+    probe *scope = probe_scope(pool, LP_PRIORITY_NORMAL, false);
+    scope->plan.pool = pool_open(&(pool_plan){.threads = 2});
+    probe_wait(probe_submit(&(task_plan){.pool = scope->plan.pool, .group = scope}));
+}
+
+FAULT(wrong_priority) {
+    probe *scope = probe_scope(pool, LP_PRIORITY_BACKGROUND, false);
+    scope->group = probe_scope(pool, LP_PRIORITY_NORMAL, false)->group;
+    probe_wait(probe_submit(&(task_plan){.pool = pool, .group = scope}));
+}
+
+static void pretend_to_cancel(probe *self, size_t begin, size_t end) {
+    (void)begin, (void)end;
+    scope_note_cancel(self->scope);
+}
+
+FAULT(deaf_scope) {
+    probe *scope = probe_scope(pool, LP_PRIORITY_NORMAL, false);
+    task_plan loop = {.kind = PROBE_LOOP, .pool = pool, .group = scope, .units = 9, .grain = 1};
+    loop.body = pretend_to_cancel;
+    probe_run(&loop);
+}
+
+FAULT(cancelled_outsider) {
+    probe *cancelled = probe_scope(pool, LP_PRIORITY_NORMAL, false);
+    probe *independent = probe_scope(pool, LP_PRIORITY_NORMAL, true);
+    probe *task = ran(IMAGINE());
+    task->scope = independent;
+    probe_cancel(cancelled);
+    oracle_reported(task, LP_ERR_CANCELLED);
+}
+
+FAULT(skipped_half) {
+    ran(IMAGINE(.kind = PROBE_JOIN, .status = 3));
+}
+
+FAULT(ordered_failure) {
+    probe *parent = ran(IMAGINE(.status = 3));
+    oracle_reported(IMAGINE(.after = &parent, .after_count = 1, .order_only = 1), 3);
+}
+
+FAULT(unordered_pass) {
+    probe *parent = IMAGINE();
+    bump(&parent->started, 1);
+    ran(IMAGINE(.after = &parent, .after_count = 1, .order_only = 1));
+}
+
+/* An endless loop of normal priority stands for a background loop that does not give way. */
+FAULT(unyielding) {
+    task_plan endless = {.kind = PROBE_LOOP, .pool = pool, .units = LP_MAX_BLOCKS, .grain = 1};
+    endless.endless = true;
+    probe_submit(&endless);
+    probe_watch(probe_submit(&(task_plan){.pool = pool, .background = true}));
 }
 
 FAULT(leak) {

@@ -18,7 +18,7 @@ static void run_group_wait(const step *self) {
         submitted[count] = node_take(wait->members[i]);
         count += submitted[count] != NULL;
     }
-    probe_wait_group(wait->group, submitted, count);
+    (self->operand ? probe_wait_group_related : probe_wait_group)(wait->group, submitted, count);
 }
 
 void op_group_wait(parser *from, step *out) {
@@ -33,7 +33,7 @@ void op_group_wait(parser *from, step *out) {
     /* A later member would have a higher rank than the task that waits. */
     if (from->depth)
         *open = NULL;
-    *out = (step){.run = run_group_wait, .object = wait};
+    *out = (step){.run = run_group_wait, .object = wait, .operand = read_one_in(from->in, 4)};
 }
 
 static void run_group_cancel(const step *self) {

@@ -2,7 +2,7 @@
 #include "stress/oracle.h"
 #include "stress/program.h"
 
-enum { WAIT, TIMED_WAIT, WATCH, INSPECT, CANCEL };
+enum { WAIT, RELATED_WAIT, TIMED_WAIT, WATCH, INSPECT, CANCEL };
 
 static void inspect(probe *task) {
     size_t done, total, units = task->plan.units;
@@ -28,6 +28,8 @@ static void run_on_handle(const step *self) {
     unsigned action = self->operand & 0xff;
     if (action == WAIT)
         probe_wait(task);
+    else if (action == RELATED_WAIT)
+        probe_wait_related(task);
     else if (action == TIMED_WAIT)
         probe_wait_for(task, self->operand >> 8);
     else if (action == WATCH)
@@ -45,6 +47,10 @@ static void parse_on_handle(parser *from, step *out, uint64_t operand) {
 
 void op_wait(parser *from, step *out) {
     parse_on_handle(from, out, WAIT);
+}
+
+void op_related_wait(parser *from, step *out) {
+    parse_on_handle(from, out, RELATED_WAIT);
 }
 
 void op_timed_wait(parser *from, step *out) {

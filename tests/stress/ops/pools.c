@@ -70,8 +70,8 @@ static void run_misuse(const step *self) {
     if (running)
         EXPECT(lp_pool_wait(running->plan.pool->pool), LP_ERR_DEADLOCK);
     /* An encoder is only a prerequisite of its group's member, so that wait may help first. */
-    if (running && running->plan.group && running->plan.kind != PROBE_FOREIGN)
-        EXPECT(lp_group_wait(running->plan.group->group), LP_ERR_DEADLOCK);
+    if (running && running->member_of && running->plan.kind != PROBE_FOREIGN)
+        EXPECT(lp_group_wait(running->member_of->group), LP_ERR_DEADLOCK);
     oracle_end_wait(before);
 }
 

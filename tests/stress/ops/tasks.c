@@ -66,6 +66,61 @@ void op_join(parser *from, step *out) {
     *out = (step){.run = run_here, .node = parse_node(from, PROBE_JOIN)};
 }
 
+/* ---- Scopes within tasks, and blocking regions ---- */
+
+typedef struct scoped {
+    test_pool *pool;
+    lp_priority priority;
+    bool independent, in_place, cancels, waits;
+} scoped;
+
+static void run_scope(const step *self) {
+    const scoped *planned = self->object;
+    probe *after[MAX_NODE_PARENTS];
+    task_plan plan = node_plan(self->node, after);
+    plan.group = probe_scope(planned->pool, planned->priority, planned->independent);
+    plan.detached = true;
+    probe *task = planned->in_place ? NULL : probe_submit(&plan);
+    if (planned->in_place)
+        probe_run(&plan);
+    release_parents(&plan);
+    linger_ns(self->operand);
+    if (planned->cancels)
+        probe_cancel(plan.group);
+    if (planned->waits)
+        probe_wait_group_related(plan.group, &task, task != NULL);
+}
+
+/* The scope is made when the step runs, so it nests in that of the running task. */
+void op_scope(parser *from, step *out) {
+    scoped *planned = round_alloc(sizeof *planned);
+    unsigned bits = read_byte(from->in);
+    *planned = (scoped){.pool = parse_scope_pool(from),
+                        .priority = (lp_priority)read_below(from->in, 3),
+                        .independent = (bits & 3) == 3,
+                        .in_place = (bits >> 2 & 3) == 3,
+                        .cancels = (bits >> 4 & 3) == 3,
+                        .waits = bits >> 6 & 1};
+    *out = (step){.run = run_scope, .object = planned};
+    out->node = parse_node(from, planned->in_place || bits >> 7 ? PROBE_LOOP : PROBE_CALL);
+    out->node->plan.group = NULL;
+    out->operand = (uint64_t)100 << read_below(from->in, 10);
+}
+
+static void run_region(const step *self) {
+    int slot = probe_blocking_begin();
+    run_script(self->object);
+    linger_ns(self->operand);
+    probe_blocking_end(self->object ? -1 : slot);
+}
+
+void op_blocking_region(parser *from, step *out) {
+    *out = (step){.run = run_region, .operand = (uint64_t)100 << read_below(from->in, 13)};
+    out->object = parse_script(from);
+}
+
+/* ---- Bursts ---- */
+
 /* Enough detached tasks to overflow a deque, or to need a new block of records. */
 static void run_burst(const step *self) {
     probe *parent = node_take(self->node);
