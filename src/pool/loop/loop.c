@@ -211,7 +211,8 @@ static LP_RARE void change_cluster(participant *self, uint32_t block) {
 static inline size_t run_blocks(participant *self, lp__loop *loop, lp__blocks blocks) {
     self->blocks += blocks.end - blocks.begin;
     if (lp__task_is_stopped(&loop->task)) {
-        self->chunker.size = UINT32_MAX; /* only counting is left */
+        self->chunker.size = UINT32_MAX; /* only counting is left, */
+        self->chunker.period = 0;        /* so the clock must not shrink the chunk again */
         return 0;
     }
     size_t begin = blocks.begin * loop->block_size;
