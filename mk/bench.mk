@@ -31,19 +31,23 @@ BENCH_FOUND := libpool \
 	$(if $(wildcard $(BENCH_DRJIT)/libnanothread.so),nanothread)
 endif
 
-.PHONY: bench bench-smoke bench-memory bench-setup bench-programs
+.PHONY: bench bench-smoke bench-memory bench-blocking bench-setup bench-programs
 
 bench: | $(filter setup bench-setup,$(MAKECMDGOALS)) ## Time libpool and its peers (BENCH_ARGS="--threads 2,64"; --help lists more)
 	@$(MAKE) bench-programs
 	@$(BENCH_RUN) $(BENCH_ARGS)
 
-bench-smoke: $(BENCH)/jemalloc/memory | $(filter bench-setup,$(MAKECMDGOALS)) ## Run each benchmark once, only to check its result
+bench-smoke: $(BENCH)/jemalloc/memory $(BENCH)/jemalloc/blocking | $(filter bench-setup,$(MAKECMDGOALS)) ## Run each benchmark once, only to check its result
 	@$(MAKE) bench-programs
 	@$(BENCH_RUN) --smoke $(BENCH_ARGS)
 	@$< 1000 >/dev/null
+	@$(BENCH)/jemalloc/blocking 2 >/dev/null
 
 bench-memory: $(call bench_programs,memory) ## Measure the memory and time of 1 and 10 million pending tasks
 	@for program in $^; do echo "$$program:"; $$program || exit; done
+
+bench-blocking: $(BENCH)/jemalloc/blocking ## Measure how much of a pool computes while some tiles wait
+	@$<
 
 bench-setup: | $(filter setup,$(MAKECMDGOALS)) ## Install or fetch the peers that `make bench` compares with
 	@scripts/install-packages libbenchmark-dev libjemalloc-dev libtbb-dev libomp-dev \
@@ -89,5 +93,7 @@ $(call bench_programs,libpool onetbb taskflow taskflow-pool libgomp libomp pthre
 	$(BENCH_LINKER) $(ALL_LDFLAGS) $^ $(BENCH_MALLOC) $(BENCH_LIBS) -lbenchmark -o $@
 
 $(call bench_programs,memory): $(call objects,bench/memory.c) $(LIB)
+$(call bench_programs,blocking): $(call objects,bench/blocking.c) $(LIB)
+$(call bench_programs,memory blocking):
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ $(BENCH_MALLOC) $(LIB_LIBS) -o $@
