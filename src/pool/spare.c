@@ -47,6 +47,7 @@ static void work(lp_pool *pool) {
         return;
     }
     lp__thread_state *thread = visit.thread;
+    lp__float_switch(thread->float_mode = visit.callers_mode); /* as the hook has left it */
     lp__store(&thread->is_spare, true, LP_RELAXED);
     const lp__interrupt interrupt = {is_surplus, pool, true};
     lp__entry *entry, *next = NULL;
@@ -65,6 +66,7 @@ void *lp__spare_main(void *arg) {
     lp_pool *pool = arg;
     lp__thread_begin("lp-spare");
     lp__bind_worker(pool->node, false, 0);
+    lp__float_switch(pool->float_mode);
     lp__heap_attach();
     unsigned number;
     lp__spare_job job = lp__spare_arrive(pool, &number);

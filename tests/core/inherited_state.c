@@ -223,6 +223,31 @@ POOL_TEST(a_loop_has_one_mode_whatever_other_tasks_have_done) {
     expect_default_mode(NULL);
 }
 
+static void start_in_odd_mode(void *arg, unsigned worker) {
+    (void)arg;
+    (void)worker;
+    choose_odd_mode();
+}
+
+static int expect_odd_mode_in_unit(void *arg, size_t begin, size_t end) {
+    expect_odd_mode();
+    return succeed_range(arg, begin, end);
+}
+
+static int block_until_finished(void *arg) {
+    EXPECT_OK(lp_blocking_begin());
+    await_finished(SUBMIT_FOR(pool, 4, expect_odd_mode_in_unit, NULL));
+    EXPECT_OK(lp_blocking_end());
+    return succeed(arg);
+}
+
+TEST(workers_and_spares_keep_the_mode_that_their_hook_sets) {
+    pool =
+        new_pool((lp_pool_options){.threads = 1, .spares = 1, .worker_start = start_in_odd_mode});
+    await_finished(SUBMIT_FOR(pool, 4, expect_odd_mode_in_unit, NULL));
+    await_finished(SUBMIT(pool, block_until_finished, NULL));
+}
+
 /* ---- Stacks ---- */
 
 static int fill_the_stack(void *arg) {

@@ -349,7 +349,7 @@ LP_FLAT static lp__entry *take_part(participant *self, lp__blocks blocks) {
     lp__span span;
     lp__task_span_begin(&span, task, LP_SPAN_LOOP);
     /* An enclosing or earlier task may have changed this thread's mode. */
-    lp__float_mode mode = thread->pool->float_mode;
+    lp__float_mode mode = thread->float_mode;
     lp__float_mode outer_mode =
         self->is_starter && self->loop->starter_has_mode ? mode : lp__float_switch(mode);
     lp__chunker_start(&self->chunker, self->loop, self->share != NULL);

@@ -82,6 +82,7 @@ struct lp__thread_state {
     uint64_t unreported;              /* tasks finished here that `tasks` does not count yet */
     struct lp__thread_state *outer;   /* the state that this thread had before, in another pool */
     struct lp__thread_state *overdue; /* whose overflow list to take next, for fairness */
+    lp__float_mode float_mode;        /* of its loops: the pool's, or what `worker_start` has set */
     lp__backoff backoff;
     int64_t top_at_last_turn;
     uint32_t picks, picks_at_last_turn, picks_per_turn, turns;
@@ -125,7 +126,7 @@ struct lp_pool {
     lp__cpu_share share;
     int node; /* to which the workers are confined, or LP_ANY_NODE */
     bool pin;
-    lp__float_mode float_mode; /* of its work, on every thread */
+    lp__float_mode float_mode; /* of its work */
     lp_worker_fn *worker_start, *worker_stop;
     void *worker_arg;
 

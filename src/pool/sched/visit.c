@@ -66,6 +66,7 @@ LP_FLAT int lp__visit_begin(lp_pool *pool, lp__visit *visit) {
         lp__note_id(visit->thread);
     if (visit->thread->visits++ % LP_VISITS_PER_PLACE == 0)
         lp__note_place(visit->thread);
+    visit->thread->float_mode = pool->float_mode;
     visit->callers_mode = lp__float_switch(pool->float_mode);
     return 0;
 }

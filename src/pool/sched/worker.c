@@ -96,13 +96,14 @@ static void *run_worker(void *arg) {
     lp__thread_begin(name);
     /* The first CPU is left to the caller. */
     lp__bind_worker(thread->pool->node, thread->pool->pin, thread->number + 1);
-    lp__float_switch(thread->pool->float_mode);
     lp__note_place(thread);
     lp__note_id(thread);
     lp__heap_attach();
     lp__own_thread = thread;
     do {
+        lp__float_switch(thread->pool->float_mode);
         lp__call_hook(thread->pool, thread->pool->worker_start, thread->number);
+        thread->float_mode = lp__float_get();
         work_until_surplus(&self);
         lp__call_hook(thread->pool, thread->pool->worker_stop, thread->number);
     } while (!leave(thread));
