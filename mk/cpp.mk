@@ -19,7 +19,10 @@ $(CPP_SUITE) $(CPP_OVERHEAD): $(BUILD)/%: $(BUILD)/obj/%.cpp.o $(LIB)
 lint-cpp: ## Compile all of pool.hpp with strict warnings, in g++ and clang++, as C++17 and C++20
 	@set -e; for compiler in g++ clang++; do for standard in 17 20; do \
 		$$compiler -std=c++$$standard -Iinclude -iquote tests -fsyntax-only -Wall -Wextra \
-			-Wpedantic -Wshadow -Wconversion -Werror tests/cpp/interface.cpp; done; done
+			-Wpedantic -Wshadow -Wconversion -Werror tests/cpp/interface.cpp; \
+		echo 'void block() { lp::blocking_region(); }' | $$compiler -std=c++$$standard -Iinclude \
+			-include pool/pool.hpp -fsyntax-only -x c++ - 2>&1 | grep -q 'warning: .*nodiscard' || \
+			{ echo "$$compiler lets a blocking_region without a name pass" >&2; exit 1; }; done; done
 
 bench-cpp: $(CPP_OVERHEAD) ## Time pool.hpp against the C calls that it wraps
 	$<

@@ -314,7 +314,7 @@ inline lp_pool *current_pool() noexcept {
 // Calls lp_blocking_begin, and lp_blocking_end when it is destroyed. Make it a local variable.
 class [[nodiscard]] blocking_region {
   public:
-    blocking_region() {
+    [[nodiscard]] blocking_region() {
         detail::check(lp_blocking_begin());
     }
     blocking_region(const blocking_region &) = delete;
