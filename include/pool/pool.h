@@ -118,7 +118,7 @@ typedef struct lp_pool_options {
     /* For code that blocks and that you cannot edit: also give ready work to spares once all of the
      * pool's threads have been blocked in the kernel for some milliseconds, or if it has no worker.
      * LP_ERR_INVALID with LP_NO_SPARES, with `slots` equal to `threads`, and with hooks unless
-     * `spares` is set. */
+     * `spares` is set. The default `threads` and a resize must also leave one slot. */
     int rescue;
 } lp_pool_options;
 

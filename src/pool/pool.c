@@ -218,6 +218,11 @@ static int check_options(const lp_pool_options *options) {
     return 0;
 }
 
+/* A rescue needs a slot for its spare. */
+static size_t most_threads(size_t slots, bool rescues) {
+    return slots - rescues;
+}
+
 static int fill_in_defaults(recipe *wanted) {
     lp_pool_options *options = &wanted->options;
     wanted->node = options->confine ? (int)smaller(options->numa_node, INT32_MAX) : LP_ANY_NODE;
@@ -241,7 +246,8 @@ static int fill_in_defaults(recipe *wanted) {
         size_t spares = options->spares > 0 ? (size_t)options->spares : 0;
         options->slots = smaller(2 * most + SPARE_SLOTS + spares, LP_MAX_SLOTS);
     }
-    options->threads = (unsigned)smaller(options->threads, options->slots);
+    options->threads =
+        (unsigned)smaller(options->threads, most_threads(options->slots, options->rescue));
     return 0;
 }
 
@@ -299,8 +305,9 @@ int lp__pool_from_scope(lp_pool **pool, const lp_group *group) {
 
 static int resize(lp_pool *pool, unsigned threads, unsigned workers) {
     lp__control_lock();
+    size_t most = most_threads(pool->slots, pool->spares.rescues);
     int error = lp__is_closed(lp__state_of(pool)) ? LP_ERR_CLOSED
-                : threads > pool->slots           ? LP_ERR_LIMIT
+                : threads > most                  ? LP_ERR_LIMIT
                                                   : 0;
     if (!error && lp__state_of(pool) == LP_POOL_FORKED)
         lp__reopen_after_fork(pool);
@@ -312,10 +319,10 @@ static int resize(lp_pool *pool, unsigned threads, unsigned workers) {
 
 static unsigned default_size_of(lp_pool *pool) {
     lp__control_lock();
-    size_t slots = pool->slots, stack_size = pool->stack_size;
+    size_t most = most_threads(pool->slots, pool->spares.rescues), stack_size = pool->stack_size;
     int node = pool->node;
     lp__control_unlock();
-    return (unsigned)smaller(default_threads(node, stack_size), slots);
+    return (unsigned)smaller(default_threads(node, stack_size), most);
 }
 
 int lp_pool_resize(lp_pool *pool, unsigned threads) {

@@ -321,6 +321,18 @@ TEST(a_rescue_without_spares_is_refused) {
     }
 }
 
+TEST(neither_the_default_size_nor_a_resize_takes_the_last_slot) {
+    EXPECT_OK(setenv("LP_THREADS", "8", 1));
+    create((lp_pool_options){.slots = 4}, 2);
+    EXPECT_EQ(lp_pool_threads(pool), 3);
+    EXPECT_EQ(lp_pool_resize(pool, 4), LP_ERR_LIMIT);
+    EXPECT_OK(lp_pool_resize(pool, 0));
+    EXPECT_EQ(lp_pool_threads(pool), 3);
+    block_threads(workers);
+    expect_rescue();
+    unblock_threads();
+}
+
 TEST(a_pool_with_hooks_is_rescued_if_it_asks_for_spares) {
     create((lp_pool_options){.threads = 2, .slots = 16, .spares = 4, .worker_start = count_spare},
            1);
