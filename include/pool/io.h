@@ -38,8 +38,9 @@ typedef struct lp_write_options {
 } lp_write_options;
 
 /* Each lp_write call submits one task that replaces the file at `path`, or writes into it if it is
- * a FIFO, a device or a descriptor such as /dev/stdout. The path is copied, and looked up now. `*out` gets a handle for you to
- * release, or NULL on an error. With `out` NULL the write is detached: lp_io_flush reports on it.
+ * a FIFO, a device or a descriptor such as /dev/stdout. The path is copied, and looked up now.
+ * `*out` gets a handle for you to release, or NULL on an error. With `out` NULL the write is
+ * detached: lp_io_flush reports on it.
  *
  * They run no callback. Past the budget, lp_write_copy and lp_write_buffer wait for the I/O threads
  * to make room, but never for a task.
@@ -66,7 +67,8 @@ typedef struct lp_output lp_output;
 typedef int lp_encode_fn(void *arg, lp_output *output);
 
 /* Writes what `encode` appends. It is called once, as pool work, after the parents and when the
- * budget has room, or not at all if the write is skipped. The budget never blocks this call. */
+ * budget has room, or not at all if the write is skipped. The budget never blocks this call.
+ * `encode` runs outside the write's scope, so a NULL pool is the default pool there. */
 static inline int lp_write_encoded(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
                                    const lp_write_options *options, lp_task **out);
 

@@ -102,18 +102,21 @@ typedef struct lp_pool_options {
     size_t stack_size;
     /* Called on each worker before its first task and after its last, also when a resize adds or
      * removes it, and in a forked child. They are not pool work, and must not wait for any. Callers
-     * that help get no call. lp_pool_destroy returns after the last `worker_stop`. */
+     * that help get no call. lp_pool_destroy returns after the last `worker_stop`. In a hook, a
+     * NULL pool is the default pool, not this one. */
     lp_worker_fn *worker_start, *worker_stop;
     void *worker_arg;
     /* With `confine`, the workers run only on the CPUs of `numa_node`, by the system's number, and
      * the default `threads` counts only those. Callers and memory are not bound. LP_ERR_INVALID,
-     * with the reason in the log, if the process may use no CPU of such a node. */
+     * with the reason in the log, if the process may use no CPU of such a node. A nonzero
+     * `numa_node` without `confine` is LP_ERR_INVALID too. */
     int confine;
     unsigned numa_node;
     /* The most spare threads that may work at once in the places of blocked ones (see Blocking), up
      * to LP_MAX_SPARES; or LP_NO_SPARES. No more than `slots` - `threads` are used. Default: 256,
      * but none if there are hooks, or while `threads` is 1 without `rescue`. Spares call the hooks
-     * too, with numbers from lp_pool_slots() on. They are confined, but not pinned. */
+     * too, with numbers from lp_pool_slots() to below that plus LP_MAX_SPARES + 64. They are
+     * confined, but not pinned. */
     int spares;
     /* For code that blocks and that you cannot edit: also give ready work to spares once all of the
      * pool's threads have been blocked in the kernel for some milliseconds, or if it has no worker.
@@ -239,7 +242,8 @@ LP_API void lp_release(lp_task *task);
 LP_API int lp_wait(lp_task *task);
 
 /* lp_wait that runs only related work even outside any task. For a thread, such as a UI's, that
- * must not get caught in somebody else's long task. */
+ * must not get caught in somebody else's long task. Detached tasks that the awaited work submits
+ * are related, so a thread that must never stall polls with lp_wait_timeout instead. */
 LP_API int lp_wait_related(lp_task *task);
 
 /* Waits at most `timeout_ns`. On 0, the task has finished and `*status` (which may be NULL) is its
@@ -269,7 +273,8 @@ LP_API int lp_join(lp_pool *pool, lp_fn *a, void *a_arg, lp_fn *b, void *b_arg);
  * at work. lp_slot() and its scratch survive a region.
  *
  * Regions nest, up to 65,535 deep (else LP_ERR_LIMIT), and end in the callback that began them. An
- * end without a begin gives LP_ERR_STATE. Outside any task, both calls do nothing and succeed. */
+ * end without a begin gives LP_ERR_STATE. Outside any task, both calls do nothing and succeed.
+ * A region that is left open ends when its thread runs out of work; the first is logged. */
 
 LP_API int lp_blocking_begin(void);
 LP_API int lp_blocking_end(void);
@@ -338,8 +343,8 @@ LP_API bool lp_cancelled(void);
  * of `message` (or NULL; cut after 8 KiB) for lp_task_failure. The first failure wins. It always
  * returns `status`, so write `return lp_fail(...)`.
  * In a half of lp_join it fails the task that called the join. In lp_for, lp_for_tiles or lp_reduce
- * it fails that loop, which has no handle: to read the code and message, give the loop a group.
- * In a cleanup, or outside any task, it does nothing. */
+ * it fails that loop, which has no handle: to read the code and message, give the loop a group,
+ * even inside a scope. In a cleanup, or outside any task, it does nothing. */
 LP_API int lp_fail(int status, int code, const char *message);
 
 /* lp_fail, keeping an object such as an exception with the failure. `kind` is a static string that
@@ -430,7 +435,9 @@ typedef struct lp_scope_options {
     /* It must outlive the scope's work. Default: the enclosing scope's, else the default pool. */
     lp_pool *pool;
     lp_priority priority; /* default: what a task that the caller submitted would get */
-    int independent;      /* take no pool, priority or cancellation from the caller */
+    /* Take no pool, priority or cancellation from the caller. For work that a cancel must not skip,
+     * since others block for it. To stay on the caller's pool, set `pool` to lp_current_pool(). */
+    int independent;
 } lp_scope_options;
 
 /* Creates a scope, for lp_group_release to give up. The caller does not enter it. */
