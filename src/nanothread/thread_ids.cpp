@@ -12,18 +12,17 @@ namespace dropin {
 namespace {
 
 // Who has an id. A forked child reads the marks of its parent's threads as none.
-struct Use {
-    uint64_t epoch : 16;
-    uint64_t borrowers : 1;
-    uint64_t owners : 19;  // its worker, or for id 0 any outside threads
-    uint64_t lenders : 28; // callbacks that want it back after their wait
+struct alignas(8) Use {
+    uint8_t epoch;
+    bool is_borrowed;
+    uint16_t owners;  // its worker, or for id 0 any outside threads
+    uint32_t lenders; // callbacks that want it back after their wait
 };
-
-constexpr unsigned epoch_mask = 0xffff;
 
 // Whoever takes or returns the id writes it.
 struct alignas(64) IdLock {
     std::atomic<Use> use;
+    static_assert(std::atomic<Use>::is_always_lock_free);
 };
 
 } // namespace
@@ -57,9 +56,9 @@ template <typename Attempt> void retry(const Attempt &attempt) {
 // False if `change` refuses.
 template <typename Change> bool update(const Caller &holder, const Change &change) {
     std::atomic<Use> &word = holder.table->ids[holder.id].use;
-    const unsigned epoch = lp__fork_epoch;
+    const auto epoch = static_cast<uint8_t>(lp__fork_epoch);
     for (Use seen = word.load(std::memory_order_relaxed);;) {
-        Use use = seen.epoch == (epoch & epoch_mask) ? seen : Use{epoch & epoch_mask, 0, 0, 0};
+        Use use = seen.epoch == epoch ? seen : Use{epoch, false, 0, 0};
         if (!change(use))
             return false;
         // Acquires what the id's last holder wrote, and releases to the next in this same call.
@@ -70,19 +69,23 @@ template <typename Change> bool update(const Caller &holder, const Change &chang
 }
 
 bool enter(Use &use, bool borrows) {
-    if (use.borrowers || (borrows && use.owners))
+    if (use.is_borrowed || (borrows && use.owners))
         return false;
-    use.borrowers = borrows;
-    use.owners += !borrows;
+    if (borrows)
+        use.is_borrowed = true;
+    else
+        use.owners++;
     return true;
 }
 
 void leave(const Caller &holder, bool lends) {
     if (holder.epoch == lp__fork_epoch)
         update(holder, [&](Use &use) {
-            use.borrowers = 0;
-            use.owners -= !holder.is_borrowed;
-            use.lenders += lends;
+            if (holder.is_borrowed)
+                use.is_borrowed = false;
+            else
+                use.owners--;
+            use.lenders += lends ? 1 : 0;
             return true;
         });
 }
@@ -151,7 +154,7 @@ void reclaim_id(Caller &holder) noexcept {
     const bool was_lent_here = holder.epoch == lp__fork_epoch;
     holder.epoch = lp__fork_epoch;
     const auto reenter = [&](Use &use) {
-        use.lenders -= was_lent_here;
+        use.lenders -= was_lent_here ? 1 : 0;
         return enter(use, holder.is_borrowed);
     };
     retry([&] { return update(holder, reenter); });
