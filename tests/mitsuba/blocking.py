@@ -59,7 +59,10 @@ def write_and_load_textures(folder):
         path = str(folder / f"{seed}.exr")
         mi.Bitmap(noise(seed)).write(path)
         texture = {"type": "bitmap", "filename": path, "raw": True}
-        scene[f"ball{seed}"] = {"type": "sphere", "bsdf": {"type": "diffuse", "reflectance": texture}}
+        scene[f"ball{seed}"] = {
+            "type": "sphere",
+            "bsdf": {"type": "diffuse", "reflectance": texture},
+        }
     loaded = mi.traverse(mi.load_dict(scene))
     for seed in range(8):
         pixels = loaded[f"ball{seed}.bsdf.reflectance.data"]

@@ -29,7 +29,10 @@ def outcome(launcher, script, threads, timeout):
         except subprocess.TimeoutExpired:
             return False, "hung"
     verdict = f"status {result.returncode}" if result.returncode else "passed"
-    return not result.returncode, f"{verdict} in {time.perf_counter() - start:.1f} s  {result.stdout}"
+    return (
+        not result.returncode,
+        f"{verdict} in {time.perf_counter() - start:.1f} s  {result.stdout}",
+    )
 
 
 def main():
