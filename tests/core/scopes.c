@@ -47,7 +47,7 @@ static int run_block(void *work, size_t begin, size_t end, void *value) {
 
 static int combine(void *work, void *left, void *right) {
     (void)work;
-    *(char *)left |= *(char *)right;
+    *(char *)left = *(char *)right;
     return 0;
 }
 
