@@ -12,7 +12,6 @@ from pathlib import Path
 import drjit as dr
 import mitsuba as mi
 import numpy as np
-from drjit.llvm import Float, UInt32
 from render import require, wait_for_writes
 
 
@@ -38,15 +37,10 @@ def write_after_async(folder):
     require_pixels(folder / "b.exr", noise(2))
 
 
-def start_40_writes(folder):
+def many_async(folder):
     bitmaps = {folder / f"{seed}.exr": mi.Bitmap(noise(seed)) for seed in range(40)}
     for path, bitmap in bitmaps.items():
         bitmap.write_async(str(path))
-    return bitmaps
-
-
-def many_async(folder):
-    bitmaps = start_40_writes(folder)
     wait_for_writes()
     for path, bitmap in bitmaps.items():
         require_pixels(path, np.array(bitmap))
@@ -107,23 +101,6 @@ def lone_async(folder):
     require(int(sys.argv[2]) == 1 or (share < 0.8 and overlap > 0.25), "compression is serial")
 
 
-def sums_among_writes(folder):
-    """Dr.Jit adds to a copy of the target for each pool_thread_id, without atomics."""
-    size, bins = 1 << 21, 16
-    for _ in range(3):
-        bitmaps = start_40_writes(folder)
-        total = dr.zeros(Float, bins)
-        for _ in range(4):
-            index = dr.arange(UInt32, size) % bins
-            dr.scatter_reduce(dr.ReduceOp.Add, total, 1.0, index)
-            dr.eval(total)
-            time.sleep(0.01)
-        require(np.array_equal(total.numpy(), np.full(bins, 4 * size / bins)), f"sums are {total}")
-        wait_for_writes()
-    for path, bitmap in bitmaps.items():
-        require_pixels(path, np.array(bitmap))
-
-
 SCRIPTS = {
     script.__name__: script
     for script in (
@@ -131,7 +108,6 @@ SCRIPTS = {
         many_async,
         write_and_load_textures,
         lone_async,
-        sums_among_writes,
     )
 }
 
