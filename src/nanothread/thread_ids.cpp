@@ -136,12 +136,12 @@ bool prepare_ids(lp_pool *pool) noexcept {
 }
 
 uint32_t held_id(lp_pool *pool) noexcept {
-    const Caller &own = caller;
+    const Caller &own = caller();
     return own.table && own.table->pool == pool ? own.id : 0;
 }
 
 void return_id() noexcept {
-    Caller &own = caller;
+    Caller &own = caller();
     leave(own, false);
     own.table = nullptr;
 }
@@ -163,7 +163,7 @@ void reclaim_id(Caller &holder) noexcept {
 } // namespace dropin
 
 uint32_t pool_thread_id() {
-    dropin::Caller &own = dropin::caller;
+    dropin::Caller &own = dropin::caller();
     if (own.table)
         return own.id;
     return own.in_callback ? dropin::take_id(own) : lp__worker_number();

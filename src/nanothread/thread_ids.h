@@ -28,7 +28,14 @@ struct Caller {
     IdTable *table; // NULL while it has no id
 };
 
-inline thread_local Caller caller{};
+// Finding a library's thread-local takes a call, which the compiler would repeat at each use if it
+// could see where the address comes from.
+inline Caller &caller() {
+    static thread_local Caller state{};
+    Caller *address = &state;
+    __asm__("" : "+r"(address));
+    return *address;
+}
 
 void return_id() noexcept;
 void lend_id(const Caller &holder) noexcept;
@@ -37,7 +44,7 @@ void reclaim_id(Caller &holder) noexcept;
 // Around each call of a client's function. One that runs inline in another shares its id.
 class InCallback {
   public:
-    explicit InCallback(lp_pool *pool = nullptr) : own(caller), is_nested(own.in_callback) {
+    explicit InCallback(lp_pool *pool = nullptr) : own(caller()), is_nested(own.in_callback) {
         own.in_callback = true;
         if (!is_nested)
             own.pool = pool;
@@ -59,7 +66,7 @@ class InCallback {
 // nanothread too runs other callbacks under the id of a thread that waits.
 class InWait {
   public:
-    InWait() : own(caller), saved(own) {
+    InWait() : own(caller()), saved(own) {
         own = {};
         if (saved.table)
             lend_id(saved);
