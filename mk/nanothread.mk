@@ -59,6 +59,7 @@ $(NANOTHREAD_EXCEPTIONS): $(call objects,tests/nanothread/exceptions.cpp) $(NANO
 $(NANOTHREAD_REFUSALS): $(call objects,tests/nanothread/refusals.cpp) \
 	$(BY_GENERATION)/1.4/generation.o $(NANOTHREAD_COMMON) $(LIB)
 $(NANOTHREAD_REFUSALS): LINK_FLAGS += $(LIB_LIBS) $(addprefix -Wl$(comma)--wrap=,lp__thread_start \
+	lp__thread_start_elsewhere \
 	lp_pool_create_sized lp_submit_sized lp_submit_for_sized)
 
 $(NANOTHREAD_TESTS): $(NANOTHREAD_SUPPORT)

@@ -101,8 +101,7 @@ unsigned lp__granted_cpus(void) {
     uint64_t cpus;
     if (whole_number(variable("SLURM_CPUS_PER_TASK"), &cpus) && cpus > 0)
         return lp__portion_of(rank_in_task(task_rank()), (unsigned)cpus).count;
-    if (!under_mpirun() &&
-        whole_number(variable("SLURM_CPUS_ON_NODE"), &cpus) && cpus > 0)
+    if (!under_mpirun() && whole_number(variable("SLURM_CPUS_ON_NODE"), &cpus) && cpus > 0)
         return lp__portion_of(lp__local_rank(), (unsigned)cpus).count;
     return 0;
 }

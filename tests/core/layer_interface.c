@@ -21,7 +21,8 @@ static int complete_owned(void *arg, lp_task *task) {
 
 static lp_task *submit_owned(lp_start_fn *start, lp_task *ordered_after,
                              const lp_task_options *options) {
-    lp__ownership ownership = {&tag, &drops, drop, ordered_after, NULL, NULL};
+    lp__ownership ownership = {
+        .tag = &tag, .data = &drops, .drop = drop, .ordered_after = ordered_after};
     lp_task *task = NULL;
     EXPECT_OK(lp__submit_owned(pool, start, &calls, options, &ownership, &task));
     return task;
@@ -64,7 +65,7 @@ POOL_TEST(owner_data_needs_the_tag_and_goes_with_the_last_handle) {
 }
 
 POOL_TEST(a_refused_owned_task_drops_nothing) {
-    lp__ownership ownership = {&tag, &drops, drop, NULL, NULL, NULL};
+    lp__ownership ownership = {.tag = &tag, .data = &drops, .drop = drop};
     EXPECT_EQ(
         lp__submit_owned(pool, never_start, NULL, OPTIONS(.after_count = 1), &ownership, NULL),
         LP_ERR_INVALID);

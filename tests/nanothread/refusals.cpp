@@ -18,13 +18,19 @@ int stall_creation, stalled, resumed;
 
 extern "C" {
 
-decltype(lp__thread_start) __real_lp__thread_start;
+decltype(lp__thread_start) __real_lp__thread_start, __real_lp__thread_start_elsewhere;
 decltype(lp_pool_create_sized) __real_lp_pool_create_sized;
 decltype(lp_submit_sized) __real_lp_submit_sized;
 decltype(lp_submit_for_sized) __real_lp_submit_for_sized;
 
 bool __wrap_lp__thread_start(pthread_t *thread, size_t stack, void *(*run)(void *), void *arg) {
     return add(&threads_left, -1) >= 0 && __real_lp__thread_start(thread, stack, run, arg);
+}
+
+bool __wrap_lp__thread_start_elsewhere(pthread_t *thread, size_t stack, void *(*run)(void *),
+                                       void *arg) {
+    return add(&threads_left, -1) >= 0 &&
+           __real_lp__thread_start_elsewhere(thread, stack, run, arg);
 }
 
 int __wrap_lp_pool_create_sized(const lp_pool_options *options, size_t size, lp_pool **out) {

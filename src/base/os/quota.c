@@ -150,7 +150,8 @@ static bool parse_mount(char *line, const controller *of, cgroup_mount *out) {
 }
 
 /* A line is "id:controllers:group", with no controllers for v2. An unknown group stays "". */
-static void read_own_groups(lp__lines *file, const controller *of, char groups[CGROUP_VERSIONS][PATH_MAX]) {
+static void read_own_groups(lp__lines *file, const controller *of,
+                            char groups[CGROUP_VERSIONS][PATH_MAX]) {
     for (char *group; (group = lp__lines_next(file));) {
         strsep(&group, ":");
         char *controllers = strsep(&group, ":");

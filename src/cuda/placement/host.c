@@ -36,7 +36,7 @@ static void end_host_job(void *arg, int status) {
 static int submit_readback(lp_cuda *cuda, const lp_cuda_task_options *theirs, lp__job **out) {
     lp_cuda_task_options options = *theirs;
     options.cleanup = NULL;
-    options.group = NULL;
+    options.group = &lp__no_scope;
     options.timed = 0;
     lp__gpu *gpu;
     lp__needs *needs;

@@ -25,9 +25,11 @@ static inline void lp__credit_switch(lp__thread_state *thread, lp_group *group) 
         lp__credit_adopt(thread, group);
 }
 
-/* Whether waiters and settling would find a member that the thread pushed now. Waiters look only in the group's first pool, and a nested wait may have popped entries from before the adoption. */
+/* Whether waiters and settling would find a member that the thread pushed now. Waiters look only in
+ * the group's first pool, and a nested wait may have popped entries from before the adoption. */
 static inline bool lp__credit_covers(lp__thread_state *thread, lp_group *group) {
-    return lp__adopted_group(thread) == group && lp__load(&group->pool, LP_RELAXED) == thread->pool &&
+    return lp__adopted_group(thread) == group &&
+           lp__load(&group->pool, LP_RELAXED) == thread->pool &&
            lp__deque_bottom(&thread->deque) >= thread->credit.base;
 }
 

@@ -24,7 +24,8 @@ static inline int wait_related(lp_task *task) {
     if (lp__task_is_over(task))
         return 0;
     lp__thread_state *thread = lp__working_thread(task->pool);
-    if (thread && !lp__wait_needs_new_stack(task->pool) && lp__claim_and_run(thread, task, NULL) && is_finished(task))
+    if (thread && !lp__wait_needs_new_stack(task->pool) && lp__claim_and_run(thread, task, NULL) &&
+        is_finished(task))
         return 0;
     return await_task(task, RELATED_WORK, 0);
 }
@@ -56,9 +57,13 @@ int lp__wait_quietly(lp_task *task, int *status) {
     return error;
 }
 
+/* It may end before the task does, so it counts as timed, and nobody follows it. */
 int lp__wait_until(lp_task *task, bool (*done)(void *), void *arg) {
-    return lp__wait_run(
-        &(lp__wait){.done = done, .arg = arg, .waiters = &task->node.waiters, .task = task});
+    return lp__wait_run(&(lp__wait){.done = done,
+                                    .arg = arg,
+                                    .waiters = &task->node.waiters,
+                                    .deadline_ns = LP_FOREVER,
+                                    .task = task});
 }
 
 void lp__wake_waiters(lp_task *task) {
