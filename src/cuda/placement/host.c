@@ -4,6 +4,7 @@
 #include "cuda/placement/provide.h"
 #include "cuda/stream/ready.h"
 #include "cuda/task.h"
+#include "pool/layer.h"
 
 static int run_host_job(void *arg) {
     lp__job *job = arg;
