@@ -132,6 +132,56 @@ VARIANT_TEST(timed_waits_end_when_every_thread_is_in_one, 2) {
 
 /* ---- Memory ---- */
 
+static int count_and_wait_for_group(void *group) {
+    waiting++;
+    return lp_group_wait(group);
+}
+
+TEST(many_waiters_do_not_each_copy_a_group) {
+    enum { WAITERS = 16 };
+    pool = new_pool((lp_pool_options){.threads = WAITERS + 1});
+    lp_task *latch = LATCH(pool);
+    lp_group *group = new_group();
+    long before = resident_kib();
+    for (int i = 0; i < SCALED(200000); i++)
+        DETACH(pool, count_call, &links_run, .group = group, AFTER(latch));
+    long members = resident_kib() - before;
+    for (int i = 0; i < WAITERS; i++)
+        DETACH(pool, count_and_wait_for_group, group);
+    await_count(&waiting, WAITERS);
+    await_others_asleep();
+    if (!SANITIZED)
+        EXPECT_LE(resident_kib() - before, 2 * members);
+    EXPECT_OK(lp_complete(latch, 0));
+    EXPECT_OK(lp_pool_wait(pool));
+    EXPECT_EQ(links_run, SCALED(200000));
+}
+
+static struct gate before_waiting;
+
+static int wait_for_own_dependants(void *group) {
+    pass_gate(&before_waiting);
+    EXPECT_EQ(lp_group_wait(group), LP_ERR_DEADLOCK);
+    return 0;
+}
+
+TEST(a_second_waiter_for_a_large_group_still_finds_its_deadlock) {
+    make_pool();
+    lp_group *group = new_group();
+    lp_task *parent = SUBMIT(pool, wait_for_own_dependants, group), *latch = LATCH(pool);
+    await_count(&before_waiting.entered, 1);
+    DETACH(pool, succeed, NULL, .group = group, AFTER(parent));
+    for (int i = 0; i < 3000; i++)
+        DETACH(pool, succeed, NULL, .group = group, AFTER(latch));
+    DETACH(pool, count_and_wait_for_group, group);
+    await_count(&waiting, 1);
+    await_others_asleep();
+    before_waiting.open = 1;
+    await_finished(parent);
+    EXPECT_OK(lp_complete(latch, 0));
+    EXPECT_OK(lp_pool_wait(pool));
+}
+
 /* The waiters share one walk of the graph, so sixteen of them need about as much as the graph
  * itself. */
 TEST(many_waiters_do_not_each_copy_the_graph) {

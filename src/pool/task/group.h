@@ -10,6 +10,7 @@ struct lp_group {
     LP_ATOMIC(lp_pool *) pool;         /* of the first member; its submitter */
     LP_ATOMIC(bool) spans_pools;       /* submitters */
     LP_ATOMIC(bool) cancelled;         /* anyone */
+    lp__flag is_walked;                /* by the waiter that has all of its many members as goals */
 
     /* Fixed. */
     bool is_scope;

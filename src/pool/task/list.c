@@ -29,9 +29,13 @@ uint64_t lp__task_list_added(lp__task_list *list) {
     return lp__load(&list->added, LP_SEQ_CST);
 }
 
-bool lp__task_list_is_idle(lp__task_list *list) {
+uint64_t lp__task_list_unfinished(lp__task_list *list) {
     uint64_t finished = lp__load(&list->finished, LP_SEQ_CST); /* first, as it trails `added` */
-    return finished == lp__task_list_added(list);
+    return lp__task_list_added(list) - finished;
+}
+
+bool lp__task_list_is_idle(lp__task_list *list) {
+    return lp__task_list_unfinished(list) == 0;
 }
 
 static lp__task_list_node *node_at(lp__link *link) {

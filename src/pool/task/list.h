@@ -39,6 +39,7 @@ void lp__task_list_finished(lp__task_list *list, uint64_t tasks);
 
 /* An lp__task_list_for_each that follows this call sees at least so many of the additions. */
 uint64_t lp__task_list_added(lp__task_list *list);
+uint64_t lp__task_list_unfinished(lp__task_list *list);
 bool lp__task_list_is_idle(lp__task_list *list);
 
 /* Must not run a user's callback, or release a task. */

@@ -148,20 +148,18 @@ typedef struct awaited_members {
     uint64_t last;
 } awaited_members;
 
-/* The run's wait may have ended since we left its thread, and the group be in use for other work.
- */
+/* The run's wait may have ended since we left its thread, and the group be in use for other
+ * work. */
 static void follow_if_awaited(lp_task *member, void *arg) {
     const awaited_members *awaited = arg;
     if (lp__extras_of(member)->in_group.number <= awaited->last)
         awaited->helper->follow(member, awaited->helper->follow_arg);
 }
 
-/* The group's own waiter has all of its members as goals, so a follower takes only a few. */
-static void follow_members(lp__helper *helper, lp_group *group, uint64_t last) {
+void lp__follow_members(lp__helper *helper, lp_group *group, uint64_t last) {
     size_t most = 2 * (size_t)lp__load(&lp__load(&group->pool, LP_RELAXED)->threads, LP_RELAXED);
     lp__task_list_for_newest(&group->members, 0, most, follow_if_awaited,
                              &(awaited_members){helper, last});
-    lp__group_drop(group);
 }
 
 /* A run that we have moved on to exists only while the activity that led to it does. So we leave a
@@ -194,8 +192,10 @@ bool lp__follow(lp__helper *helper, lp__run run) {
     }
     if (entered)
         lp__rundown_leave(&entered->activities.followers);
-    if (stolen.group)
-        follow_members(helper, stolen.group, stolen.members);
+    if (stolen.group) {
+        lp__follow_members(helper, stolen.group, stolen.members);
+        lp__group_drop(stolen.group);
+    }
     if (progress)
         run_loot(helper, &stolen);
     return progress;

@@ -25,3 +25,7 @@ bool lp__follow(lp__helper *helper, lp__run run);
 
 /* The same for the threads that have adopted the group (see sched/credit.h). */
 bool lp__follow_group(lp__helper *helper, lp_group *group);
+
+/* For a group whose members another waiter has as goals: passes only a few to `helper->follow`, of
+ * those that were listed up to number `last`. */
+void lp__follow_members(lp__helper *helper, lp_group *group, uint64_t last);

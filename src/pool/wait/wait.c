@@ -86,6 +86,11 @@ static void add_task_list_to_walk(waiter *self) {
     bool again = walk->dropped_one && !walk->first.task; /* there is room for one at least */
     if (added == self->list_added && !again)
         return;
+    if (self->wait->group && lp__walk_defers_group(walk, self->wait->group, &self->helper)) {
+        if (self->helper.registers || !walk->goals.count)
+            lp__follow_members(&self->helper, self->wait->group, UINT64_MAX);
+        return;
+    }
     walk->dropped_one &= !again;
     self->list_added = added;
     self->list_visited =

@@ -56,11 +56,11 @@ static void remove_goal(lp__walk *walk, lp__goal *goal) {
         next = blocked->next;
         push(&walk->fresh, blocked);
     }
+    if ((goal->has_marked || walk->marked_group) && walk->goals.count > LP_SMALL_WALK)
+        lp__fetch_add(&goal->task->pool->walked, 1, LP_RELAXED);
     if (goal->has_marked) {
         walk->marks--;
         marks_on_stack--;
-        if (walk->goals.count > LP_SMALL_WALK)
-            lp__fetch_add(&goal->task->pool->walked, 1, LP_RELAXED);
         if (!lp__task_is_over(goal->task)) {
             lp__flag_lower(&goal->task->is_walked);
             lp__notify(&goal->task->node.waiters);
@@ -80,12 +80,18 @@ void lp__walk_end(lp__walk *walk) {
         *list = goal->next;
         remove_goal(walk, goal);
     }
+    if (walk->marked_group) {
+        marks_on_stack--;
+        lp__flag_lower(&walk->marked_group->is_walked);
+        lp__notify(&walk->marked_group->members.waiters);
+    }
 }
 
 /* ---- Deferring ---- */
 
 typedef struct descent {
     lp__walk *walk;
+    const lp_group *group; /* whose members count as goals, or NULL */
     unsigned steps_left;
 } descent;
 
@@ -95,14 +101,15 @@ static bool may_lead_to_goal(lp_task *task, descent *search) {
     for (lp__edge *edge = lp__load(&task->node.successors, LP_ACQUIRE); edge && edge != LP_CLOSED;
          edge = edge->next)
         if (!search->steps_left-- || find_goal(search->walk, lp__task_of(edge->child)) ||
+            (search->group && lp__group_of(lp__task_of(edge->child)) == search->group) ||
             may_lead_to_goal(lp__task_of(edge->child), search))
             return true;
     return false;
 }
 
-static bool may_be_prerequisite(const lp__frame *frame, const void *walk) {
-    return frame->task &&
-           may_lead_to_goal(frame->task, &(descent){(lp__walk *)walk, LP_DEPENDANTS_CHECKED});
+static bool may_be_prerequisite(const lp__frame *frame, const void *start) {
+    descent search = *(const descent *)start;
+    return frame->task && may_lead_to_goal(frame->task, &search);
 }
 
 /* The marking waiter and the spares may all be blocked on a lock of ours. So while the pool is
@@ -116,27 +123,46 @@ static bool others_get_on(lp__walk *walk, lp_pool *pool, lp__helper *helper) {
     return now < walk->stalls_at;
 }
 
-/* Whether the parents of a waiting task can be left to others: to the waiter that has marked it,
- * which must not be beneath us, and to workers and spares. We must also be sure to miss no
- * deadlock. */
-static bool may_defer(lp__walk *walk, lp_task *task, lp__helper *helper) {
-    lp_pool *pool = task->pool;
-    if (walk->goals.count + task->edge_count <= LP_SMALL_WALK || helper->only_looks ||
-        marks_on_stack != walk->marks)
-        return false;
-    lp__helper_register(helper, &task->node.waiters);
+/* Whether marked work can be left to its marking waiter, and to workers and spares. We must also be
+ * sure to miss no deadlock. */
+static bool may_rely_on_others(lp__walk *walk, lp_pool *pool, const lp_group *group,
+                               lp__helper *helper) {
     lp__helper_register(helper, &pool->helpers);
-    uint32_t pending = lp__node_pending(&task->node);
     /* seq_cst: against the submitter's store. */
-    if (pending == 0 || pending == LP_CLAIMED || !lp__flag_is_up(&task->is_walked) ||
-        lp__load(&pool->has_foreign_edge, LP_SEQ_CST))
+    if (lp__load(&pool->has_foreign_edge, LP_SEQ_CST))
         return false;
     bool lends = lp__own_frame && lp__own_frame->thread->pool == pool && lp__spares_available(pool);
     if (!lp__pool_is_short(pool))
         walk->stalls_at = 0;
     else if (!lends || !others_get_on(walk, pool, helper))
         return false;
-    return !lp__any_frame(may_be_prerequisite, walk);
+    return !lp__any_frame(may_be_prerequisite, &(descent){walk, group, LP_DEPENDANTS_CHECKED});
+}
+
+bool lp__walk_defers_group(lp__walk *walk, lp_group *group, lp__helper *helper) {
+    if (walk->marked_group || marks_on_stack != walk->marks ||
+        lp__task_list_unfinished(&group->members) <= LP_SMALL_WALK)
+        return false;
+    if (lp__flag_raise(&group->is_walked)) {
+        walk->marked_group = group;
+        walk->marks++;
+        marks_on_stack++;
+        return false;
+    }
+    /* seq_cst, both: against lp__group_add. */
+    return !lp__load(&group->spans_pools, LP_SEQ_CST) &&
+           may_rely_on_others(walk, lp__load(&group->pool, LP_SEQ_CST), group, helper);
+}
+
+/* Whether to leave a waiting task's parents to a marking waiter, which must not be beneath us. */
+static bool may_defer(lp__walk *walk, lp_task *task, lp__helper *helper) {
+    if (walk->goals.count + task->edge_count <= LP_SMALL_WALK || helper->only_looks ||
+        marks_on_stack != walk->marks)
+        return false;
+    lp__helper_register(helper, &task->node.waiters);
+    uint32_t pending = lp__node_pending(&task->node);
+    return pending != 0 && pending != LP_CLAIMED && lp__flag_is_up(&task->is_walked) &&
+           may_rely_on_others(walk, task->pool, NULL, helper);
 }
 
 /* ---- Following edges ---- */

@@ -32,6 +32,7 @@ typedef struct lp__walk {
     lp__goal **resume;  /* the link in the frontier where the last attempt stopped, or NULL */
     lp__hash_table goals;
     size_t marks;               /* goals that have marked their tasks */
+    lp_group *marked_group;     /* it counts among the marks */
     uint64_t walked, stalls_at; /* the pool's count as last seen, and until when it may stay so */
     bool dropped_one;           /* lp__walk_add had no memory */
     lp__goal first;             /* needs no memory, so that a walk can always go on */
@@ -40,6 +41,10 @@ typedef struct lp__walk {
 /* These two run no callback and release nothing. */
 void lp__walk_add(lp_task *task, void *walk);
 void lp__walk_add_followed(lp_task *task, void *walk);
+
+/* Before adding a group's members: whether they are many, and can be left to another waiter. The
+ * caller has registered with the group's list. */
+bool lp__walk_defers_group(lp__walk *walk, lp_group *group, lp__helper *helper);
 
 bool lp__walk_help(lp__walk *walk, lp__helper *helper);
 void lp__walk_end(lp__walk *walk);
