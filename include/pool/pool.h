@@ -25,7 +25,7 @@ extern "C" {
 
 /* A program runs on any later library with the same major version. */
 #define LP_VERSION_MAJOR 0
-#define LP_VERSION_MINOR 1
+#define LP_VERSION_MINOR 2
 #define LP_VERSION_PATCH 0
 
 #define LP_API __attribute__((visibility("default")))

@@ -15,6 +15,7 @@ foreach(request ${major}.${minor}.${next_patch} ${next_major} ${major}...<${VERS
 endforeach()
 
 find_package(libpool ${major} REQUIRED)
+find_package(libpool 0.1 REQUIRED) # as projects written for the first release do
 find_package(libpool ${VERSION} EXACT REQUIRED)
 
 foreach(language c cpp)
