@@ -4,15 +4,19 @@ PACKAGES += clang
 
 CPP_SUITE := $(BUILD)/tests/cpp/interface
 CPP_OVERHEAD := $(BUILD)/tests/cpp/overhead
-TEST_PROGRAMS += $(CPP_SUITE)
+CPP_BARE := $(BUILD)/tests/cpp/no_exceptions
+TEST_PROGRAMS += $(CPP_SUITE) $(CPP_BARE)
 
 .PHONY: lint-cpp bench-cpp
 
 $(BUILD)/tests/core/reductions: LINK_FLAGS += -Wl,--wrap=posix_memalign
 
-$(CPP_SUITE): $(call objects,tests/support/main.c tests/support/expect.c)
-$(CPP_SUITE): LINK_FLAGS += $(CHECK_LIBS) -Wl,--wrap=_Znwm,--wrap=_ZnwmRKSt9nothrow_t
-$(CPP_SUITE) $(CPP_OVERHEAD): $(BUILD)/%: $(BUILD)/obj/%.cpp.o $(LIB)
+$(call objects,tests/cpp/no_exceptions.cpp): FILE_FLAGS += -fno-exceptions -fno-rtti
+
+$(CPP_SUITE) $(CPP_BARE): $(call objects,tests/support/main.c tests/support/expect.c)
+$(CPP_SUITE) $(CPP_BARE): LINK_FLAGS += $(CHECK_LIBS)
+$(CPP_SUITE): LINK_FLAGS += -Wl,--wrap=_Znwm,--wrap=_ZnwmRKSt9nothrow_t
+$(CPP_SUITE) $(CPP_BARE) $(CPP_OVERHEAD): $(BUILD)/%: $(BUILD)/obj/%.cpp.o $(LIB)
 	@mkdir -p $(@D)
 	$(CXX) $(ALL_LDFLAGS) $(filter %.o,$^) $(LIB) $(LIB_LIBS) $(LINK_FLAGS) -o $@
 
@@ -23,6 +27,7 @@ lint-cpp: ## Compile all of pool.hpp with strict warnings, in g++ and clang++, a
 		echo 'void block() { lp::blocking_region(); }' | $$compiler -std=c++$$standard -Iinclude \
 			-include pool/pool.hpp -fsyntax-only -x c++ - 2>&1 | grep -q 'warning: .*nodiscard' || \
 			{ echo "$$compiler lets a blocking_region without a name pass" >&2; exit 1; }; done; done
+	@clang++ -std=c++17 -Iinclude -fsyntax-only -fno-rtti -Werror -x c++ include/pool/io.hpp
 
 bench-cpp: $(CPP_OVERHEAD) ## Time pool.hpp against the C calls that it wraps
 	$<

@@ -9,8 +9,6 @@
 #include <pool/io.h>
 #include <pool/pool.hpp>
 
-#include <cerrno>
-
 namespace lp {
 inline namespace LP_CXX_NAMESPACE {
 
@@ -34,8 +32,8 @@ class output {
         return handle_;
     }
 
-    void append(const void *bytes, size_t size) const {
-        detail::check(lp_output_append(handle_, bytes, size));
+    result<> append(const void *bytes, size_t size) const {
+        return detail::report(lp_output_append(handle_, bytes, size));
     }
 
   private:
@@ -44,26 +42,23 @@ class output {
 
 namespace detail {
 
-inline lp_write_options write_options(const lp_task_options &given, write_flags flags) {
-    check(given.timed || given.grain || given.concurrency || given.order_only ? LP_ERR_INVALID : 0);
-    lp_write_options result{};
-    result.after = given.after;
-    result.after_count = given.after_count;
-    result.arg_size = given.arg_size;
-    result.cleanup = given.cleanup;
-    result.group = given.group;
-    result.name = given.name;
-    result.priority = given.priority;
-    result.durable = (flags | write_flags::durable) == flags;
-    result.make_folders = (flags | write_flags::make_folders) == flags;
-    result.no_block = (flags | write_flags::no_block) == flags;
-    return result;
-}
-
-inline void check_write(int status) {
-    const int code = status == LP_ERR_IO ? errno : 0;
-    if (status)
-        throw error(status, code);
+// Calls `c_call(write options)`, and gives its status.
+template <class CCall>
+int with_write_options(const lp_task_options &given, write_flags flags, CCall c_call) {
+    if (given.timed || given.grain || given.concurrency || given.order_only)
+        return LP_ERR_INVALID;
+    lp_write_options used{};
+    used.after = given.after;
+    used.after_count = given.after_count;
+    used.arg_size = given.arg_size;
+    used.cleanup = given.cleanup;
+    used.group = given.group;
+    used.name = given.name;
+    used.priority = given.priority;
+    used.durable = (flags | write_flags::durable) == flags;
+    used.make_folders = (flags | write_flags::make_folders) == flags;
+    used.no_block = (flags | write_flags::no_block) == flags;
+    return c_call(&used);
 }
 
 template <class F> int run_encoder(void *arg, lp_output *handle) noexcept {
@@ -78,10 +73,11 @@ template <class F> int run_encoder(void *arg, lp_output *handle) noexcept {
 // Writes a copy of the bytes.
 inline task write_copy(lp_pool *on, const char *path, const void *bytes, size_t size,
                        detail::maybe_options how = {}, write_flags flags = write_flags::none) {
-    const lp_write_options used = detail::write_options(how.get(), flags);
-    lp_task *handle;
-    detail::check_write(lp_write_copy(on, path, bytes, size, &used, &handle));
-    return task(handle);
+    return detail::submit_plain(on, how, [&](const lp_task_options *given, lp_task **out) {
+        return detail::with_write_options(*given, flags, [&](const lp_write_options *used) {
+            return lp_write_copy(on, path, bytes, size, used, out);
+        });
+    });
 }
 
 inline task write_copy(lp_pool *on, const char *path, const void *bytes, size_t size,
@@ -94,11 +90,12 @@ template <class F>
 task write_encoded(lp_pool *on, const char *path, F &&encode, detail::maybe_options how = {},
                    write_flags flags = write_flags::none) {
     return detail::submit_stored(
-        std::forward<F>(encode), how, [&](void *arg, const lp_task_options *given, lp_task **out) {
-            const lp_write_options used = detail::write_options(*given, flags);
-            detail::check_write(
-                lp_write_encoded(on, path, detail::run_encoder<std::decay_t<F>>, arg, &used, out));
-            return 0;
+        on, std::forward<F>(encode), how,
+        [&](void *arg, const lp_task_options *given, lp_task **out) {
+            return detail::with_write_options(*given, flags, [&](const lp_write_options *used) {
+                return lp_write_encoded(on, path, detail::run_encoder<std::decay_t<F>>, arg, used,
+                                        out);
+            });
         });
 }
 

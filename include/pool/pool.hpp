@@ -12,6 +12,13 @@
 //     before any wait returns. Only one that is not trivially copyable, or is aligned past 64
 //     bytes, costs a heap allocation.
 //   - The callbacks of loops run on many threads at once, so they are called as const.
+//
+// With -fno-exceptions, a callback fails by calling lp_fail, and a call reports what it would
+// throw:
+//   - One that returns an lp::result gives the status there.
+//   - A refused submission gives a task that has failed with that status, in the group if one was
+//     named. If there is no memory for that either, or the pool is closed, the program aborts.
+//   - A refused constructor prints the reason and aborts. To go on instead, use the C call.
 #ifndef LP_POOL_HPP
 #define LP_POOL_HPP
 
@@ -24,11 +31,15 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <iterator>
 #include <memory>
 #include <new>
+#include <optional>
 #include <stdexcept>
 #include <type_traits>
 #include <utility>
@@ -58,18 +69,44 @@ class LP_API error final : public std::runtime_error {
     int status_, code_;
 };
 
-// Plugins that were built with another version of this header, or another standard library, must
-// not share its inline functions. The number rises whenever an options struct grows. Neither the
-// namespace's name nor this macro is public.
-#ifdef _LIBCPP_VERSION
+// Plugins that were built with another version of this header, another standard library or without
+// exceptions must not share its inline functions. The number rises whenever an options struct
+// grows. Neither the namespace's name nor this macro is public.
+#if defined(_LIBCPP_VERSION) && defined(__cpp_exceptions)
 #define LP_CXX_NAMESPACE v2_libcxx
-#else
+#elif defined(_LIBCPP_VERSION)
+#define LP_CXX_NAMESPACE v2_libcxx_no_exceptions
+#elif defined(__cpp_exceptions)
 #define LP_CXX_NAMESPACE v2_libstdcxx
+#else
+#define LP_CXX_NAMESPACE v2_libstdcxx_no_exceptions
 #endif
 inline namespace LP_CXX_NAMESPACE {
 
+// What a call returns that may fail: its value, or nothing. With -fno-exceptions, result<> is the
+// status, and any other has a `status` and an optional `value`.
+#ifdef __cpp_exceptions
+template <class Value = void> using result = Value;
+#else
+template <class Value> struct status_and_value {
+    int status;
+    std::optional<Value> value; // empty unless the status is 0
+};
+template <class Value = void>
+using result = std::conditional_t<std::is_void_v<Value>, int, status_and_value<Value>>;
+#endif
+
 // Nothing in this namespace is public.
 namespace detail {
+
+// Each function that depends on whether there are exceptions has two versions here:
+//   check(status)          for a call that cannot return without having succeeded
+//   report(status)         for a call that returns a result<>
+//   report_from(...)       the same, with the failure of some tasks or of a group
+//   and_then(first, make)  `make()` as a result, if `first()`, which gives a result<>, succeeds
+//   attempt(body, keep)    calls `body`, and gives 0 or `keep(what it threw)`
+//   fail_with(thrown)      fails the running task, and gives the status
+#ifdef __cpp_exceptions
 
 // One process may hold both standard libraries, and neither can rethrow the other's exceptions.
 #ifdef _LIBCPP_VERSION
@@ -83,10 +120,28 @@ inline void check(int status) {
         throw error(status);
 }
 
+inline void report(int status) {
+    check(status);
+}
+
+template <class First, class Make> auto and_then(const First &first, const Make &make) {
+    first();
+    return make();
+}
+
 // The exception being handled. One of another language cannot be kept, and becomes bad_exception.
 inline std::exception_ptr caught() noexcept {
     const std::exception_ptr thrown = std::current_exception();
     return thrown ? thrown : std::make_exception_ptr(std::bad_exception());
+}
+
+template <class F, class Keep> int attempt(const F &body, const Keep &keep) noexcept {
+    try {
+        body();
+        return 0;
+    } catch (...) {
+        return keep(caught());
+    }
 }
 
 inline int carry(const std::exception_ptr &thrown, const char *message) noexcept {
@@ -95,7 +150,6 @@ inline int carry(const std::exception_ptr &thrown, const char *message) noexcept
                             [](void *kept) { delete static_cast<std::exception_ptr *>(kept); });
 }
 
-// Fails the running task, and returns the status.
 inline int fail_with(const std::exception_ptr &thrown) noexcept {
     try {
         std::rethrow_exception(thrown);
@@ -123,6 +177,54 @@ inline int fail_with(const std::exception_ptr &thrown) noexcept {
             throw_failure(failure);
     throw error(status);
 }
+
+inline void report_from(int status, lp_task *const *tasks, size_t count) {
+    if (status)
+        throw_status(status, tasks, count);
+}
+
+inline void report_from(int status, lp_group *members) {
+    lp_failure failure;
+    if (status && lp_group_failure(members, &failure) == 0 && failure.status == status)
+        throw_failure(failure);
+    check(status);
+}
+
+#else
+
+inline void check(int status) noexcept {
+    if (!status)
+        return;
+    std::fprintf(stderr, "libpool: a call was refused, and exceptions are off: %s\n",
+                 lp_strerror(status));
+    std::abort();
+}
+
+inline int report(int status) noexcept {
+    return status;
+}
+
+template <class... Source> int report_from(int status, const Source &...) noexcept {
+    return status;
+}
+
+template <class First, class Make>
+auto and_then(const First &first, const Make &make) -> result<decltype(make())> {
+    if (const int status = first())
+        return {status, std::nullopt};
+    return {0, make()};
+}
+
+template <class F, class Keep> int attempt(const F &body, const Keep &) noexcept {
+    body();
+    return 0;
+}
+
+inline int fail_with(const std::exception_ptr &) noexcept {
+    return LP_ERR_EXCEPTION;
+}
+
+#endif
 
 template <auto Release> struct releaser {
     template <class Handle> void operator()(Handle *handle) const noexcept {
@@ -163,25 +265,24 @@ class task {
     }
     friend void lp_release(const task &) = delete; // the destructor does that
 
-    void wait() const {
-        if (const int status = lp_wait(handle_))
-            detail::throw_status(status, &handle_, 1);
+    result<> wait() const {
+        return detail::report_from(lp_wait(handle_), &handle_, 1);
     }
 
-    void wait_related() const {
-        if (const int status = lp_wait_related(handle_))
-            detail::throw_status(status, &handle_, 1);
+    result<> wait_related() const {
+        return detail::report_from(lp_wait_related(handle_), &handle_, 1);
     }
 
     // Waits at most `timeout`. False if the time ran out first; a failed task throws as in wait().
+    // Without exceptions, true means that wait() gives the status at once.
     template <class Rep, class Period>
     [[nodiscard]] bool wait_for(std::chrono::duration<Rep, Period> timeout) const {
         const double ns = std::chrono::duration<double, std::nano>(timeout).count();
         const uint64_t limit = ns >= 0x1p64 ? UINT64_MAX : ns > 0 ? static_cast<uint64_t>(ns) : 0;
-        const int result = lp_wait_timeout(handle_, limit, nullptr);
-        if (result == LP_ERR_TIMEOUT)
+        const int status = lp_wait_timeout(handle_, limit, nullptr);
+        if (status == LP_ERR_TIMEOUT)
             return false;
-        detail::check(result);
+        detail::report(status);
         wait();
         return true;
     }
@@ -191,10 +292,11 @@ class task {
     }
 
     // Ends a manual task. False if it has no `start` and something else had already ended it.
+    // Without exceptions, also false if the call is refused.
     bool complete(int status = 0, int code = 0, const char *message = nullptr) const {
-        const int result = lp_complete_with(handle_, status, code, message);
-        detail::check(result == LP_ERR_CANCELLED ? 0 : result);
-        return result == 0;
+        const int refusal = lp_complete_with(handle_, status, code, message);
+        detail::report(refusal == LP_ERR_CANCELLED ? 0 : refusal);
+        return refusal == 0;
     }
 
   private:
@@ -216,29 +318,22 @@ class group {
     operator lp_group *() const && = delete;
     friend void lp_group_release(const group &) = delete; // the destructor does that
 
-    void wait() const {
-        check_wait(lp_group_wait(*this));
+    result<> wait() const {
+        return detail::report_from(lp_group_wait(*this), handle_.get());
     }
 
-    void wait_related() const {
-        check_wait(lp_group_wait_related(*this));
+    result<> wait_related() const {
+        return detail::report_from(lp_group_wait_related(*this), handle_.get());
     }
 
-    void cancel() const {
-        detail::check(lp_group_cancel(*this));
+    result<> cancel() const {
+        return detail::report(lp_group_cancel(*this));
     }
 
   private:
     friend class scope;
 
     explicit group(lp_group *created) noexcept : handle_(created) {}
-
-    void check_wait(int status) const {
-        lp_failure failure;
-        if (status && lp_group_failure(*this, &failure) == 0 && failure.status == status)
-            detail::throw_failure(failure);
-        detail::check(status);
-    }
 
     std::unique_ptr<lp_group, detail::releaser<lp_group_release>> handle_;
 };
@@ -286,12 +381,12 @@ class pool {
     friend void lp_pool_destroy(const pool &) = delete; // the destructor does that
 
     // Waits until no task is unfinished. It rethrows no task's exception; use a group for that.
-    void wait() const {
-        detail::check(lp_pool_wait(*this));
+    result<> wait() const {
+        return detail::report(lp_pool_wait(*this));
     }
 
-    void resize(unsigned threads) const {
-        detail::check(lp_pool_resize(*this, threads));
+    result<> resize(unsigned threads) const {
+        return detail::report(lp_pool_resize(*this, threads));
     }
 
   private:
@@ -437,12 +532,7 @@ template <class F, class... Args> void call(F &callback, Args &&...args) {
 // A submitted callback, whose exception stays with its task.
 template <class F> struct submitted {
     template <class... Args> static int run(void *arg, Args... args) noexcept {
-        try {
-            call(*static_cast<F *>(arg), std::move(args)...);
-            return 0;
-        } catch (...) {
-            return fail_with(caught());
-        }
+        return attempt([&] { call(*static_cast<F *>(arg), std::move(args)...); }, fail_with);
     }
 };
 
@@ -452,12 +542,7 @@ class catcher {
     explicit catcher(bool has_group = false) noexcept : has_group_(has_group) {}
 
     template <class F> int guard(const F &body) noexcept {
-        try {
-            body();
-            return 0;
-        } catch (...) {
-            return keep(caught());
-        }
+        return attempt(body, [this](const std::exception_ptr &thrown) { return keep(thrown); });
     }
 
     void rethrow() const {
@@ -466,10 +551,10 @@ class catcher {
     }
 
     // Throws a loop's failure: its own exception, or else what it inherited from a parent.
-    void finish(int status, const lp_task_options &used) const {
+    result<> finish(int status, const lp_task_options &used) const {
         rethrow();
-        if (status)
-            throw_status(status, used.after + used.order_only, used.after_count - used.order_only);
+        return report_from(status, used.after + used.order_only,
+                           used.after_count - used.order_only);
     }
 
   private:
@@ -505,20 +590,45 @@ template <class F> int run_start(void *arg, lp_task *handle) noexcept {
     return submitted<F>::run(arg, task(handle));
 }
 
+// Reports a refused submission. Call it while errno is still that of the C call.
+inline task refused([[maybe_unused]] lp_pool *on, [[maybe_unused]] lp_group *joined, int status) {
+    const int code = status == LP_ERR_IO ? errno : 0;
+#ifdef __cpp_exceptions
+    throw error(status, code);
+#else
+    lp_task_options used{};
+    used.group = joined;
+    lp_task *handle;
+    check(lp_submit_manual(on, nullptr, nullptr, &used, &handle) ? status : 0);
+    lp_complete_with(handle, status, code, nullptr);
+    return task(handle);
+#endif
+}
+
+// Calls `c_call(options, out)`.
+template <class CCall> task submit_plain(lp_pool *on, maybe_options how, CCall c_call) {
+    const lp_task_options used = how.get();
+    lp_task *handle = nullptr;
+    const int status = c_call(&used, &handle);
+    return status ? refused(on, used.group, status) : task(handle);
+}
+
 // Stores the callback, and calls `c_call(arg, options, out)`.
 template <class F, class CCall>
-inline task submit_stored(F &&callback, maybe_options how, CCall c_call) {
+inline task submit_stored(lp_pool *on, F &&callback, maybe_options how, CCall c_call) {
     using stored = std::decay_t<F>;
     lp_task_options used = how.get();
     lp_task *handle;
     if constexpr (std::is_trivially_copyable_v<stored> && alignof(stored) <= 64) {
         stored copy(std::forward<F>(callback));
         used.arg_size = sizeof copy;
-        check(c_call(std::addressof(copy), &used, &handle));
+        if (const int status = c_call(std::addressof(copy), &used, &handle))
+            return refused(on, used.group, status);
     } else {
         auto copy = std::make_unique<stored>(std::forward<F>(callback));
         used.cleanup = [](void *arg, int) { delete static_cast<stored *>(arg); };
-        check(c_call(copy.get(), &used, &handle));
+        if (const int status = c_call(copy.get(), &used, &handle))
+            return refused(on, used.group, status);
         [[maybe_unused]] const stored *owned_by_the_task = copy.release();
     }
     return task(handle);
@@ -556,23 +666,21 @@ template <class Value, class Block, class Combine> struct reduction {
 
 // Submits `run()`.
 template <class F> task submit(lp_pool *on, F &&run, detail::maybe_options how = {}) {
-    return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
+    return detail::submit_stored(on, std::forward<F>(run), how, [&](auto... rest) {
         return lp_submit(on, detail::submitted<std::decay_t<F>>::run, rest...);
     });
 }
 
 // Submits a barrier.
 inline task submit(lp_pool *on, std::nullptr_t, detail::maybe_options how = {}) {
-    const lp_task_options used = how.get();
-    lp_task *handle;
-    detail::check(lp_submit(on, nullptr, nullptr, &used, &handle));
-    return task(handle);
+    return detail::submit_plain(
+        on, how, [&](auto... rest) { return lp_submit(on, nullptr, nullptr, rest...); });
 }
 
 // Submits a loop of `run(size_t begin, size_t end)`.
 template <class F>
 task submit_for(lp_pool *on, size_t count, F &&run, detail::maybe_options how = {}) {
-    return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
+    return detail::submit_stored(on, std::forward<F>(run), how, [&](auto... rest) {
         return lp_submit_for(on, count, detail::submitted<const std::decay_t<F>>::run, rest...);
     });
 }
@@ -581,7 +689,7 @@ task submit_for(lp_pool *on, size_t count, F &&run, detail::maybe_options how = 
 template <class F>
 task submit_tiles(lp_pool *on, const lp_tiling &tiling, F &&run, detail::maybe_options how = {}) {
     using caller = detail::submitted<const std::decay_t<F>>;
-    return detail::submit_stored(std::forward<F>(run), how, [&](auto... rest) {
+    return detail::submit_stored(on, std::forward<F>(run), how, [&](auto... rest) {
         return lp_submit_tiles(on, &tiling, detail::run_tile<caller>, rest...);
     });
 }
@@ -589,7 +697,7 @@ task submit_tiles(lp_pool *on, const lp_tiling &tiling, F &&run, detail::maybe_o
 // Submits a manual task. `start(lp::task)` passes the handle to whoever will complete it. If it
 // throws, it must have started nothing.
 template <class F> task submit_manual(lp_pool *on, F &&start, detail::maybe_options how = {}) {
-    return detail::submit_stored(std::forward<F>(start), how, [&](auto... rest) {
+    return detail::submit_stored(on, std::forward<F>(start), how, [&](auto... rest) {
         return lp_submit_manual(on, detail::run_start<std::decay_t<F>>, rest...);
     });
 }
@@ -597,41 +705,40 @@ template <class F> task submit_manual(lp_pool *on, F &&start, detail::maybe_opti
 // Submits a manual task without `start`.
 [[nodiscard]] inline task submit_manual(lp_pool *on, std::nullptr_t,
                                         detail::maybe_options how = {}) {
-    const lp_task_options used = how.get();
-    lp_task *handle;
-    detail::check(lp_submit_manual(on, nullptr, nullptr, &used, &handle));
-    return task(handle);
+    return detail::submit_plain(
+        on, how, [&](auto... rest) { return lp_submit_manual(on, nullptr, nullptr, rest...); });
 }
 
 // ---- Blocking calls, which borrow their callbacks ----
 
 // lp_for, of `run(size_t begin, size_t end)`.
 template <class F>
-void parallel_for(lp_pool *on, size_t count, const F &run, detail::maybe_options how = {}) {
+result<> parallel_for(lp_pool *on, size_t count, const F &run, detail::maybe_options how = {}) {
     const lp_task_options used = how.get();
     detail::borrowed<const F> body{run, detail::catcher(used.group != nullptr)};
-    body.errors.finish(lp_for(on, count, decltype(body)::run, &body, &used), used);
+    return body.errors.finish(lp_for(on, count, decltype(body)::run, &body, &used), used);
 }
 
 // lp_for_tiles, of `run(const lp_tile &)`.
 template <class F>
-void for_tiles(lp_pool *on, const lp_tiling &tiling, const F &run, detail::maybe_options how = {}) {
+result<> for_tiles(lp_pool *on, const lp_tiling &tiling, const F &run,
+                   detail::maybe_options how = {}) {
     const lp_task_options used = how.get();
     detail::borrowed<const F> body{run, detail::catcher(used.group != nullptr)};
-    body.errors.finish(lp_for_tiles(on, &tiling, detail::run_tile<decltype(body)>, &body, &used),
-                       used);
+    return body.errors.finish(
+        lp_for_tiles(on, &tiling, detail::run_tile<decltype(body)>, &body, &used), used);
 }
 
 // Runs `a()` and `b()`, unless their scope is cancelled. If both throw, the exception of `a` wins.
-template <class A, class B> void join(lp_pool *on, A &&a, B &&b) {
+template <class A, class B> result<> join(lp_pool *on, A &&a, B &&b) {
     detail::borrowed<A> first{a, detail::catcher()};
     detail::borrowed<B> second{b, detail::catcher()};
-    if (const int status =
-            lp_join(on, decltype(first)::run, &first, decltype(second)::run, &second)) {
+    const int status = lp_join(on, decltype(first)::run, &first, decltype(second)::run, &second);
+    if (status) {
         first.errors.rethrow();
         second.errors.rethrow();
-        throw error(status);
     }
+    return detail::report(status);
 }
 
 // Merges the results of `block(size_t begin, size_t end)` with `combine(left, right)`, which gets
@@ -639,20 +746,24 @@ template <class A, class B> void join(lp_pool *on, A &&a, B &&b) {
 // `if_empty`, which is otherwise unused.
 template <class Block, class Combine,
           class Value = std::decay_t<std::invoke_result_t<const Block &, size_t, size_t>>>
-[[nodiscard]] Value reduce(lp_pool *on, size_t count, std::decay_t<Value> if_empty,
-                           const Block &block, const Combine &combine,
-                           detail::maybe_options how = {}) {
+[[nodiscard]] result<Value> reduce(lp_pool *on, size_t count, std::decay_t<Value> if_empty,
+                                   const Block &block, const Combine &combine,
+                                   detail::maybe_options how = {}) {
     static_assert(alignof(Value) <= 64, "values are aligned up to 64 bytes");
     using reduction = detail::reduction<Value, Block, Combine>;
     const lp_task_options used = how.get();
     reduction state{block, combine, detail::catcher(used.group != nullptr)};
     const lp_reducer reducer{sizeof(Value), reduction::make, reduction::merge, reduction::drop};
     alignas(Value) unsigned char place[sizeof(Value)];
-    state.errors.finish(lp_reduce(on, count, &reducer, &state, place, &used), used);
-    if (count == 0)
-        return if_empty;
-    const std::unique_ptr<void, detail::releaser<reduction::drop>> result(place);
-    return std::move(reduction::at(place));
+    const int status = lp_reduce(on, count, &reducer, &state, place, &used);
+    return detail::and_then([&] { return state.errors.finish(status, used); },
+                            [&]() -> Value {
+                                if (count == 0)
+                                    return std::move(if_empty);
+                                const std::unique_ptr<void, detail::releaser<reduction::drop>> made(
+                                    place);
+                                return std::move(reduction::at(place));
+                            });
 }
 
 } // namespace LP_CXX_NAMESPACE

@@ -1,5 +1,4 @@
-// pool.hpp and io.hpp. Each test runs in its own process, with no workers, with one, and with
-// seven.
+// pool.hpp and io.hpp.
 //
 // TSan cannot see the C++ runtime count an exception's references. So a test that looks at an
 // exception keeps its task or group until then, and the pool's other threads never free it.
@@ -10,65 +9,17 @@
 #include <fstream>
 #include <future>
 
-#include "support/suite.h"
+#include "cpp/suite.hpp"
 
 #include <cerrno>
 #include <cstring>
 #include <string>
 #include <thread>
 
-extern "C" {
-#include "support/expect.h"
-}
-
 namespace {
 
 std::atomic<long> allocations;
 thread_local bool out_of_memory;
-
-std::vector<const TTest *> &tests() {
-    static std::vector<const TTest *> all;
-    return all;
-}
-
-lp_pool_options shape(int index) {
-    lp_pool_options options{};
-    options.no_workers = index == 0;
-    options.threads = index == 2 ? 8 : 1;
-    return options;
-}
-
-#define TEST(name)                                                                                 \
-    void name##_body(const lp::pool &);                                                            \
-    START_TEST(name) {                                                                             \
-        name##_body(lp::pool(shape(_i)));                                                          \
-    }                                                                                              \
-    END_TEST                                                                                       \
-    const bool name##_added = (tests().push_back(name), true);                                     \
-    void name##_body(const lp::pool &pool)
-
-// Not a std::exception, so that only the object itself can have come through.
-struct oops {
-    int number;
-};
-
-template <class F> int oops_from(const F &action) {
-    try {
-        action();
-    } catch (const oops &thrown) {
-        return thrown.number;
-    }
-    return 0;
-}
-
-template <class F> int status_from(const F &action) {
-    try {
-        action();
-    } catch (const lp::error &failure) {
-        return failure.status();
-    }
-    return 0;
-}
 
 template <int Number> constexpr auto throws = [](auto &&...) { throw oops{Number}; };
 constexpr auto never_runs = [](auto &&...) { FAIL("it ran"); };
@@ -627,11 +578,5 @@ extern "C" void *__wrap__ZnwmRKSt9nothrow_t(size_t size, const std::nothrow_t &)
 }
 
 Suite *test_suite() {
-    Suite *suite = suite_create("pool.hpp");
-    for (const TTest *test : tests()) {
-        TCase *tcase = tcase_create(test->name);
-        tcase_add_loop_test(tcase, test, 0, 3);
-        suite_add_tcase(suite, tcase);
-    }
-    return suite;
+    return registered_suite("pool.hpp");
 }
