@@ -63,12 +63,15 @@ LP_API const char *lp_strerror(int status);
 #define LP_MAX_BLOCKS 0xffffffffu   /* blocks of `grain` units in one loop; no limit for grain 0 */
 #define LP_MAX_ARG_SIZE 0xffffffffu /* bytes copied for one task */
 #define LP_MAX_NAME 1024            /* bytes in a task's name, without the NUL */
+#define LP_MAX_STEPS 0x4000000      /* in one plan */
+#define LP_MAX_EDGES 0x40000000     /* parents of all the steps of one plan */
 
 /* ---- Types ---- */
 
 typedef struct lp_pool lp_pool;
 typedef struct lp_task lp_task; /* a counted handle, which may outlive its pool */
 typedef struct lp_group lp_group;
+typedef struct lp_plan lp_plan;
 
 /* A nonzero result fails the task with that status. */
 typedef int lp_fn(void *arg);
@@ -194,6 +197,9 @@ typedef struct lp_task_options {
     /* A count: the first `order_only` entries of `after` pass no failure on, so the task runs after
      * them even if they fail or are cancelled. LP_ERR_INVALID if it exceeds `after_count`. */
     size_t order_only;
+    /* Record the task as a step of this plan instead of running it: see Plans. The calls that wait
+     * for their work, such as lp_for, refuse it with LP_ERR_INVALID. */
+    lp_plan *plan;
 } lp_task_options;
 
 /* The three lp_submit calls never run a callback and never wait for a task. `*out` gets a handle
@@ -443,6 +449,48 @@ typedef struct lp_scope_options {
 /* Creates a scope, for lp_group_release to give up. The caller does not enter it. */
 static inline int lp_scope_create(const lp_scope_options *options, lp_group **out);
 
+/* ---- Plans ----
+ *
+ * A plan is a graph that is recorded once and run many times; see docs/plans.md. A submission whose
+ * options name a `plan` records a step. In each run, a step does what that task would have done: it
+ * gets a fresh copy of its argument, a failure skips its dependants, and its cleanup is called.
+ *   - A step's handle only serves as a parent within its plan, and is yours to release. Elsewhere
+ *     it is refused as a parent (LP_ERR_INVALID), and a wait for it gives LP_ERR_STATE.
+ *   - A step has its run's group and scope, and by default its run's pool and priority.
+ *   - Recording gives LP_ERR_INVALID for a parent from outside the plan, a `group`, `timed`, or a
+ *     manual task without `start`; and LP_ERR_STATE once the plan has been submitted. The log names
+ *     the reason.
+ * In a forked child, a plan from before the fork gives LP_ERR_FORKED. */
+
+/* Runs are tasks of `pool`, which must exist whenever one is submitted. */
+LP_API int lp_plan_create(lp_pool *pool, lp_plan **out);
+
+/* Gives the plan a block of `size` bytes for the values that change between runs: zeroed, aligned
+ * to 64 bytes, and lasting as long as the plan. What points into it when a step is recorded (`arg`,
+ * a kernel's argument, a path) is not copied, but read in each run when that step starts. Once the
+ * plan has been submitted, only its steps may touch the block.
+ * LP_ERR_STATE for a second block. `size` is from 1 to LP_MAX_ARG_SIZE - 64. */
+LP_API int lp_plan_values(lp_plan *plan, size_t size, void **out);
+
+/* Submits one run as one task, which starts after its parents and after the plan's previous run,
+ * however that ended. It finishes after every step, and takes the failure of the first that failed,
+ * with that step's name. Cancelling it cancels its steps. `cleanup` gets NULL. LP_ERR_INVALID with
+ * `arg_size`. With `plan` in the options, the run becomes a step of that other plan. */
+static inline int lp_plan_submit(lp_plan *plan, const lp_task_options *options, lp_task **out);
+
+/* The same, copying `values` now. The run puts them in the block before its first step, and
+ * `cleanup` gets the copy. LP_ERR_INVALID unless `size` is the block's. */
+static inline int lp_plan_submit_values(lp_plan *plan, const void *values, size_t size,
+                                        const lp_task_options *options, lp_task **out);
+
+/* Has `drop` called with `data` when the plan is freed, for what its steps use. The last one that
+ * was kept goes first. LP_ERR_STATE once the plan has been submitted. */
+LP_API int lp_plan_keep(lp_plan *plan, void *data, lp_drop_fn *drop);
+
+/* Gives the plan up. Its submitted runs go on, and it is freed here or just before the last of them
+ * finishes. NULL is ignored. */
+LP_API void lp_plan_release(lp_plan *plan);
+
 /* ---- The log ---- */
 
 /* Gets one line of UTF-8, without a newline or other control characters. The library may call it on
@@ -476,6 +524,10 @@ LP_API int lp_reduce_sized(lp_pool *pool, size_t count, const lp_reducer *reduce
 LP_API int lp_task_failure_sized(lp_task *task, lp_failure *out, size_t size);
 LP_API int lp_group_failure_sized(lp_group *group, lp_failure *out, size_t size);
 LP_API int lp_scope_create_sized(const lp_scope_options *options, size_t size, lp_group **out);
+LP_API int lp_plan_submit_sized(lp_plan *plan, const lp_task_options *options, size_t size,
+                                lp_task **out);
+LP_API int lp_plan_submit_values_sized(lp_plan *plan, const void *values, size_t values_size,
+                                       const lp_task_options *options, size_t size, lp_task **out);
 
 static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out) {
     return lp_pool_create_sized(options, sizeof *options, out);
@@ -526,6 +578,15 @@ static inline int lp_group_failure(lp_group *group, lp_failure *out) {
 
 static inline int lp_scope_create(const lp_scope_options *options, lp_group **out) {
     return lp_scope_create_sized(options, sizeof *options, out);
+}
+
+static inline int lp_plan_submit(lp_plan *plan, const lp_task_options *options, lp_task **out) {
+    return lp_plan_submit_sized(plan, options, sizeof *options, out);
+}
+
+static inline int lp_plan_submit_values(lp_plan *plan, const void *values, size_t size,
+                                        const lp_task_options *options, lp_task **out) {
+    return lp_plan_submit_values_sized(plan, values, size, options, sizeof *options, out);
 }
 
 #ifdef __cplusplus

@@ -20,6 +20,10 @@ typedef struct lp__ownership {
     lp_task *ordered_after; /* one more parent, whose failure is not inherited; may be NULL */
     const char *what;       /* a few words for traces and dumps, or NULL */
     const char *subject;    /* such as a path, to follow them; may be NULL, and is not kept */
+    /* If set, the group of the tasks that do this one's work. A cancel reaches them, and waiters
+     * help with them. The task takes the reference over, unless it is refused. */
+    lp_group *inner;
+    lp_task **second_handle; /* if set, it gets one more handle when `out` does */
 } lp__ownership;
 
 /* lp_submit_manual, except that lp_pool_destroy lets the task start and waits for it, and that only
@@ -36,6 +40,9 @@ int lp__complete_owned(lp_task *task, int status, int code, const char *message)
 
 /* The same for a failure that the layer has reported itself, so that it is never logged. */
 int lp__complete_reported(lp_task *task, int status, int code, const char *message);
+
+/* Fails the unfinished task of a batch in the name of one of its steps, before it is completed. */
+void lp__fail_step(lp_task *task, const char *name, int status, int code, const char *message);
 
 /* Has `start` called once more as pool work, perhaps while the last call is still returning. At
  * most once for each call, and only before the task is completed. Runs no callback. */
@@ -59,6 +66,74 @@ typedef struct lp__callback_context {
 
 /* For the calling thread; NULL ends it. */
 void lp__callback_context_set(lp__callback_context *context);
+
+/* ---- Steps of plans ---- */
+
+/* What the task for a step or a batch is to be submitted with, in one run. */
+typedef struct lp__step_start {
+    lp_pool *pool;
+    void *arg; /* the step's; a copy is fresh, and lasts until the step's cleanup has returned */
+    lp_group *group;
+    const char *name;
+    lp_priority priority;
+} lp__step_start;
+
+/* One step of a batch. `arg` and `name` last as long as the plan, and `parents` until `build`
+ * returns. */
+typedef struct lp__batch_step {
+    void *data, *arg;
+    const char *name;
+    const uint32_t *parents; /* indices of earlier steps in the batch; they may repeat */
+    uint32_t parent_count;
+} lp__batch_step;
+
+typedef struct lp__step_type {
+    /* Submits one task with no parents and no cleanup, as pool work, in each run that does not skip
+     * the step. `data` is the step's, or its batch's. Calls for one step or batch never overlap
+     * with each other or with its last task. An error fails the step, and lp_fail can say why. */
+    int (*submit)(void *data, const lp__step_start *start, lp_task **out);
+    void (*drop)(void *data); /* if set, gets the step's data when the plan is freed */
+    /* For steps with a key: makes the data of a batch when the plan is sealed, under the plan's
+     * lock. It must not log or block. An error refuses that lp_plan_submit. */
+    int (*build)(const lp__batch_step *steps, size_t count, void **out);
+    void (*drop_batch)(void *data); /* before its steps' `drop` */
+} lp__step_type;
+
+typedef struct lp__step_kind {
+    const lp__step_type *type;
+    void *data; /* if recording is refused, it is not dropped */
+    /* If set, steps of one type, key and priority form a batch where ordinary edges connect them
+     * and that makes no cycle. A batch starts after all of its outside parents, and its steps share
+     * its status. A lone step is a batch of one. */
+    const void *key;
+    bool only_in_chains; /* fuse only a sole parent with its sole child, so that fans spread */
+} lp__step_kind;
+
+/* Records a step in `options->plan`. The plan sees to the parents, the copy of `arg`, the cleanup
+ * and the name. The caller has checked nothing, and `options` has our size. */
+int lp__plan_record(lp_pool *pool, const lp__step_kind *kind, void *arg,
+                    const lp_task_options *options, lp_task **out);
+
+/* The bytes from `address` to the end of the plan's block of values, or 0 if it is outside. */
+size_t lp__plan_values_at(lp_plan *plan, const void *address);
+
+/* Comes between lp_plan_submit and the plan, with no lock held, to give runs further parents. It
+ * calls lp__run_submit at most once, with these options or others. `out` is not NULL. The pool is
+ * open and has counted the run, so that call logs nothing. */
+typedef struct lp__run_request lp__run_request;
+typedef int lp__intercept_fn(void *data, const lp__run_request *request,
+                             const lp_task_options *options, lp_task **out);
+int lp__run_submit(const lp__run_request *request, const lp_task_options *options, lp_task **out);
+
+/* Adds such a call to a plan that is not sealed. The plan cannot be a step of another. */
+int lp__plan_intercept(lp_plan *plan, lp__intercept_fn *call, void *data);
+
+/* A handle to the plan's newest run, or NULL. It may be called until the plan's last `drop` has
+ * returned. */
+lp_task *lp__plan_last_run(lp_plan *plan);
+
+/* Whether the handle is a recorded step's. `task` may be NULL. */
+bool lp__task_is_step(const lp_task *task);
 
 /* ---- Waiting ---- */
 

@@ -2,6 +2,7 @@
 
 #include "base/sized.h"
 #include "pool/loop/loop.h"
+#include "pool/plan/record.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/manual.h"
 #include "pool/sched/ready.h"
@@ -29,6 +30,7 @@ typedef struct request {
     lp__loop *spare; /* set for lp_for only */
     lp_group *scope;
     bool never_tracked; /* tracking has been seen to be off */
+    bool is_strand;
 } request;
 
 typedef struct layout {
@@ -73,7 +75,7 @@ SPECIALISED bool needs_edge(lp_task *parent) {
     return parent && !(lp__node_is_finished(&parent->node) && lp__task_status(parent) == 0);
 }
 
-SPECIALISED void plan_edges(layout *planned, const request *wanted, const lp_pool *pool) {
+SPECIALISED void count_edges(layout *planned, const request *wanted, const lp_pool *pool) {
     const lp_task_options *options = wanted->options;
     for (size_t i = 0; i < options->after_count; i++) {
         lp_task *parent = options->after[i];
@@ -93,16 +95,18 @@ SPECIALISED bool needs_lp_complete_only(const request *wanted) {
     return wanted->kind == LP_TASK_MANUAL && !wanted->start;
 }
 
-SPECIALISED layout plan(const request *wanted, const lp_pool *pool) {
+SPECIALISED layout lay_out(const request *wanted, const lp_pool *pool) {
     const lp_task_options *options = wanted->options;
     layout result = {.size = lp__head_size(wanted->kind)};
-    plan_edges(&result, wanted, pool);
+    count_edges(&result, wanted, pool);
     if (result.foreign || (needs_lp_complete_only(wanted) && !wanted->ownership))
         result.flags |= LP_IS_LISTED;
     if (ordering_parent(wanted) || options->order_only)
         result.flags |= LP_IS_ORDERED;
     if (options->timed)
         result.flags |= LP_IS_TIMED;
+    if (wanted->is_strand)
+        result.flags |= LP_IS_STRAND;
     if (!wanted->never_tracked && lp__is_tracking())
         result.flags |= LP_IS_TRACKED;
     if (result.flags || options->cleanup || options->group || options->name || wanted->scope) {
@@ -248,6 +252,8 @@ SPECIALISED bool connect(lp__thread_state *thread, lp_task *task, const request 
         lp__track_submitted(task, wanted->options, wanted->ownership);
         lp__stall_notice_task();
     }
+    if (wanted->ownership && wanted->ownership->second_handle)
+        lp_retain(*wanted->ownership->second_handle = task);
     if (out)
         *out = task;
     if (listed)
@@ -256,6 +262,13 @@ SPECIALISED bool connect(lp__thread_state *thread, lp_task *task, const request 
 }
 
 /* ---- Submitting ---- */
+
+/* For a submission that has been admitted. */
+static LP_RARE int refuse(lp_pool *pool, const lp__thread_state *thread, int error) {
+    if (!thread)
+        lp__finished_outside(pool);
+    return error;
+}
 
 SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     if (wanted->options->arg_size && !wanted->arg)
@@ -266,18 +279,22 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
         return error;
     pool = thread ? thread->pool : pool;
 
-    layout planned = plan(wanted, pool);
+    layout planned = lay_out(wanted, pool);
+    if (planned.foreign) { /* as the handle of a recorded step is, which is in no pool */
+        const lp_task_options parents = {.after = wanted->options->after,
+                                         .after_count = wanted->options->after_count,
+                                         .name = wanted->options->name};
+        if ((error = lp__check_no_step_is_parent(&parents)))
+            return refuse(pool, thread, error);
+    }
     lp_task *task =
         planned.flags & LP_IS_LARGE ? lp__large_new(planned.size) : lp__record_new(planned.size);
     if (!task && wanted->spare && planned.size == sizeof *wanted->spare) {
         task = &wanted->spare->task;
         planned.flags |= LP_IS_ON_STACK;
     }
-    if (!task) {
-        if (!thread)
-            lp__finished_outside(pool);
-        return LP_ERR_MEMORY;
-    }
+    if (!task)
+        return refuse(pool, thread, LP_ERR_MEMORY);
     if (thread)
         lp__count_submit(&thread->tasks);
     fill(task, pool, wanted, &planned);
@@ -305,6 +322,17 @@ static LP_RARE int submit_scoped(lp_pool *pool, request wanted, lp_task **out) {
     return submit(pool, &wanted, out);
 }
 
+static LP_RARE int record(lp_pool *pool, request wanted, lp_task **out) {
+    lp__step_work work = {.kind = wanted.kind, .count = wanted.count};
+    if (wanted.kind == LP_TASK_PLAIN)
+        work.run.plain = wanted.plain;
+    else if (wanted.kind == LP_TASK_LOOP)
+        work.run.range = wanted.range;
+    else
+        work.run.start = wanted.start;
+    return lp__step_record(pool, &work, wanted.arg, wanted.options, out);
+}
+
 /* Checks the caller's options, and clears `*out` if the submission is refused. */
 SPECIALISED int check_and_submit(lp_pool *pool, request wanted, size_t size, lp_task **out) {
     lp_task_options scratch;
@@ -315,7 +343,9 @@ SPECIALISED int check_and_submit(lp_pool *pool, request wanted, size_t size, lp_
         error = lp__loop_check(wanted.count, wanted.options->grain);
     if (!error && needs_lp_complete_only(&wanted) && !out)
         error = LP_ERR_INVALID;
-    if (!error)
+    if (!error && wanted.options->plan)
+        error = record(pool, wanted, out);
+    else if (!error)
         error = may_be_scoped(wanted.options) ? submit_scoped(pool, wanted, out)
                                               : submit(pool, &wanted, out);
     if (error && out)
@@ -330,8 +360,8 @@ static LP_RARE int submit_with_options(lp_pool *pool, lp_fn *run, void *arg,
 }
 
 static bool is_small(const lp_task_options *options) {
-    return !((uintptr_t)options->cleanup | (uintptr_t)options->name | options->order_only |
-             (unsigned)((int)options->priority | options->timed)) &&
+    return !((uintptr_t)options->cleanup | (uintptr_t)options->name | (uintptr_t)options->plan |
+             options->order_only | (unsigned)((int)options->priority | options->timed)) &&
            options->arg_size <= LP_CACHE_LINE;
 }
 
@@ -409,6 +439,21 @@ int lp__submit_in_place(lp_pool *pool, size_t count, lp_range_fn *run, void *arg
         return error;
     return may_be_scoped(wanted.options) ? submit_scoped(pool, wanted, out)
                                          : submit(pool, &wanted, out);
+}
+
+int lp__submit_strand(lp_pool *pool, lp_fn *run, void *arg, size_t size, lp_group *group,
+                      lp_task *parent) {
+    request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .never_tracked = true};
+    wanted.is_strand = true;
+    wanted.scope = lp__own_scope();
+    const lp_task_options options = {.after = &parent,
+                                     .after_count = parent != NULL,
+                                     .arg_size = size,
+                                     .group = group,
+                                     .priority = lp__inherited_priority(),
+                                     .order_only = parent != NULL};
+    wanted.options = &options;
+    return submit(pool, &wanted, NULL);
 }
 
 static int submit_manual(lp_pool *pool, lp_start_fn *start, void *arg,

@@ -25,5 +25,10 @@ static inline int lp__admit(lp_pool **pool) {
 int lp__submit_in_place(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                         const lp_task_options *options, lp__loop *spare, lp_task **out);
 
+/* Submits a strand of a plan's run, from inside that run: an untracked member of `group` with a
+ * copy of `arg`. It follows `parent`, which may be NULL, but takes no failure from it. */
+int lp__submit_strand(lp_pool *pool, lp_fn *run, void *arg, size_t size, lp_group *group,
+                      lp_task *parent);
+
 /* Checks a caller's options, and points `*options` at a struct of our size, or leaves it NULL. */
 int lp__task_options_read(const lp_task_options **options, size_t size, lp_task_options *scratch);

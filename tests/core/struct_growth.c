@@ -120,7 +120,7 @@ TEST(layers_copy_their_structs_the_same_way) {
 
 TEST(no_struct_that_may_grow_ends_in_padding) {
     EXPECT_LAST(lp_pool_options, rescue);
-    EXPECT_LAST(lp_task_options, order_only);
+    EXPECT_LAST(lp_task_options, plan);
     EXPECT_LAST(lp_failure, code);
     EXPECT_LAST(lp_write_options, no_block);
     EXPECT_LAST(lp_io_options, threads);

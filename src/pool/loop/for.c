@@ -1,6 +1,7 @@
 /* lp_for: a loop that its caller starts and waits for. */
 #include "pool/loop/call.h"
 #include "pool/loop/loop.h"
+#include "pool/plan/record.h"
 #include "pool/sched/finish.h"
 #include "pool/submit.h"
 
@@ -52,6 +53,8 @@ int lp_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
                           : 0;
     if (error)
         return error;
+    if (options && options->plan)
+        return lp__plan_refuse(LP_ERR_INVALID, options, "a call that waits cannot be recorded");
     const lp__frame *caller = lp__own_frame;
     if (options && options->group && (error = lp__pool_from_scope(&pool, options->group)))
         return error;

@@ -85,6 +85,8 @@ static int prepare(request *self, const lp_tiling *tiling, lp_tile_fn *run, void
     self->arg = &self->head;
     self->options.grain = 1;
     self->options.cleanup = self->head.cleanup ? clean_up : NULL;
+    if (self->options.plan && lp__plan_values_at(self->options.plan, arg))
+        self->options.arg_size = 0;
     error = count_tiles(self);
     return error || !self->options.arg_size ? error : append_copy(self);
 }

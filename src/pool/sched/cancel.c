@@ -21,6 +21,8 @@ void lp_cancel(lp_task *task) {
     lp__store(&task->cancelled, true, LP_SEQ_CST);
     if (lp__task_is_owned(task))
         count_cancel();
+    if (lp__inner_of(task))
+        lp_group_cancel(lp__inner_of(task));
     lp__manual_abandon(task);
 }
 

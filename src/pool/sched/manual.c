@@ -11,6 +11,7 @@ void lp__manual_init(lp__manual *manual, const lp__ownership *ownership) {
     manual->data = ownership ? ownership->data : NULL;
     manual->drop = ownership ? ownership->drop : NULL;
     manual->poll = ownership ? ownership->poll : NULL;
+    manual->inner = ownership ? ownership->inner : NULL;
     lp__completion_init(&manual->completion, manual->task.run.start ? 0 : LP_STEP_OPEN);
 }
 

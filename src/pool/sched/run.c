@@ -37,7 +37,7 @@ lp__entry *lp__task_run(lp__thread_state *thread, lp_task *task, const lp__inter
     if (task->kind == LP_TASK_MANUAL)
         return lp__manual_start(thread, lp__manual_of(task));
 
-    if (task->run.plain && !lp__task_is_stopped(task)) {
+    if (task->run.plain && (!lp__task_is_stopped(task) || task->flags & LP_IS_STRAND)) {
         lp__frame frame;
         lp__task_enter(&frame, thread, task);
         int status =

@@ -140,3 +140,15 @@
 
 /* The longest that nested background work stands still at a time. */
 #define LP_LONGEST_PAUSE_NS 50000000
+
+/* ---- Plans ---- */
+
+/* A strand hands half of its edges to another while it has more than this, so that a wide fan-out
+ * spreads as a tree. */
+#define LP_STRAND_EDGES 4
+
+/* A strand returns to the scheduler after this long, as ordinary tasks do after each one. It looks
+ * at the clock after 1, 2, 4 and more steps, up to so many, since a look costs as much as a step.
+ */
+#define LP_STRAND_NS 50000
+#define LP_STEPS_PER_CLOCK 32

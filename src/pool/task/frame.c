@@ -6,15 +6,27 @@
 LP_THREAD_LOCAL lp__frame *lp__own_frame;
 static LP_THREAD_LOCAL lp__callback_context *own_context;
 
-bool lp__any_frame(bool (*test)(const lp__frame *, const void *), const void *arg) {
+typedef bool frame_test(const lp__frame *frame, const void *arg);
+
+/* A step of a plan holds up its run as if that had a frame beneath it. Relaxed: the owner was set
+ * before the step was submitted, and is cleared only after it. */
+static bool test_with_runs(frame_test *test, const lp__frame *frame, const void *arg) {
+    if (test(frame, arg))
+        return true;
+    lp_group *group = frame->task ? lp__group_of(frame->task) : NULL;
+    lp_task *run = group ? lp__load(&group->owner, LP_RELAXED) : NULL;
+    return run && test_with_runs(test, &(lp__frame){.thread = frame->thread, .task = run}, arg);
+}
+
+bool lp__any_frame(frame_test *test, const void *arg) {
     for (const lp__frame *own = lp__own_frame; own; own = own->outer) {
-        if (test(own, arg))
+        if (test_with_runs(test, own, arg))
             return true;
         /* A caller on another thread is held up by its lp_for or lp_join, and so is its stack. */
         if (own->caller != own->outer)
             for (const lp__frame *caller = own->caller; caller;
                  caller = caller->caller ? caller->caller : caller->outer)
-                if (test(caller, arg))
+                if (test_with_runs(test, caller, arg))
                     return true;
     }
     return false;

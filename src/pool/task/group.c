@@ -20,6 +20,7 @@ int lp_group_create(lp_group **out) {
     lp__store(&group->pool, NULL, LP_RELAXED);
     lp__store(&group->spans_pools, false, LP_RELAXED);
     lp__store(&group->cancelled, false, LP_RELAXED);
+    lp__store(&group->owner, NULL, LP_RELAXED);
     lp__flag_init(&group->is_walked);
     group->is_scope = false;
     group->enclosing = NULL;

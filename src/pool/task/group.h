@@ -10,13 +10,14 @@ struct lp_group {
     LP_ATOMIC(lp_pool *) pool;         /* of the first member; its submitter */
     LP_ATOMIC(bool) spans_pools;       /* submitters */
     LP_ATOMIC(bool) cancelled;         /* anyone */
-    lp__flag is_walked;                /* by the waiter that has all of its many members as goals */
+    LP_ATOMIC(lp_task *) owner; /* whose inner group it is, while steps may run; that task's work */
+    lp__flag is_walked;         /* by the waiter that has all of its many members as goals */
 
     /* Fixed. */
     bool is_scope;
     uint8_t priority;    /* of a scope's work */
     lp_pool *scope_pool; /* or NULL */
-    lp_group *enclosing; /* a reference to the scope whose cancellation reaches this one, or NULL */
+    lp_group *enclosing; /* a reference to the group whose cancellation reaches this one, or NULL */
     unsigned epoch;
 
     alignas(LP_CACHE_LINE) lp__wait_group count; /* loops and manual members also hold references */

@@ -42,6 +42,7 @@ static LP_RARE void free_with_parts(lp_task *task) {
         lp__failure_free(task);
     if (task->kind == LP_TASK_MANUAL && lp__manual_of(task)->drop)
         lp__manual_of(task)->drop(lp__manual_of(task)->data);
+    lp_group_release(lp__inner_of(task));
     if (lp__holds_scope(task))
         lp__group_drop(lp__scope_of(task));
     lp_group *group = lp__group_of(task);
@@ -58,6 +59,10 @@ LP_RARE void lp__task_free(lp_task *task) {
         lp__record_free(task);
     else
         free_with_parts(task);
+}
+
+bool lp__task_is_step(const lp_task *task) {
+    return task && !task->pool;
 }
 
 void lp_retain(lp_task *task) {

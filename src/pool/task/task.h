@@ -27,14 +27,15 @@ enum {
     LP_IS_LISTED = 8,    /* in its pool's task list */
     LP_IS_ORDERED = 16,  /* its first edges carry no failure; see `order_only` */
     LP_IS_ON_STACK = 32, /* an lp_for that got no record; no other thread sees it */
-    LP_IS_TRACKED = 64   /* see track.h */
+    LP_IS_TRACKED = 64,  /* see track.h */
+    LP_IS_STRAND = 128   /* it runs steps of a plan, and is called even if it is cancelled */
 };
 
 /* The first cache line has all that a child needs of its parent. */
 struct lp_task {
     lp__entry entry;
     lp__node node;
-    lp_pool *pool;       /* fixed */
+    lp_pool *pool;       /* fixed; NULL in the handle of a recorded step */
     uint16_t epoch;      /* the low bits of lp__fork_epoch at submission; fixed */
     uint8_t kind, flags; /* fixed */
 
@@ -116,6 +117,7 @@ typedef struct lp__manual {
     void *data;
     void (*drop)(void *);
     bool (*poll)(void *, uint64_t *);
+    lp_group *inner;
 } lp__manual;
 
 static inline lp_task *lp__task_of(lp__node *node) {
@@ -177,6 +179,11 @@ static inline bool lp__holds_scope(lp_task *task) {
 
 static inline bool lp__task_is_owned(lp_task *task) {
     return task->kind == LP_TASK_MANUAL && lp__manual_of(task)->tag;
+}
+
+/* The group of the tasks that do this one's work, or NULL. */
+static inline lp_group *lp__inner_of(lp_task *task) {
+    return task->kind == LP_TASK_MANUAL ? lp__manual_of(task)->inner : NULL;
 }
 
 static inline bool lp__task_has_no_start(const lp_task *task) {

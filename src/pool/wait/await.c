@@ -81,6 +81,8 @@ static int await_task_for(lp_task *task, uint64_t timeout_ns) {
 }
 
 int lp_wait_timeout(lp_task *task, uint64_t timeout_ns, int *status) {
+    if (lp__task_is_step(task))
+        return lp__task_observe(task);
     int error = !task || lp__task_is_over(task) ? 0 : await_task_for(task, timeout_ns);
     if (!error && status)
         *status = task ? lp__task_observe(task) : 0;

@@ -3,6 +3,7 @@
 #include "pool/sched/ready.h"
 #include "pool/sched/steal.h"
 #include "pool/task/memory.h"
+#include "pool/wait/follow.h"
 #include "pool/wait/help.h"
 
 static LP_THREAD_LOCAL size_t marks_on_stack; /* of all the walks that this thread is in */
@@ -220,14 +221,47 @@ static lp_task *descend(lp_task *task) {
     return task;
 }
 
-static bool help_goal(lp__helper *helper, lp_task *goal, bool is_followed) {
-    uint32_t pending = lp__node_pending(&goal->node);
+typedef struct inner_members {
+    lp__walk *walk;
+    bool dropped_one;
+} inner_members;
+
+static void add_inner_member(lp_task *member, void *arg) {
+    inner_members *members = arg;
+    members->dropped_one |= !goal_for(members->walk, member, true);
+}
+
+/* The run of a plan stands for the members of its inner group. The listed ones become goals, and
+ * the others are stolen. */
+static bool help_inner(lp__walk *walk, lp__goal *goal, lp_group *inner, lp__helper *helper) {
+    if (helper->only_looks)
+        return false;
+    lp__helper_register(helper, &inner->members.waiters);
+    uint64_t added = lp__task_list_added(&inner->members);
+    if (added != goal->inner_added) {
+        inner_members members = {walk, false};
+        uint64_t visited = lp__task_list_for_each(&inner->members, goal->inner_visited,
+                                                  add_inner_member, &members);
+        helper->must_poll |= members.dropped_one;
+        if (!members.dropped_one) {
+            goal->inner_added = added;
+            goal->inner_visited = visited;
+        }
+    }
+    return lp__follow_group(helper, inner);
+}
+
+static bool help_goal(lp__walk *walk, lp__goal *goal, lp__helper *helper) {
+    uint32_t pending = lp__node_pending(&goal->task->node);
     bool waiting = pending != 0 && pending != LP_CLAIMED;
-    lp_task *task = waiting ? descend(goal) : goal;
+    lp_task *task = waiting ? descend(goal->task) : goal->task;
     lp__helper_register(helper, &task->node.waiters);
     /* A cycle through what we have followed is not ours to report: a join or an lp_for cannot. */
-    bool progress = lp__task_is_over(task) ||
-                    (!(is_followed && lp__inside_task(task)) && lp__help_task(helper, task));
+    bool progress =
+        lp__task_is_over(task) ||
+        (!(goal->is_followed && lp__inside_task(task)) &&
+         (lp__help_task(helper, task) ||
+          (!waiting && lp__inner_of(task) && help_inner(walk, goal, lp__inner_of(task), helper))));
     if (waiting)
         lp__task_release(task);
     return progress;
@@ -256,7 +290,7 @@ static bool help_from(lp__walk *walk, lp__goal **link, lp__helper *helper) {
             continue;
         }
         bool was_over = lp__task_is_over(goal->task);
-        bool progress = !was_over && help_goal(helper, goal->task, goal->is_followed);
+        bool progress = !was_over && help_goal(walk, goal, helper);
         if (was_over || (progress && lp__task_is_over(goal->task))) {
             *link = goal->next;
             remove_goal(walk, goal);

@@ -18,8 +18,9 @@ typedef struct lp__goal {
     struct lp__goal *next;    /* in `fresh`, in `frontier`, or in another goal's `blocked` */
     struct lp__goal *blocked; /* goals that cannot be ready before this one has finished */
     lp__hash_link in_table;
-    uint32_t next_edge; /* the parents before this one have finished */
-    bool is_followed;   /* it is only what an awaited run waits for, or a prerequisite of that */
+    uint64_t inner_added, inner_visited; /* of the list of its inner group, as last seen */
+    uint32_t next_edge;                  /* the parents before this one have finished */
+    bool is_followed; /* it is only what an awaited run waits for, or a prerequisite of that */
     bool is_deferred;
     bool has_marked; /* we have set its task's `is_walked` */
     bool expanded;   /* its parents have been added */

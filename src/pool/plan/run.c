@@ -1,0 +1,204 @@
+/* The runs of a plan. Each is a manual task, whose inner group holds its strands and the tasks of
+ * its steps, and which follows the run before it by an edge that only orders. */
+#include "pool/plan/seal.h"
+#include "pool/plan/strand.h"
+#include "pool/submit.h"
+
+#include <string.h>
+
+/* The argument of a run's task. Its values follow it, if it has any. All fixed. */
+typedef struct run_head {
+    alignas(LP_CACHE_LINE) lp_plan *plan; /* a reference, until the cleanup */
+    lp_cleanup_fn *cleanup;
+    size_t values_size;
+    lp_task *previous; /* only for the submitter, who has the plan's reference to release */
+} run_head;
+
+static const char run_tag;
+
+static int start_run(void *arg, lp_task *task) {
+    const run_head *head = arg;
+    if (head->values_size)
+        memcpy(lp__load(&head->plan->values, LP_RELAXED), head + 1, head->values_size);
+    return lp__strands_start(head->plan, task);
+}
+
+static void clean_up(void *arg, int status) {
+    run_head *head = arg;
+    if (head->cleanup)
+        head->cleanup(head->values_size ? head + 1 : NULL, status);
+    lp_plan_release(head->plan);
+}
+
+static int seal(lp_plan *plan) {
+    pthread_mutex_lock(&plan->lock);
+    int error = plan->replays ? 0 : lp__plan_seal(plan);
+    pthread_mutex_unlock(&plan->lock);
+    return error;
+}
+
+/* ---- Submitting ---- */
+
+struct lp__run_request {
+    lp_pool *pool; /* it has counted the run, so that nothing under a lock logs */
+    run_head *head;
+    const lp__interceptor *next;
+};
+
+static int submit_in_order(const lp__run_request *request, lp_task_options options, lp_task **out) {
+    lp_plan *plan = request->head->plan;
+    lp__ownership ownership = {.tag = &run_tag, .what = "run of a plan"};
+    int error = lp_group_create(&ownership.inner);
+    if (error)
+        return error;
+    options.arg_size = sizeof(run_head) + request->head->values_size;
+    options.cleanup = clean_up;
+    lp__plan_retain(plan);
+    pthread_mutex_lock(&plan->lock);
+    ownership.ordered_after = plan->last_run;
+    ownership.second_handle = &plan->last_run;
+    error = lp__submit_owned(request->pool, start_run, request->head, &options, &ownership, out);
+    pthread_mutex_unlock(&plan->lock);
+    if (error) {
+        lp_group_release(ownership.inner);
+        lp_plan_release(plan);
+    } else {
+        request->head->previous = ownership.ordered_after;
+    }
+    return error;
+}
+
+int lp__run_submit(const lp__run_request *request, const lp_task_options *options, lp_task **out) {
+    const lp__interceptor *next = request->next;
+    if (!next)
+        return submit_in_order(request, *options, out);
+    return next->call(next->data, &(lp__run_request){request->pool, request->head, next->next},
+                      options, out);
+}
+
+/* The task copies one run of bytes, so the head and the values are put together first. Releasing
+ * may run a callback, so it is left until no layer holds a lock. */
+static int submit_admitted(lp_pool *pool, lp_plan *plan, const void *values,
+                           const lp_task_options *options, lp_task **out) {
+    size_t size = values ? plan->values_size : 0;
+    run_head *head = lp__scratch_new(sizeof *head + size);
+    if (!head)
+        return LP_ERR_MEMORY;
+    *head = (run_head){.plan = plan, .cleanup = options->cleanup, .values_size = size};
+    if (values)
+        memcpy(head + 1, values, size);
+    lp_task *detached = NULL;
+    lp__plan_retain(plan); /* a step of this run may release it before we are done */
+    int error = seal(plan);
+    if (!error)
+        error = lp__run_submit(&(lp__run_request){pool, head, plan->interceptors}, options,
+                               out ? out : &detached);
+    lp_release(detached);
+    lp_release(head->previous);
+    lp__scratch_free(head, sizeof *head + size);
+    lp_plan_release(plan);
+    return error;
+}
+
+static int submit_run(lp_plan *plan, const void *values, const lp_task_options *options,
+                      lp_task **out) {
+    lp_pool *pool = plan->pool;
+    int error = lp__check_no_step_is_parent(options);
+    if (error || (error = lp__pool_from_scope(&pool, options->group)))
+        return error;
+    bool is_outside = !lp__working_thread(lp__pool_or_default(pool));
+    if (is_outside && (error = lp__admit(&pool)))
+        return error;
+    error = submit_admitted(pool, plan, values, options, out);
+    if (is_outside)
+        lp__finished_outside(pool);
+    return error;
+}
+
+lp_task *lp__plan_last_run(lp_plan *plan) {
+    pthread_mutex_lock(&plan->lock);
+    lp_task *run = plan->last_run;
+    lp_retain(run);
+    pthread_mutex_unlock(&plan->lock);
+    return run;
+}
+
+/* ---- A run as a step of another plan ---- */
+
+static int submit_nested(void *plan, const lp__step_start *start, lp_task **out) {
+    const lp_task_options options = {
+        .group = start->group, .name = start->name, .priority = start->priority};
+    return submit_run(plan, start->arg, &options, out);
+}
+
+static void drop_nested(void *plan) {
+    lp_plan_release(plan);
+}
+
+/* The inner plan is sealed first, so no plan can come to contain itself. */
+static int record_run(lp_plan *plan, const void *values, lp_task_options options, lp_task **out) {
+    static const lp__step_type nested = {.submit = submit_nested, .drop = drop_nested};
+    if (options.plan == plan)
+        return lp__plan_refuse(LP_ERR_INVALID, &options, "a plan cannot be a step of itself");
+    int error = seal(plan);
+    if (error)
+        return error;
+    if (plan->interceptors)
+        return lp__plan_refuse(LP_ERR_INVALID, &options,
+                               "a plan with ordered buffers cannot be a step of another");
+    options.arg_size = values ? plan->values_size : 0;
+    const lp__step_work work = {.layer = {.type = &nested, .data = plan}};
+    lp__plan_retain(plan);
+    if ((error = lp__step_record(NULL, &work, (void *)values, &options, out)))
+        lp_plan_release(plan);
+    return error;
+}
+
+/* ---- The calls ---- */
+
+static int clear_if_refused(int error, lp_task **out) {
+    if (error && out)
+        *out = NULL;
+    return error;
+}
+
+static int check_and_submit(lp_plan *plan, const void *values, const lp_task_options *given,
+                            size_t size, lp_task **out) {
+    lp_task_options options = {0};
+    int error = lp__task_options_read(&given, size, &options);
+    if (error)
+        return error;
+    if (!plan || (given && given->arg_size))
+        return LP_ERR_INVALID;
+    if (plan->epoch != lp__fork_epoch)
+        return LP_ERR_FORKED;
+    given = given ? given : &options;
+    return given->plan ? record_run(plan, values, *given, out)
+                       : submit_run(plan, values, given, out);
+}
+
+int lp_plan_submit_sized(lp_plan *plan, const lp_task_options *options, size_t size,
+                         lp_task **out) {
+    return clear_if_refused(check_and_submit(plan, NULL, options, size, out), out);
+}
+
+int lp_plan_submit_values_sized(lp_plan *plan, const void *values, size_t values_size,
+                                const lp_task_options *options, size_t size, lp_task **out) {
+    if (!plan || !values)
+        return clear_if_refused(LP_ERR_INVALID, out);
+    /* acquire: from lp_plan_values. */
+    if (!lp__load(&plan->values, LP_ACQUIRE) || values_size != plan->values_size)
+        return clear_if_refused(
+            lp__plan_refuse(LP_ERR_INVALID, NULL, "a run's values must have the size of the block"),
+            out);
+    return clear_if_refused(check_and_submit(plan, values, options, size, out), out);
+}
+
+int lp__plan_record(lp_pool *pool, const lp__step_kind *kind, void *arg,
+                    const lp_task_options *options, lp_task **out) {
+    lp_task_options unused;
+    int error = lp__task_options_read(&options, sizeof *options, &unused);
+    if (!error)
+        error = lp__step_record(pool, &(lp__step_work){.layer = *kind}, arg, options, out);
+    return clear_if_refused(error, out);
+}
