@@ -77,6 +77,7 @@ typedef struct cudasim_config {
     char visible_devices[256]; /* as CUDA_VISIBLE_DEVICES, but empty shows all */
     char missing[256];         /* calls that cuGetProcAddress does not know, separated by colons */
     int no_jit;                /* PTX gives 221 */
+    int no_graphs; /* cuGetProcAddress knows no call that makes or uses a graph. They give 801 */
     int default_stream; /* allow it, as one more stream of each device, for an application's use */
     int pinned_mib;     /* pinning more gives 2; default: no limit */
 
@@ -101,7 +102,8 @@ typedef struct cudasim_config {
     int events_need_context;  /* event queries and waits give 201 with no current context */
     int register_by_page;     /* ranges that share a page overlap, and give 712 */
     int partly_pinned_fails;  /* a copy that is only partly pinned gives 1. Else it is pageable */
-    int refuses_pitches;      /* cuMemcpy2DAsync gives 1 */
+    int refuses_pitches;      /* cuMemcpy2DAsync gives 1, and so does a copy node with rows */
+    int refuses_updates;      /* cuGraphExecUpdate gives 910, whatever has changed */
     int fault_hits_process;   /* a sticky fault ruins every device, not only its own */
     int fault_delay;          /* calls that still succeed (queries: 600) after a sticky fault */
     int release_clears_fault; /* the last release makes a faulted device usable again */
@@ -134,7 +136,8 @@ void cudasim_settle(void);
 /* The nth call and the `times` - 1 after it (0: all after it) give `result` and do nothing. */
 void cudasim_fail(const char *call, unsigned nth, unsigned times, int result);
 /* What the nth call enqueues raises the sticky `result` when its turn comes. A call that enqueues
- * nothing raises it as it returns, on the device that it concerned, if any. */
+ * nothing raises it as it returns, on the device that it concerned, if any. A graph launch raises
+ * it before its first node. */
 void cudasim_fault(const char *call, unsigned nth, int result);
 void cudasim_fault_now(int device, int result);
 void cudasim_clear_injections(void);
@@ -154,6 +157,7 @@ void cudasim_await_calls(const char *call, uint64_t count);
 
 typedef struct cudasim_stats {
     uint64_t retains, streams, events, modules;   /* alive now */
+    uint64_t graphs, executable_graphs;           /* likewise */
     uint64_t device_bytes, pinned_bytes;          /* now; pinned includes registered */
     uint64_t peak_pinned_bytes;                   /* with CUDASIM_ALL, of the sum */
     uint64_t pending, peak_pending;               /* unfinished kernels, copies and memsets */
@@ -175,7 +179,7 @@ int cudasim_context_depth(void);
 /* One line each, "RULE: CALL: what happened", or "" if there is none. Long lists are cut. The text
  * lasts until this thread's next call of either.
  * RULE is one of: abi, init, fork, context, handle, stream, capture, deadlock, event, race, in-use,
- * memory, launch, callback, module, usage. */
+ * memory, launch, graph, callback, module, usage. */
 const char *cudasim_violations(void);
 /* What is alive now, and what a context still held at its last release. What belongs to a faulted
  * context cannot be freed, so only its retains count. */

@@ -19,6 +19,7 @@ static const struct field config_fields[] = {
     FIELD(driver_version),
     FIELD(devices),
     FIELD(no_jit),
+    FIELD(no_graphs),
     FIELD(default_stream),
     FIELD(pinned_mib),
     FIELD(seed),
@@ -39,6 +40,7 @@ static const struct field config_fields[] = {
     FIELD(register_by_page),
     FIELD(partly_pinned_fails),
     FIELD(refuses_pitches),
+    FIELD(refuses_updates),
     FIELD(fault_hits_process),
     FIELD(fault_delay),
     FIELD(release_clears_fault),
@@ -95,6 +97,7 @@ void cudasim_shuffle(cudasim_config *config, int seed) {
     config->waiter = (int)(next_random(&state) % 3);
     config->quiet_us = (int[]){0, 100, 400}[next_random(&state) % 3];
     config->refuses_pitches = (int)(next_random(&state) % 2);
+    config->refuses_updates = (int)(next_random(&state) % 2);
 }
 
 static bool parse_number(const char *text, int *out) {

@@ -169,6 +169,8 @@ static void add_stats(cudasim_stats *sum, const cudasim_stats *part) {
     sum->streams += part->streams;
     sum->events += part->events;
     sum->modules += part->modules;
+    sum->graphs += part->graphs;
+    sum->executable_graphs += part->executable_graphs;
     sum->device_bytes += part->device_bytes;
     sum->kernels += part->kernels;
     sum->uploads += part->uploads;

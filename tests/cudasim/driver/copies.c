@@ -2,6 +2,7 @@
 #include "cudasim/kernel.h"
 #include "sim.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* One end of a copy, while it is being checked. */
@@ -29,7 +30,7 @@ static CUresult find_device_end(CUdeviceptr address, size_t size, struct end *ou
     return check_health(region->object.kind == DEVICE_MEMORY ? region->object.device : self.device);
 }
 
-static CUresult find_host_end(const struct stream *stream, uintptr_t address, size_t size,
+static CUresult find_host_end(const struct device *device, uintptr_t address, size_t size,
                               struct end *out) {
     if (!address || is_device_address(address))
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "%#lx is no host address",
@@ -40,7 +41,7 @@ static CUresult find_host_end(const struct stream *stream, uintptr_t address, si
         return CUDA_SUCCESS;
     if (span_holds(&region->on_host, address, size)) {
         *out = end_in(region, address - region->on_host.begin);
-        out->pageable = !region->portable && region->object.device != stream->object.device;
+        out->pageable = !region->portable && region->object.device != device;
     } else if (region->object.kind == PINNED_MEMORY) {
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "it overruns a pinned allocation");
     } else {
@@ -49,40 +50,20 @@ static CUresult find_host_end(const struct stream *stream, uintptr_t address, si
     return CUDA_SUCCESS;
 }
 
-static CUresult check_ends(const struct stream *stream, const struct end *to,
+static CUresult check_ends(const struct device *device, const struct end *to,
                            const struct end *from) {
-    const struct device *device = stream->object.device;
     if ((owner_of(to) || owner_of(from)) && owner_of(to) != device && owner_of(from) != device)
-        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "the stream is of another device");
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory",
+                      "the stream or graph is of another device");
     if (to->region && to->region->read_only)
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "it was registered as read-only");
     return CUDA_SUCCESS;
 }
 
-static struct op *enqueue_write(struct stream *stream, enum op_kind kind, const struct end *to,
-                                size_t size) {
-    struct op *op = enqueue(stream, kind);
-    op->copy.to = to->place;
-    op->copy.size = size;
-    op->copy.rows = 1;
-    if (to->region)
-        note_use(&to->region->uses, op->point);
-    return op;
-}
-
-enum side { ON_HOST, ON_DEVICE };
-
-struct address {
-    enum side side;
-    uintptr_t value;
-    CUcontext context; /* that the caller says it belongs to, if any */
-    size_t pitch;
-};
-
-static CUresult find_end(const struct stream *stream, struct address address, size_t size,
+static CUresult find_end(const struct device *device, struct address address, size_t size,
                          struct end *out) {
     if (address.side == ON_HOST)
-        return find_host_end(stream, address.value, size, out);
+        return find_host_end(device, address.value, size, out);
     TRY(find_device_end(address.value, size, out));
     if (address.context && address.context != (CUcontext)out->region->object.device)
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "context", "the memory is of another context");
@@ -100,33 +81,81 @@ static bool overlap(const struct place *to, const struct place *from, size_t siz
     return false;
 }
 
-static CUresult copy_rows(CUstream handle, struct address target, struct address source,
-                          size_t size, size_t rows) {
-    struct stream *stream;
-    struct end to, from;
-    TRY(find_stream_with_room(handle, &stream));
-    if (size == 0 || rows == 0)
-        return CUDA_SUCCESS;
-    TRY(find_end(stream, target, (rows - 1) * target.pitch + size, &to));
-    TRY(find_end(stream, source, (rows - 1) * source.pitch + size, &from));
-    to.place.pitch = target.pitch;
-    from.place.pitch = source.pitch;
-    TRY(check_ends(stream, &to, &from));
-    if (overlap(&to.place, &from.place, size, rows))
-        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "the two ranges overlap");
+/* A memset has a `from` that is nowhere. */
+static CUresult find_ends(const struct device *device, const struct work *work, struct end *to,
+                          struct end *from) {
+    size_t last = work->rows - 1;
+    *from = (struct end){0};
+    TRY(find_end(device, work->to, last * work->to.pitch + work->size, to));
+    if (work->kind == OP_COPY)
+        TRY(find_end(device, work->from, last * work->from.pitch + work->size, from));
+    to->place.pitch = work->to.pitch;
+    from->place.pitch = work->from.pitch;
+    return CUDA_SUCCESS;
+}
 
+CUresult check_transfer(struct device *device, const struct work *work) {
+    struct end to, from;
+    self.device = device;
+    TRY(find_ends(device, work, &to, &from));
+    TRY(check_ends(device, &to, &from));
+    if (work->kind == OP_COPY && overlap(&to.place, &from.place, work->size, work->rows))
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "the two ranges overlap");
+    return CUDA_SUCCESS;
+}
+
+struct op *enqueue_transfer(struct stream *stream, const struct work *work) {
+    struct end to, from;
+    if (find_ends(stream->object.device, work, &to, &from) != CUDA_SUCCESS)
+        abort(); /* it has been checked */
     cudasim_stats *stats = &stream->object.device->stats;
-    struct op *op = enqueue_write(stream, OP_COPY, &to, size);
+    struct op *op = enqueue(stream, work->kind);
+    op->copy.to = to.place;
     op->copy.from = from.place;
-    op->copy.rows = rows;
+    op->copy.size = work->size;
+    op->copy.rows = work->rows;
+    op->copy.pattern = work->pattern;
+    op->copy.pattern_size = work->pattern_size;
     op->copy.pageable = to.pageable || from.pageable;
-    op->copy.counter = !owner_of(&to)     ? &stats->downloads
-                       : !owner_of(&from) ? &stats->uploads
-                                          : &stats->copies;
+    if (work->kind == OP_COPY)
+        op->copy.counter = !owner_of(&to)     ? &stats->downloads
+                           : !owner_of(&from) ? &stats->uploads
+                                              : &stats->copies;
+    if (to.region)
+        note_use(&to.region->uses, op->point);
     if (from.region)
         note_use(&from.region->uses, op->point);
-    bool host_to_host = !owner_of(&to) && !owner_of(&from);
-    if (!host_to_host && !(op->copy.pageable && sim.config.pageable_waits))
+    op->copy.host_to_host = work->kind == OP_COPY && !owner_of(&to) && !owner_of(&from);
+    return op;
+}
+
+static bool is_same_side(struct address old, struct address new) {
+    return old.side == new.side &&old.owner == new.owner;
+}
+
+bool is_same_route(const struct work *old, const struct work *new) {
+    bool same_shape = old->size == new->size && old->rows == new->rows &&
+                      old->to.pitch == new->to.pitch && old->pattern_size == new->pattern_size;
+    /* A driver may refuse any change to the shape of a memset, so this one does. */
+    return is_same_side(old->to, new->to) &&
+           (old->kind == OP_COPY ? is_same_side(old->from, new->from) : same_shape);
+}
+
+static struct work copy_work(struct address to, struct address from, size_t size, size_t rows) {
+    return (struct work){
+        .kind = OP_COPY, .name = self.call, .to = to, .from = from, .size = size, .rows = rows};
+}
+
+static CUresult copy_rows(CUstream handle, struct work work) {
+    struct stream *stream;
+    TRY(find_stream_with_room(handle, &stream));
+    if (work.size == 0 || work.rows == 0)
+        return CUDA_SUCCESS;
+    TRY(submit_work(stream, &work));
+    if (stream->capture)
+        return CUDA_SUCCESS;
+    const struct op *op = stream->queue->last;
+    if (!op->copy.host_to_host && !(op->copy.pageable && sim.config.pageable_waits))
         return CUDA_SUCCESS;
     /* The stall is not promised, so the host learns nothing from it. */
     wake_engine();
@@ -134,19 +163,20 @@ static CUresult copy_rows(CUstream handle, struct address target, struct address
 }
 
 static CUresult copy(CUstream handle, struct address target, struct address source, size_t size) {
-    return copy_rows(handle, target, source, size, 1);
+    return copy_rows(handle, copy_work(target, source, size, 1));
 }
 
 static struct address on_host(const void *pointer) {
-    return (struct address){ON_HOST, (uintptr_t)pointer, NULL, 0};
+    return (struct address){.side = ON_HOST, .value = (uintptr_t)pointer};
 }
 
 static struct address on_device(CUdeviceptr pointer, CUcontext context) {
-    return (struct address){ON_DEVICE, pointer, context, 0};
+    const struct region *region = region_on_device(pointer);
+    return (struct address){ON_DEVICE, pointer, context, region ? region->object.device : NULL, 0};
 }
 
 static struct address anywhere(CUdeviceptr pointer) {
-    return (struct address){is_device_address(pointer) ? ON_DEVICE : ON_HOST, pointer, NULL, 0};
+    return is_device_address(pointer) ? on_device(pointer, NULL) : on_host((const void *)pointer);
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
@@ -193,34 +223,86 @@ static bool is_linear(CUmemorytype type) {
            type == CU_MEMORYTYPE_UNIFIED;
 }
 
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *c, CUstream stream) {
-    ENTER(cuMemcpy2DAsync, NEEDS_CONTEXT);
+static CUresult describe_rows(const CUDA_MEMCPY2D *c, struct work *out) {
     REQUIRE(c && is_linear(c->dstMemoryType) && is_linear(c->srcMemoryType));
     if (c->dstPitch < c->dstXInBytes + c->WidthInBytes ||
         c->srcPitch < c->srcXInBytes + c->WidthInBytes)
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "memory", "a row is longer than its pitch");
-    REQUIRE(!sim.config.refuses_pitches);
     size_t to = c->dstY * c->dstPitch + c->dstXInBytes,
            from = c->srcY * c->srcPitch + c->srcXInBytes;
-    return copy_rows(stream, of_rows(c->dstMemoryType, c->dstHost, c->dstDevice, c->dstPitch, to),
+    *out = copy_work(of_rows(c->dstMemoryType, c->dstHost, c->dstDevice, c->dstPitch, to),
                      of_rows(c->srcMemoryType, c->srcHost, c->srcDevice, c->srcPitch, from),
                      c->WidthInBytes, c->Height);
+    return CUDA_SUCCESS;
 }
 
-static CUresult fill(CUstream handle, CUdeviceptr target, uint32_t pattern, size_t pattern_size,
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *params, CUstream stream) {
+    struct work work;
+    ENTER(cuMemcpy2DAsync, NEEDS_CONTEXT);
+    TRY(describe_rows(params, &work));
+    REQUIRE(!sim.config.refuses_pitches);
+    return copy_rows(stream, work);
+}
+
+/* One row may leave its pitch as 0. */
+static size_t pitch_of(const CUDA_MEMCPY3D *c, size_t pitch, size_t x, size_t y) {
+    return pitch || y || c->Height > 1 ? pitch : x + c->WidthInBytes;
+}
+
+CUresult describe_copy(const CUDA_MEMCPY3D *c, struct work *out) {
+    REQUIRE(c && c->WidthInBytes && c->Height && c->Depth);
+    REQUIRE(!c->srcLOD && !c->dstLOD && !c->reserved0 && !c->reserved1);
+    if (c->Depth > 1 || c->srcZ || c->dstZ)
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "usage", "copies with depth are not simulated");
+    CUDA_MEMCPY2D rows = {
+        .srcXInBytes = c->srcXInBytes,
+        .srcY = c->srcY,
+        .srcMemoryType = c->srcMemoryType,
+        .srcHost = c->srcHost,
+        .srcDevice = c->srcDevice,
+        .srcPitch = pitch_of(c, c->srcPitch, c->srcXInBytes, c->srcY),
+        .dstXInBytes = c->dstXInBytes,
+        .dstY = c->dstY,
+        .dstMemoryType = c->dstMemoryType,
+        .dstHost = c->dstHost,
+        .dstDevice = c->dstDevice,
+        .dstPitch = pitch_of(c, c->dstPitch, c->dstXInBytes, c->dstY),
+        .WidthInBytes = c->WidthInBytes,
+        .Height = c->Height,
+    };
+    TRY(describe_rows(&rows, out));
+    REQUIRE(c->Height == 1 || !sim.config.refuses_pitches);
+    return CUDA_SUCCESS;
+}
+
+CUresult describe_fill(const CUDA_MEMSET_NODE_PARAMS *params, struct work *out) {
+    REQUIRE(params && params->width && params->height);
+    size_t element = params->elementSize, pitch = params->height > 1 ? params->pitch : 0;
+    REQUIRE(element == 1 || element == 2 || element == 4);
+    REQUIRE(params->dst % element == 0 && params->width <= SIZE_MAX / element);
+    REQUIRE(params->height == 1 || (pitch % element == 0 && pitch >= params->width * element));
+    *out = (struct work){.kind = OP_FILL,
+                         .name = self.call,
+                         .to = on_device(params->dst, NULL),
+                         .size = params->width * element,
+                         .rows = params->height,
+                         .pattern = params->value,
+                         .pattern_size = element};
+    out->to.pitch = pitch;
+    return CUDA_SUCCESS;
+}
+
+static CUresult fill(CUstream handle, CUdeviceptr target, uint32_t pattern, unsigned pattern_size,
                      size_t count) {
     struct stream *stream;
-    struct end to;
-    REQUIRE(target % pattern_size == 0 && count <= SIZE_MAX / pattern_size);
+    struct work work;
+    REQUIRE(target % pattern_size == 0);
     TRY(find_stream_with_room(handle, &stream));
     if (count == 0)
         return CUDA_SUCCESS;
-    TRY(find_device_end(target, count * pattern_size, &to));
-    TRY(check_ends(stream, &to, &to));
-    struct op *op = enqueue_write(stream, OP_FILL, &to, count * pattern_size);
-    op->copy.pattern = pattern;
-    op->copy.pattern_size = pattern_size;
-    return CUDA_SUCCESS;
+    TRY(describe_fill(&(CUDA_MEMSET_NODE_PARAMS){target, 0, pattern, pattern_size, count, 1},
+                      &work));
+    return submit_work(stream, &work);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
@@ -256,6 +338,19 @@ static bool touch(const struct op *op, const struct place *place, enum cudasim_a
     return region || !place->region;
 }
 
+static void fill_row(const struct op *op, char *row) {
+    if (op->copy.pattern_size == 2) {
+        for (size_t at = 0; at < op->copy.size; at += 2)
+            memcpy(row + at, &(uint16_t){(uint16_t)op->copy.pattern}, 2);
+    } else if (op->copy.pattern_size == 1) {
+        memset(row, (int)op->copy.pattern, op->copy.size);
+    } else {
+        /* Release: pairs with the acquire load of a host that polls a written value. */
+        for (size_t at = 0; at < op->copy.size; at += 4)
+            __atomic_store_n((uint32_t *)(row + at), op->copy.pattern, __ATOMIC_RELEASE);
+    }
+}
+
 void run_copy(struct op *op) {
     if (!touch(op, &op->copy.from, CUDASIM_READ) || !touch(op, &op->copy.to, CUDASIM_WRITE))
         return;
@@ -263,20 +358,12 @@ void run_copy(struct op *op) {
         ++*op->copy.counter;
     op->stream->object.device->stats.pageable_copies += op->copy.pageable;
     unlock();
-    if (op->kind == OP_COPY) {
-        for (size_t row = 0; row < op->copy.rows; row++)
-            memcpy(op->copy.to.bytes + row * op->copy.to.pitch,
-                   op->copy.from.bytes + row * op->copy.from.pitch, op->copy.size);
-    } else if (op->copy.pattern_size == 2) {
-        for (size_t at = 0; at < op->copy.size; at += 2)
-            memcpy(op->copy.to.bytes + at, &(uint16_t){(uint16_t)op->copy.pattern}, 2);
-    } else if (op->copy.pattern_size == 1) {
-        memset(op->copy.to.bytes, (int)op->copy.pattern, op->copy.size);
-    } else {
-        /* Release: pairs with the acquire load of a host that polls a written value. */
-        for (size_t at = 0; at < op->copy.size; at += 4)
-            __atomic_store_n((uint32_t *)(op->copy.to.bytes + at), op->copy.pattern,
-                             __ATOMIC_RELEASE);
+    for (size_t row = 0; row < op->copy.rows; row++) {
+        char *to = op->copy.to.bytes + row * op->copy.to.pitch;
+        if (op->kind == OP_COPY)
+            memcpy(to, op->copy.from.bytes + row * op->copy.from.pitch, op->copy.size);
+        else
+            fill_row(op, to);
     }
     lock();
 }

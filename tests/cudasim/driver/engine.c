@@ -68,7 +68,7 @@ static void count_pending(cudasim_stats *stats, const struct op *op, int change)
 }
 
 static void count_op(const struct op *op, int change) {
-    op->stream->queue->length += change;
+    op->stream->queue->length += op->is_node ? 0 : change; /* a whole launch takes one place */
     device_of(op)->ops += (unsigned)change;
     sim.ops += (uint64_t)change;
     count_pending(&device_of(op)->stats, op, change);
@@ -85,6 +85,10 @@ struct op *enqueue(struct stream *stream, enum op_kind kind) {
     merge(&stream->clock, &sim.observed);
     note_use(&stream->clock, op->point);
     op->clock = stream->clock;
+    op->replay = stream->replay;
+    op->is_node = op->replay != NULL;
+    if (op->is_node)
+        op->clock.at[stream->slot] = op->replay->start.number;
     op->fault = self.fault;
     self.fault = CUDA_SUCCESS;
     self.enqueued = true;
@@ -113,6 +117,8 @@ static void retire(struct op *op) {
     count_op(op, -1);
     if (op->kind == OP_KERNEL)
         free(op->launch);
+    if (!op->is_node)
+        free(op->replay);
     free(op);
 }
 
@@ -221,7 +227,7 @@ static void call_back(struct op *op) {
         device_of(op)->fault_shows_at = 0;
     } else {
         /* Being called tells the host that all before it has finished. */
-        op->clock.at[op->point.slot]--;
+        op->clock.at[op->point.slot] -= !op->is_node;
         merge(&sim.observed, &op->clock);
     }
     op->state = IN_CALLBACK;

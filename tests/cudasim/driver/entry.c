@@ -144,6 +144,8 @@ static CUresult check_process(enum call call, unsigned needs) {
         return REFUSE(CUDA_ERROR_NOT_PERMITTED, "callback", "called from a callback");
     if (call_version(call) > sim.config.driver_version)
         return REFUSE(CUDA_ERROR_NOT_SUPPORTED, "abi", "this driver is too old to have it");
+    if (sim.config.no_graphs && is_graph_call(call_name(call)))
+        return CUDA_ERROR_NOT_SUPPORTED;
     if (sim.exiting && (needs || call == CALL_cuInit))
         return CUDA_ERROR_DEINITIALIZED;
     if ((needs & NEEDS_INIT) && !sim.initialized)
@@ -178,10 +180,8 @@ static bool has(unsigned needs, enum needs need) {
 }
 
 static CUresult check_thread(unsigned needs) {
-    if (has(needs, UNSAFE_IN_CAPTURE) && sim.capturing &&
-        self.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
-        return REFUSE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "capture",
-                      "it breaks another thread's capture");
+    if (has(needs, UNSAFE_IN_CAPTURE))
+        TRY(check_unsafe_call());
     if (!has(needs, NEEDS_CONTEXT) &&
         !(has(needs, MAY_NEED_CONTEXT) && sim.config.events_need_context))
         return CUDA_SUCCESS;

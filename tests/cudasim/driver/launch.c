@@ -89,21 +89,17 @@ static CUresult copy_params(char *to, const struct signature *signature, void **
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
-                        CUstream stream_handle, void **params, void **extra) {
-    cudasim_dim grid = {grid_x, grid_y, grid_z}, block = {block_x, block_y, block_z};
-    struct stream *stream;
+CUresult describe_launch(const CUDA_KERNEL_NODE_PARAMS_v1 *params, struct work *out) {
+    REQUIRE(params);
+    cudasim_dim grid = {params->gridDimX, params->gridDimY, params->gridDimZ},
+                block = {params->blockDimX, params->blockDimY, params->blockDimZ};
     struct function *function;
     char values[MAX_PARAM_BYTES];
-    ENTER(cuLaunchKernel, NEEDS_CONTEXT);
-    TRY(find_stream_with_room(stream_handle, &stream));
-    TRY(require_current(stream->object.device));
-    TRY(find_object(handle, FUNCTION, &function));
+    TRY(find_object(params->func, FUNCTION, &function));
     TRY(require_current(function->object.device));
-    TRY(check_shape(function, grid, block, shared));
+    TRY(check_shape(function, grid, block, params->sharedMemBytes));
     const struct signature *signature = function->signature;
-    TRY(copy_params(values, signature, params, extra));
+    TRY(copy_params(values, signature, params->kernelParams, params->extra));
     const cudasim_binding *binding = find_binding(signature->name);
     if (!binding)
         return REFUSE(CUDA_ERROR_NOT_FOUND, "launch", "%s has no CUDASIM_BIND", signature->name);
@@ -114,11 +110,45 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     launch->position = (cudasim_position){.block_size = block, .grid_size = grid};
     launch->signature = *signature;
     memcpy(launch->params, values, signature->bytes);
-    struct op *op = enqueue(stream, OP_KERNEL);
-    op->name = binding->name;
-    op->launch = launch;
-    note_use(&function->module->uses, op->point);
+    *out = (struct work){.kind = OP_KERNEL, .name = binding->name, .launch = launch};
     return CUDA_SUCCESS;
+}
+
+CUresult check_launch(const struct device *device, const struct launch *launch) {
+    const struct module *module = peek_object(launch->module);
+    if (module && module->object.device == device)
+        return CUDA_SUCCESS;
+    return REFUSE(CUDA_ERROR_INVALID_HANDLE, "graph", "the module of %s is %s",
+                  launch->binding->name, module ? "on another device" : "unloaded");
+}
+
+struct launch *clone_launch(const struct launch *launch) {
+    size_t size = sizeof *launch + launch->signature.bytes;
+    return memcpy(allocate(size), launch, size);
+}
+
+struct op *enqueue_launch(struct stream *stream, const struct launch *launch) {
+    struct module *module = peek_object(launch->module);
+    struct op *op = enqueue(stream, OP_KERNEL);
+    op->launch = clone_launch(launch);
+    note_use(&module->uses, op->point);
+    return op;
+}
+
+CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream stream_handle, void **params, void **extra) {
+    struct stream *stream;
+    struct work work;
+    ENTER(cuLaunchKernel, NEEDS_CONTEXT);
+    TRY(find_stream_with_room(stream_handle, &stream));
+    TRY(require_current(stream->object.device));
+    TRY(describe_launch(&(CUDA_KERNEL_NODE_PARAMS_v1){handle, grid_x, grid_y, grid_z, block_x,
+                                                      block_y, block_z, shared, params, extra},
+                        &work));
+    CUresult result = submit_work(stream, &work);
+    free_work(&work);
+    return result;
 }
 
 /* ---- Running ---- */

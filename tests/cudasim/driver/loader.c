@@ -93,7 +93,7 @@ CUresult cuGetProcAddress_v2(const char *name, void **out, int version, cuuint64
     for (const struct entry_point *at = entry_points; at < entry_points + COUNT_OF(entry_points);
          at++) {
         if (strcmp(at->name, name) != 0 || at->version > sim.config.driver_version ||
-            is_listed(sim.config.missing, name))
+            is_listed(sim.config.missing, name) || (sim.config.no_graphs && is_graph_call(name)))
             continue;
         lack = CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
         if (at->version <= version && at->version > best.version)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INDEX_BITS = 20, MAX_OBJECTS = 1 << INDEX_BITS };
+enum { MAX_OBJECTS = 1 << INDEX_BITS };
 
 static struct object *table[MAX_OBJECTS];
 static size_t used, first_gap;
@@ -16,6 +16,8 @@ static const char *const kind_names[] = {
     [MODULE] = "a module",
     [FUNCTION] = "a function",
     [LINK] = "a link state",
+    [GRAPH] = "a graph",
+    [EXECUTABLE_GRAPH] = "an executable graph",
     [DEVICE_MEMORY] = "device memory",
     [PINNED_MEMORY] = "pinned memory",
     [REGISTERED_MEMORY] = "registered memory",
@@ -26,6 +28,8 @@ static void count(const struct object *object, int change) {
     stats->streams += (uint64_t)(object->kind == STREAM ? change : 0);
     stats->events += (uint64_t)(object->kind == EVENT ? change : 0);
     stats->modules += (uint64_t)(object->kind == MODULE ? change : 0);
+    stats->graphs += (uint64_t)(object->kind == GRAPH ? change : 0);
+    stats->executable_graphs += (uint64_t)(object->kind == EXECUTABLE_GRAPH ? change : 0);
 }
 
 void add_object(struct object *object, enum kind kind, struct device *device) {
@@ -88,6 +92,9 @@ void destroy_objects(const struct device *device) {
             destroy_module((struct module *)object);
         } else if (object->kind == LINK) {
             destroy_link(object);
+        } else if (object->kind == GRAPH || object->kind == EXECUTABLE_GRAPH) {
+            abandon_capture((struct graph *)object);
+            destroy_graph((struct graph *)object);
         } else {
             destroy_region((struct region *)object);
         }

@@ -1,6 +1,7 @@
 /* Happens-before. An operation follows the earlier ones of its stream, those that its stream waited
  * for, and those that any host thread had seen finish when it was enqueued. Work that merely
- * happened to run first, or shared a queue, does not count, so a race is flagged in every run. */
+ * happened to run first, or shared a queue, does not count, so a race is flagged in every run.
+ * Within one launch of a graph, only its edges count. */
 #include "cudasim/kernel.h"
 #include "sim.h"
 
@@ -15,6 +16,29 @@ void merge(struct clock *into, const struct clock *other) {
 
 static bool precedes(struct point point, const struct clock *clock) {
     return point.number <= clock->at[point.slot];
+}
+
+/* Whether `point` is a node of the same launch as `op`, with a path to it. */
+static bool is_ancestor(struct point point, const struct op *op) {
+    struct replay *replay = op->replay;
+    if (!replay || point.slot != replay->start.slot || point.number <= replay->start.number)
+        return false;
+    unsigned wanted = point.number - replay->start.number - 1, depth = 0;
+    replay->search++;
+    replay->stack[depth++] = op->point.number - replay->start.number - 1;
+    while (depth) {
+        unsigned index = replay->stack[--depth];
+        if (index == wanted)
+            return true;
+        for (unsigned i = 0; i < replay->steps[index].parent_count; i++) {
+            unsigned parent = replay->steps[index].parents[i];
+            if (parent >= wanted && replay->steps[parent].searched != replay->search) {
+                replay->steps[parent].searched = replay->search;
+                replay->stack[depth++] = parent;
+            }
+        }
+    }
+    return false;
 }
 
 /* Nobody can see the work of a faulted device end, and none of it runs any more. */
@@ -90,7 +114,9 @@ void check_access(struct region *region, const struct op *op, size_t offset, siz
     size_t kept = 0;
     for (size_t i = 0; i < region->access_count; i++) {
         const struct access *old = &region->accesses[i];
-        bool ordered = precedes(old->point, &op->clock) || is_dead(old->point.slot);
+        bool matters = conflict(old, &new) || covers(&new, old);
+        bool ordered = matters && (precedes(old->point, &op->clock) || is_dead(old->point.slot) ||
+                                   is_ancestor(old->point, op));
         if (!ordered && !flagged && conflict(old, &new)) {
             flag("race", "its %s of bytes %zu to %zu at %#lx is not ordered with a %s by %s",
                  verbs[mode], new.begin, new.end, (unsigned long)region->on_device.begin,

@@ -40,10 +40,14 @@ enum kind {
     MODULE,
     FUNCTION,
     LINK,
+    GRAPH,
+    EXECUTABLE_GRAPH,
     DEVICE_MEMORY,
     PINNED_MEMORY,
     REGISTERED_MEMORY
 };
+
+enum { INDEX_BITS = 20 }; /* of a handle; its serial number lies above them */
 
 /* The first member of whatever a context owns. A handle is a number that is never used again. */
 struct object {
@@ -77,8 +81,11 @@ struct stream {
     int priority;
     struct queue *queue;
     uint32_t issued, done;
-    uint32_t first_lost; /* the first operation that a fault dropped, or 0 */
-    struct clock clock;  /* of the last operation issued */
+    uint32_t first_lost;   /* the first operation that a fault dropped, or 0 */
+    struct clock clock;    /* of the last operation issued */
+    struct replay *replay; /* while the nodes of a launch are being enqueued */
+    struct graph *capture; /* that takes its work, if any */
+    unsigned last_node;    /* in `capture`: what its next work follows */
 };
 
 struct event {
@@ -86,6 +93,8 @@ struct event {
     unsigned flags;
     struct point point; /* of the last record; number 0 if there was none */
     uint64_t time;
+    uintptr_t capture;  /* the graph's handle, if the last record was captured */
+    unsigned last_node; /* in `capture`: what its waiters follow */
     struct clock clock;
 };
 
@@ -140,6 +149,67 @@ struct place {
 enum op_kind { OP_RECORD, OP_WAIT, OP_HOST_FUNC, OP_CALLBACK, OP_COPY, OP_FILL, OP_KERNEL };
 enum op_state { QUEUED, EXECUTING, LASTING, AWAITING_CALLBACK, IN_CALLBACK };
 
+enum side { ON_HOST, ON_DEVICE };
+
+/* One end of a copy, as the caller gave it. */
+struct address {
+    enum side side;
+    uintptr_t value;
+    CUcontext context;          /* that the caller says it belongs to, if any */
+    const struct device *owner; /* of a device address, when it was given */
+    size_t pitch;
+};
+
+/* What a call asks of a stream, or a graph's node holds. It points into no object, so it can be
+ * checked again at each launch. */
+struct work {
+    enum op_kind kind; /* OP_RECORD does nothing */
+    const char *name;
+    struct launch *launch;           /* OP_KERNEL; it is owned */
+    struct address to, from;         /* OP_COPY; OP_FILL has no `from` */
+    size_t size, rows, pattern_size; /* `size` is that of one row */
+    uint32_t pattern;
+    CUhostFn function; /* OP_HOST_FUNC */
+    void *data;
+};
+
+struct node {
+    struct work work;
+    unsigned *parents, parent_count; /* indices, all below its own */
+    unsigned owner;    /* its own index, or that of the child graph node that it is part of */
+    bool is_child_end; /* it stands for the child graph whose nodes lie before it */
+};
+
+/* A graph, or an executable one. A child graph is copied in between two empty nodes. */
+struct graph {
+    struct object object;
+    struct node *nodes;
+    unsigned count, capacity;
+    struct {
+        struct stream *origin; /* NULL unless the graph is being captured */
+        const struct thread *thread;
+        CUstreamCaptureMode mode;
+        bool invalidated;
+        struct graph *next;
+    } capture;
+    /* Of an executable graph. */
+    uintptr_t source;
+    struct point last_launch; /* its end; number 0 if there was none */
+    struct clock last_clock;
+};
+
+/* One launch of a graph. Its nodes are consecutive operations of a stream, in a seeded order. Their
+ * clocks hold only what precedes the whole launch, and the order among them is kept here. */
+struct replay {
+    struct point start; /* the operation before the first node */
+    uint64_t search;    /* counts the searches of `steps` */
+    unsigned *stack;    /* for a search; one for each step */
+    struct step {
+        unsigned *parents, parent_count; /* indices of steps */
+        uint64_t searched;
+    } steps[]; /* in the order of their operations */
+};
+
 struct op {
     enum op_kind kind;
     enum op_state state;
@@ -150,6 +220,8 @@ struct op {
     uint64_t gates; /* that must be open for it to end */
     CUresult fault; /* the sticky result that it raises */
     struct op *next;
+    struct replay *replay; /* of a node, and of the OP_RECORD that ends the launch and frees it */
+    bool is_node;
     union {
         uintptr_t event;
         struct point awaited;
@@ -164,7 +236,7 @@ struct op {
             size_t size, rows, pattern_size; /* `size` is that of one row */
             uint32_t pattern;
             uint64_t *counter;
-            bool pageable;
+            bool pageable, host_to_host;
         } copy;
         struct launch *launch; /* one block of memory */
     };
@@ -197,9 +269,10 @@ extern struct sim {
     unsigned slots;        /* ever used */
     struct clock observed; /* what some host thread has seen finish */
     uint64_t open_gates, ops, progress;
-    uint64_t enqueued_at; /* of the last operation */
-    bool executing;       /* some thread runs an operation without the lock; only one does */
-    struct op *calling;   /* what the callback thread runs */
+    uint64_t enqueued_at;   /* of the last operation */
+    bool executing;         /* some thread runs an operation without the lock; only one does */
+    struct graph *captures; /* in progress */
+    struct op *calling;     /* what the callback thread runs */
 
     uint64_t calls[CALL_COUNT + 1];
     struct injection injections[CUDASIM_MAX_INJECTIONS];
@@ -305,7 +378,7 @@ CUresult require_current(const struct device *owner);
 /* ---- streams.c, modules.c, linker.c, memory.c ---- */
 
 CUresult find_stream(CUstream handle, struct stream **out);
-/* The same, once its queue has room. */
+/* The same, once it can take work: its queue has room, or its capture is still valid. */
 CUresult find_stream_with_room(CUstream handle, struct stream **out);
 /* `after` is all that `point` follows. */
 CUresult query_point(struct point point, const struct clock *after);
@@ -321,6 +394,50 @@ struct region *new_variable(size_t size);
 uintptr_t find_variable(uintptr_t module, const char *name, size_t *size);
 void destroy_region(struct region *region);
 void free_dead_regions(void);
+
+/* ---- work.c, launch.c, copies.c ---- */
+
+/* Whether `device` can do the work now. */
+CUresult check_work(struct device *device, const struct work *work);
+struct op *enqueue_work(struct stream *stream, const struct work *work); /* once checked */
+/* Checks the work, and enqueues or captures it. */
+CUresult submit_work(struct stream *stream, const struct work *work);
+struct work clone_work(const struct work *work);
+void free_work(struct work *work);
+
+/* For the current device. The caller frees the work. */
+CUresult describe_launch(const CUDA_KERNEL_NODE_PARAMS_v1 *params, struct work *out);
+CUresult check_launch(const struct device *device, const struct launch *launch);
+struct launch *clone_launch(const struct launch *launch);
+struct op *enqueue_launch(struct stream *stream, const struct launch *launch);
+
+CUresult describe_copy(const CUDA_MEMCPY3D *params, struct work *out);
+CUresult describe_fill(const CUDA_MEMSET_NODE_PARAMS *params, struct work *out);
+CUresult check_transfer(struct device *device, const struct work *work);
+struct op *enqueue_transfer(struct stream *stream, const struct work *work);
+/* Whether an executable graph may change from the one copy or memset to the other. */
+bool is_same_route(const struct work *old, const struct work *new);
+
+/* ---- graphs.c, capture.c ---- */
+
+struct graph *new_graph(enum kind kind, struct device *device);
+void destroy_graph(struct graph *graph);
+/* Copies its arguments, and gives the node's index. NULL work makes an empty node. */
+unsigned add_node(struct graph *graph, const struct work *work, const unsigned *parents,
+                  unsigned count);
+void copy_nodes(struct graph *to, const struct graph *from, const unsigned *root);
+CUgraphNode node_handle(const struct graph *graph, unsigned index);
+CUresult find_node(const struct graph *graph, CUgraphNode handle, unsigned *out);
+/* Refuses the forms that CUDA 12 added on an older driver. */
+CUresult require_cuda_12(void);
+CUresult shorten_params(const CUDA_KERNEL_NODE_PARAMS_v2 *params, CUDA_KERNEL_NODE_PARAMS_v1 *out);
+
+/* Each of these refuses a call that a capture forbids, and invalidates that capture. */
+CUresult check_unsafe_call(void);
+CUresult require_uncaptured_stream(struct stream *stream);
+CUresult require_uncaptured_event(const struct event *event);
+CUresult capture_wait(struct stream *stream, const struct event *event);
+void abandon_capture(struct graph *graph); /* if there is one */
 
 /* ---- order.c ---- */
 

@@ -85,6 +85,9 @@ static bool has_room(const void *queue) {
 
 CUresult find_stream_with_room(CUstream handle, struct stream **out) {
     TRY(find_stream(handle, out));
+    if ((*out)->capture)
+        return (*out)->capture->capture.invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                                                    : CUDA_SUCCESS;
     TRY(block_until(self.device, has_room, (*out)->queue));
     return find_stream(handle, out);
 }
@@ -97,6 +100,7 @@ CUresult find_stream_with_room(CUstream handle, struct stream **out) {
 
 CUresult cuStreamDestroy(CUstream handle) {
     ENTER_STREAM(cuStreamDestroy, MAY_NEED_CONTEXT, handle);
+    TRY(require_uncaptured_stream(stream));
     remove_object(&stream->object);
     return CUDA_SUCCESS;
 }
@@ -112,13 +116,6 @@ CUresult cuStreamGetFlags(CUstream handle, unsigned *flags) {
     ENTER_STREAM(cuStreamGetFlags, MAY_NEED_CONTEXT, handle);
     REQUIRE(flags);
     *flags = CU_STREAM_NON_BLOCKING;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
-    ENTER_STREAM(cuStreamIsCapturing, NEEDS_CONTEXT, handle);
-    REQUIRE(status);
-    *status = sim.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;
 }
 
@@ -174,11 +171,13 @@ static struct point end_of(const struct stream *stream) {
 
 CUresult cuStreamQuery(CUstream handle) {
     ENTER_STREAM(cuStreamQuery, MAY_NEED_CONTEXT | UNSAFE_IN_CAPTURE, handle);
+    TRY(require_uncaptured_stream(stream));
     return query_point(end_of(stream), &stream->clock);
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
     ENTER_STREAM(cuStreamSynchronize, MAY_NEED_CONTEXT | UNSAFE_IN_CAPTURE, handle);
+    TRY(require_uncaptured_stream(stream));
     return await_point(end_of(stream), &stream->clock);
 }
 
@@ -187,10 +186,9 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *data) {
     ENTER(cuLaunchHostFunc, NEEDS_CONTEXT);
     REQUIRE(function);
     TRY(find_stream_with_room(handle, &stream));
-    struct op *op = enqueue(stream, OP_HOST_FUNC);
-    op->host.function = function;
-    op->host.data = data;
-    return CUDA_SUCCESS;
+    return submit_work(
+        stream, &(struct work){
+                    .kind = OP_HOST_FUNC, .name = self.call, .function = function, .data = data});
 }
 
 CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void *data,
@@ -199,6 +197,7 @@ CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void *d
     ENTER(cuStreamAddCallback, NEEDS_CONTEXT);
     REQUIRE(callback && flags == 0);
     TRY(find_stream_with_room(handle, &stream));
+    TRY(require_uncaptured_stream(stream));
     struct op *op = enqueue(stream, OP_CALLBACK);
     op->host.callback = callback;
     op->host.stream = handle;
@@ -235,6 +234,10 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
     TRY(find_object(handle, EVENT, &event));
     if (event->object.device != stream->object.device)
         return REFUSE(CUDA_ERROR_INVALID_HANDLE, "event", "the stream is of another context");
+    event->capture = stream->capture ? stream->capture->object.handle : 0;
+    event->last_node = stream->last_node;
+    if (event->capture)
+        return CUDA_SUCCESS;
     struct op *op = enqueue(stream, OP_RECORD);
     op->event = event->object.handle;
     event->point = op->point;
@@ -251,6 +254,7 @@ CUresult cuEventQuery(CUevent handle) {
     struct event *event;
     ENTER(cuEventQuery, MAY_NEED_CONTEXT | UNSAFE_IN_CAPTURE);
     TRY(find_object(handle, EVENT, &event));
+    TRY(require_uncaptured_event(event));
     return event->point.number ? query_point(event->point, &event->clock) : pass_unrecorded();
 }
 
@@ -258,6 +262,7 @@ CUresult cuEventSynchronize(CUevent handle) {
     struct event *event;
     ENTER(cuEventSynchronize, MAY_NEED_CONTEXT | UNSAFE_IN_CAPTURE);
     TRY(find_object(handle, EVENT, &event));
+    TRY(require_uncaptured_event(event));
     return event->point.number ? await_point(event->point, &event->clock) : pass_unrecorded();
 }
 
@@ -268,6 +273,8 @@ CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flag
     REQUIRE(flags == CU_EVENT_WAIT_DEFAULT);
     TRY(find_stream_with_room(stream_handle, &stream));
     TRY(find_object(handle, EVENT, &event));
+    if (stream->capture || event->capture)
+        return capture_wait(stream, event);
     if (!event->point.number)
         return pass_unrecorded();
     cudasim_stats *stats = &stream->object.device->stats;
@@ -288,6 +295,8 @@ CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start_handle, CUeven
     REQUIRE(milliseconds);
     TRY(find_object(start_handle, EVENT, &start));
     TRY(find_object(end_handle, EVENT, &end));
+    TRY(require_uncaptured_event(start));
+    TRY(require_uncaptured_event(end));
     if (!is_timed(start) || !is_timed(end) || start->object.device != end->object.device)
         return REFUSE(CUDA_ERROR_INVALID_HANDLE, "event",
                       "they are untimed, unrecorded or on two devices");

@@ -1,7 +1,7 @@
 /* A libcuda.so.1 that does nothing, for measuring what its caller costs. Every call succeeds at
  * once, and takes no lock. This file has the calls that must write a result, and rest.c the others.
  * It shows CUDANULL_DEVICES devices, or one, which have a watchdog if CUDANULL_WATCHDOG is set.
- * Only the kernel `spin` takes time: see timeline.c. */
+ * CUDANULL_NO_GRAPHS hides its graphs. Only the kernel `spin` takes time: see timeline.c. */
 #include "cudasim/driver/attributes.h"
 #include "cudasim/driver/image.h"
 
@@ -144,7 +144,10 @@ CUresult cuGetProcAddress_v2(const char *wanted, void **out, int newest, cuuint6
 #define CALL(name, version, symbol)                                                                \
     if (strcmp(wanted, #name) == 0 && (version) <= newest)                                         \
         function = (void (*)(void))(symbol);
+#define LATER CALL
 #include "cudasim/driver/calls.def"
+    if (is_graph_call(wanted) && getenv("CUDANULL_NO_GRAPHS"))
+        function = NULL;
     memcpy(out, &function, sizeof *out);
     if (status)
         *status = function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;

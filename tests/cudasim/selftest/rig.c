@@ -79,6 +79,26 @@ void order(CUstream first, CUevent event, CUstream second) {
     OK(cuStreamWaitEvent(second, event, 0));
 }
 
+CUgraphExec instantiate(CUgraph graph) {
+    CUgraphExec executable;
+    OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    OK(cuGraphDestroy(graph));
+    return executable;
+}
+
+void run_once(CUgraph graph) {
+    CUgraphExec executable = instantiate(graph);
+    OK(cuGraphLaunch(executable, gpu[0].a));
+    OK(cuStreamSynchronize(gpu[0].a));
+    OK(cuGraphExecDestroy(executable));
+}
+
+uint32_t first_word(void) {
+    OK(cuMemcpyDtoHAsync(pinned, gpu[0].memory, 4, gpu[0].a));
+    OK(cuStreamSynchronize(gpu[0].a));
+    return pinned[0];
+}
+
 void expect_violation(const char *rule) {
     const char *line = cudasim_violations();
     ck_assert_msg(*line, "no violation of \"%s\"", rule);
@@ -99,6 +119,8 @@ Suite *test_suite(void) {
     add_memory_tests(tests);
     add_kernel_tests(tests);
     add_fault_tests(tests);
+    add_graph_tests(tests);
+    add_capture_tests(tests);
     suite_add_tcase(suite, tests);
     return suite;
 }

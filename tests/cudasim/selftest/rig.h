@@ -36,6 +36,9 @@ CUresult iota(CUstream stream, CUdeviceptr out, uint32_t count, uint32_t first);
 CUresult await_gate(CUstream stream, int number);
 CUresult crash(CUstream stream);
 void order(CUstream first, CUevent event, CUstream second);
+CUgraphExec instantiate(CUgraph graph); /* destroys the graph */
+void run_once(CUgraph graph);           /* likewise; in device 0's stream `a`, and waits */
+uint32_t first_word(void);              /* of device 0's memory, after its stream `a` */
 
 /* Asserts that there is a violation and that all are of this rule, then clears them. */
 void expect_violation(const char *rule);
@@ -46,5 +49,7 @@ void add_order_tests(TCase *tests);
 void add_memory_tests(TCase *tests);
 void add_kernel_tests(TCase *tests);
 void add_fault_tests(TCase *tests);
+void add_graph_tests(TCase *tests);
+void add_capture_tests(TCase *tests);
 
 #endif
