@@ -2,7 +2,7 @@
 
 # What links tests/io/support/calls.c needs these.
 IO_WRAP_FLAGS := $(addprefix -Wl$(comma)--wrap=,close faccessat fchmod fchown fstat fstatat fstatfs \
-	fsync linkat mkdirat openat poll readlinkat renameat unlinkat write)
+	fsync linkat mkdirat openat poll pread readlinkat renameat unlinkat write)
 
 IO_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/io/*.c))
 IO_WRITING_TESTS := $(filter-out %/unused_io,$(IO_TESTS))

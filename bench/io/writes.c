@@ -1,8 +1,9 @@
 /* Usage: writes [FOLDER [FRAMES]]
  *
  * Measures the peak memory of frames sent to a slow FIFO, and the throughput of frames saved in
- * FOLDER beside that of a plain write-and-rename loop. It fails if either misses its target. The
- * frames take turns among a few names, so that they need little space. */
+ * FOLDER beside that of a plain write-and-rename loop, and the peak memory of saving one large
+ * image with a table of offsets. It fails if any misses its target. The frames take turns among a
+ * few names, so that they need little space. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -21,11 +22,13 @@
 #define BUDGET (256 * MIB) /* the default */
 #define MEMORY_ALLOWANCE (32 * MIB)
 #define THROUGHPUT_TARGET 0.9
+#define IMAGE (192 * MIB)
+#define IMAGE_TARGET 1.25 /* the peak, in images */
 
-enum { NAMES = 8, ROUNDS = 5, SINK_PAUSE_US = 4000 };
-typedef enum way { PLAIN, COPY, BUFFER, ENCODER, WAYS } way;
+enum { NAMES = 8, ROUNDS = 5, SINK_PAUSE_US = 4000, IMAGE_ROWS = 4096 };
+typedef enum way { PLAIN, COPY, BUFFER, ENCODER, STREAM, WAYS } way;
 static const char *const way_names[] = {"plain loop", "lp_write_copy", "lp_write_buffer",
-                                        "lp_write_encoded"};
+                                        "lp_write_encoded", "the same, streamed"};
 
 static char *frame;
 
@@ -54,6 +57,11 @@ static int encode(void *bytes, lp_output *output) {
     return lp_output_append(output, bytes, FRAME);
 }
 
+static int stream(void *bytes, lp_output *output) {
+    lp_output_stream(output);
+    return encode(bytes, output);
+}
+
 static void free_frame(void *bytes, int status) {
     (void)status;
     free(bytes);
@@ -71,8 +79,8 @@ static int save(way how, const char *path, bool fresh) {
         return write_and_rename(path);
     if (how == COPY)
         return lp_write_copy(NULL, path, frame, FRAME, NULL, NULL);
-    if (how == ENCODER)
-        return lp_write_encoded(NULL, path, encode, frame, NULL, NULL);
+    if (how == ENCODER || how == STREAM)
+        return lp_write_encoded(NULL, path, how == STREAM ? stream : encode, frame, NULL, NULL);
     char *bytes = fresh ? make_frame() : frame;
     lp_write_options options = {.cleanup = fresh ? free_frame : NULL, .cleanup_arg = bytes};
     return lp_write_buffer(NULL, path, bytes, FRAME, &options, NULL);
@@ -102,26 +110,72 @@ static size_t read_slowly(void) {
     return total;
 }
 
-/* The writer is a process of its own, and all of its resident memory counts. */
-static bool measure_memory(way how, int frames) {
-    double start = seconds();
-    require(fflush(stdout) == 0 && mkfifo("sink", 0600) == 0, "make a FIFO");
+/* A writer is a process of its own, and all of its resident memory counts. */
+static pid_t start_writer(void (*run)(way, int), way how, int frames) {
+    require(fflush(stdout) == 0, "print");
     pid_t writer = fork();
     require(writer >= 0, "fork");
     if (!writer) {
-        send_frames(how, frames);
+        run(how, frames);
         _exit(0);
     }
-    size_t received = read_slowly();
+    return writer;
+}
+
+static size_t peak_of(pid_t writer) {
     int status;
     struct rusage usage;
-    require(wait4(writer, &status, 0, &usage) == writer && status == 0 && unlink("sink") == 0 &&
-                received == (size_t)frames * FRAME,
-            "receive every frame");
-    size_t peak = (size_t)usage.ru_maxrss * 1024;
+    require(wait4(writer, &status, 0, &usage) == writer && status == 0, "finish writing");
+    return (size_t)usage.ru_maxrss * 1024;
+}
+
+static bool measure_memory(way how, int frames) {
+    double start = seconds();
+    require(mkfifo("sink", 0600) == 0, "make a FIFO");
+    pid_t writer = start_writer(send_frames, how, frames);
+    size_t received = read_slowly(), peak = peak_of(writer);
+    require(unlink("sink") == 0 && received == (size_t)frames * FRAME, "receive every frame");
     bool met = peak <= BUDGET + MEMORY_ALLOWANCE;
-    printf("  %-17s %6.1f MiB at the peak, in %.1f s%s\n", way_names[how], (double)peak / MIB,
+    printf("  %-18s %6.1f MiB at the peak, in %.1f s%s\n", way_names[how], (double)peak / MIB,
            seconds() - start, met ? "" : "  MISSED");
+    return met;
+}
+
+/* ---- Memory, with one large image ---- */
+
+static uint64_t offsets[IMAGE_ROWS];
+
+/* As OpenEXR does, it goes back at the end to fill in where each row starts. */
+static int encode_image(void *how, lp_output *output) {
+    if (*(way *)how == STREAM)
+        lp_output_stream(output);
+    lp_output_append(output, offsets, sizeof offsets);
+    for (size_t row = 0; row < IMAGE_ROWS; row++) {
+        offsets[row] = lp_output_tell(output);
+        lp_output_append(output, frame + row * (IMAGE / IMAGE_ROWS), IMAGE / IMAGE_ROWS);
+    }
+    lp_output_seek(output, 0);
+    return lp_output_append(output, offsets, sizeof offsets);
+}
+
+static void save_images(way how, int count) {
+    require((frame = malloc(IMAGE)), "allocate an image");
+    memset(frame, 'x', IMAGE);
+    for (int i = 0; i < count; i++)
+        require(lp_write_encoded(NULL, "image", encode_image, &how, NULL, NULL) == 0 &&
+                    lp_io_flush(NULL, NULL) == 0,
+                "save the image");
+}
+
+static bool measure_image(way how) {
+    double peak = (double)peak_of(start_writer(save_images, how, 1));
+    struct stat status;
+    require(stat("image", &status) == 0 && status.st_size == IMAGE + sizeof offsets &&
+                unlink("image") == 0,
+            "find the whole image");
+    bool met = how != STREAM || peak <= IMAGE_TARGET * IMAGE;
+    printf("  %-18s %6.1f MiB at the peak, %.2f times the image%s\n", way_names[how], peak / MIB,
+           peak / IMAGE, met ? "" : "  MISSED");
     return met;
 }
 
@@ -163,7 +217,7 @@ static bool measure_throughput(int frames) {
     for (way how = PLAIN; how < WAYS; how++) {
         qsort(rates[how], ROUNDS, sizeof(double), ascending);
         double ratio = rates[how][ROUNDS / 2] / rates[PLAIN][ROUNDS / 2];
-        printf("  %-17s %6.0f MiB/s (%.0f to %.0f), %3.0f%% of the plain loop%s\n", way_names[how],
+        printf("  %-18s %6.0f MiB/s (%.0f to %.0f), %3.0f%% of the plain loop%s\n", way_names[how],
                rates[how][ROUNDS / 2], rates[how][0], rates[how][ROUNDS - 1], 100 * ratio,
                ratio >= THROUGHPUT_TARGET ? "" : "  MISSED");
         all_met &= ratio >= THROUGHPUT_TARGET;
@@ -185,9 +239,13 @@ int main(int argc, char **argv) {
     bool met = true;
     printf("%ld frames of %zu MiB to a slow FIFO; the target is %zu MiB\n", frames, FRAME / MIB,
            (BUDGET + MEMORY_ALLOWANCE) / MIB);
-    for (way how = COPY; how < WAYS; how++)
+    for (way how = COPY; how <= ENCODER; how++)
         met &= measure_memory(how, (int)frames);
-    printf("The same to files in %s; the median of %d rounds, and the target is %.0f%%\n", place,
+    printf("One image of %zu MiB to a file; the target is %.2f times that, if streamed\n",
+           IMAGE / MIB, IMAGE_TARGET);
+    for (way how = ENCODER; how <= STREAM; how++)
+        met &= measure_image(how);
+    printf("The frames to files in %s; the median of %d rounds, and the target is %.0f%%\n", place,
            ROUNDS, 100 * THROUGHPUT_TARGET);
     met &= measure_throughput((int)frames);
     require(chdir("..") == 0 && rmdir(folder) == 0, "remove the folder");

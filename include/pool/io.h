@@ -72,10 +72,27 @@ typedef int lp_encode_fn(void *arg, lp_output *output);
 static inline int lp_write_encoded(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
                                    const lp_write_options *options, lp_task **out);
 
-/* Adds a copy of the bytes to an output. Any thread may call it, but one at a time. It never
- * blocks. After an error, later calls return the same and the write fails, whatever the encoder
- * returns; so an encoder that cannot pass errors on may ignore them. */
+/* Any thread may make the calls below, but one at a time. After an error, later calls return the
+ * same and the write fails, whatever the encoder returns; so an encoder that cannot pass errors on
+ * may ignore them. */
+
+/* Copies the bytes to the output's position, over any that are there, and moves it past them. The
+ * position is the end, unless you seek. It never blocks, unless the output streams. */
 LP_API int lp_output_append(lp_output *output, const void *bytes, size_t size);
+
+/* Sets the position, in bytes from the start, whatever the target is. It may lie past the end: the
+ * next bytes then fill the gap with zeros. LP_ERR_LIMIT past LP_MAX_WRITE_SIZE. */
+LP_API int lp_output_seek(lp_output *output, uint64_t position);
+
+/* The position, and the end. Both are 0 for NULL. */
+LP_API uint64_t lp_output_tell(const lp_output *output);
+LP_API uint64_t lp_output_size(const lp_output *output);
+
+/* From now on, the output goes to the file's draft while the encoder runs, so that it takes at most
+ * about 18 MiB of memory. It can still seek anywhere. lp_output_append may then wait for the I/O
+ * threads, but never for a task, and gives LP_ERR_IO or LP_ERR_CANCELLED once the write has ended
+ * that way. The output of a FIFO, a device or a descriptor stays in memory. */
+LP_API int lp_output_stream(lp_output *output);
 
 /* ---- All the writes of the process ---- */
 

@@ -36,6 +36,23 @@ class output {
         return detail::report(lp_output_append(handle_, bytes, size));
     }
 
+    result<> seek(uint64_t position) const {
+        return detail::report(lp_output_seek(handle_, position));
+    }
+
+    uint64_t tell() const noexcept {
+        return lp_output_tell(handle_);
+    }
+
+    uint64_t size() const noexcept {
+        return lp_output_size(handle_);
+    }
+
+    // Lets the bytes go to the draft while the encoder runs. `append` may block from then on.
+    result<> stream() const {
+        return detail::report(lp_output_stream(handle_));
+    }
+
   private:
     lp_output *handle_;
 };

@@ -11,6 +11,11 @@
 /* About what a write's records take, so that many tiny writes are held back too. */
 enum { WRITE_OVERHEAD = 1024 };
 
+/* An encoder that streams may be this far ahead of its draft while the budget has room, and by
+ * one batch otherwise. It counts for some bytes even with no backlog, because its draft holds a
+ * descriptor until the write's turn. */
+enum { MIN_BATCH = 4 << 10, BATCH = 1 << 20, MAX_BACKLOG = 16 << 20, DRAFT_OVERHEAD = 4 << 20 };
+
 /* A sweep costs a restart for each held encoder, so it comes less often when there are many. */
 #define SWEEP_NS (10 * LP_MILLISECOND)
 #define SWEEP_NS_PER_ENCODER 10000
@@ -46,8 +51,12 @@ static void charge(lp__write *write, size_t size) {
     budget.charged += write->charge;
 }
 
+static size_t limit(void) {
+    return lp__io_options.budget ? lp__io_options.budget : DEFAULT_BUDGET;
+}
+
 static bool under_budget(void) {
-    return budget.charged < (lp__io_options.budget ? lp__io_options.budget : DEFAULT_BUDGET);
+    return budget.charged < limit();
 }
 
 /* The size of the next write plays no part, so a large one is neither refused nor overtaken. */
@@ -123,9 +132,21 @@ bool lp__encoder_begin(lp__write *write, lp_task *prepare) {
 
 void lp__encoder_done(lp__write *write, size_t size) {
     lp__list_remove(&budget.running_encoders, &write->in_queue);
+    if (write->draft.file >= 0)
+        size = write->backlog + DRAFT_OVERHEAD;
     budget.last_encoded = size;
     if (write->stage == LP_WRITE_WAITING)
         charge(write, size);
+}
+
+size_t lp__budget_batch(void) {
+    return limit() < MIN_BATCH ? MIN_BATCH : limit() < BATCH ? limit() : BATCH;
+}
+
+bool lp__encoder_may_stream(lp__write *write) {
+    charge(write, write->backlog + DRAFT_OVERHEAD);
+    lp__budget_resume();
+    return write->backlog < (under_budget() ? MAX_BACKLOG : 2 * lp__budget_batch());
 }
 
 void lp__encoder_review(lp__write *write) {

@@ -19,6 +19,12 @@ void lp__budget_forget(void); /* in a forked child */
 bool lp__encoder_begin(lp__write *write, lp_task *prepare);
 void lp__encoder_done(lp__write *write, size_t size);
 
+/* The bytes that an output that streams sends to its draft at a time. */
+size_t lp__budget_batch(void);
+
+/* Charges a running encoder for its `backlog`, and says whether it may add to that. */
+bool lp__encoder_may_stream(lp__write *write);
+
 /* Restarts the write's encoder if it is held and need not be. */
 void lp__encoder_review(lp__write *write);
 

@@ -13,6 +13,7 @@ enum { BLOCK_SIZE = 1 << 20, MAX_SPARE_BLOCKS = 64 };
 
 typedef struct owned_segment {
     lp__file_segment segment;
+    lp__file_segment *previous;
     char *block; /* NULL if the bytes are in `small` */
     char small[];
 } owned_segment;
@@ -37,7 +38,7 @@ static bool keep_spare_block(char *block) {
     return fits;
 }
 
-void lp__output_trim(void) {
+void lp__bytes_trim(void) {
     for (char *block; (block = take_spare_block());)
         lp__pages_unmap(block, BLOCK_SIZE);
 }
@@ -56,55 +57,88 @@ static owned_segment *new_segment(size_t capacity) {
     return owned;
 }
 
-/* Adds a segment for `wanted` bytes, or for as many as came in earlier appends if those are more.
- * So a copy wastes nothing, and many small appends make few segments. */
-static bool grow(lp_output *output, size_t wanted, size_t earlier) {
-    size_t capacity = wanted > earlier ? wanted : earlier;
+static char *storage_of(lp__file_segment *segment) {
+    owned_segment *owned = (owned_segment *)segment;
+    return owned->block ? owned->block : owned->small;
+}
+
+static void link_after_last(lp__bytes *bytes, lp__file_segment *segment) {
+    ((owned_segment *)segment)->previous = bytes->last;
+    *(bytes->last ? &bytes->last->next : &bytes->first) = segment;
+}
+
+static bool grow(lp__bytes *bytes, size_t offset, size_t capacity) {
     capacity = capacity < BLOCK_SIZE ? capacity : BLOCK_SIZE;
     owned_segment *owned = new_segment(capacity);
     if (!owned)
         return false;
-    *(output->last ? &output->last->next : &output->first) = &owned->segment;
-    output->last = &owned->segment;
-    output->room = capacity;
+    owned->segment.offset = offset;
+    link_after_last(bytes, &owned->segment);
+    bytes->last = &owned->segment;
+    bytes->room = capacity;
+    bytes->memory += sizeof *owned + capacity;
     return true;
 }
 
-static int append(lp_output *output, const char *bytes, size_t size) {
-    if (!bytes && size)
-        return LP_ERR_INVALID;
-    if (size > LP_MAX_WRITE_SIZE - output->size)
-        return LP_ERR_LIMIT;
-    for (size_t earlier = output->size; size;) {
-        if (!output->room && !grow(output, size, earlier))
-            return LP_ERR_MEMORY;
-        owned_segment *last = (owned_segment *)output->last;
-        size_t part = size < output->room ? size : output->room;
-        memcpy((last->block ? last->block : last->small) + last->segment.size, bytes, part);
-        last->segment.size += part;
-        output->size += part;
-        output->room -= part;
-        bytes += part;
-        size -= part;
+bool lp__bytes_add(lp__bytes *bytes, size_t offset, const char *source, size_t size,
+                   size_t expected) {
+    for (size_t done = 0, part; done < size; done += part) {
+        size_t left = size - done;
+        bool goes_on = bytes->room && bytes->last->offset + bytes->last->size == offset + done;
+        if (!goes_on && !grow(bytes, offset + done, left > expected ? left : expected))
+            return false;
+        char *end = storage_of(bytes->last) + bytes->last->size;
+        part = left < bytes->room ? left : bytes->room;
+        if (source)
+            memcpy(end, source + done, part);
+        else
+            memset(end, 0, part);
+        bytes->last->size += part;
+        bytes->room -= part;
     }
-    return 0;
+    return true;
 }
 
-int lp_output_append(lp_output *output, const void *bytes, size_t size) {
-    if (!output)
-        return LP_ERR_INVALID;
-    if (!output->status)
-        output->status = append(output, bytes, size);
-    return output->status;
+/* Encoders go back to the header, to something that they have just written, or to where they last
+ * went. So the search starts from the nearest of those three. */
+static lp__file_segment *segment_at(const lp__bytes *bytes, size_t offset) {
+    lp__file_segment *low = bytes->first, *high = bytes->last;
+    if (bytes->cursor)
+        *(bytes->cursor->offset <= offset ? &low : &high) = bytes->cursor;
+    lp__file_segment *found = offset <= (low->offset + high->offset) / 2 ? low : high;
+    while (offset < found->offset)
+        found = ((owned_segment *)found)->previous;
+    while (offset >= found->offset + found->size)
+        found = found->next;
+    return found;
 }
 
-void lp__output_free(lp_output *output, bool reuse) {
-    for (lp__file_segment *segment = output->first; segment;) {
+void lp__bytes_overwrite(lp__bytes *bytes, size_t offset, const char *source, size_t size) {
+    for (size_t done = 0, part; done < size; done += part) {
+        lp__file_segment *segment = bytes->cursor = segment_at(bytes, offset + done);
+        size_t start = offset + done - segment->offset;
+        part = size - done < segment->size - start ? size - done : segment->size - start;
+        memcpy(storage_of(segment) + start, source + done, part);
+    }
+}
+
+void lp__bytes_move(lp__bytes *to, lp__bytes *from) {
+    if (!from->first)
+        return;
+    link_after_last(to, from->first);
+    to->last = from->last;
+    to->room = from->room;
+    to->memory += from->memory;
+    *from = (lp__bytes){0};
+}
+
+void lp__bytes_free(lp__bytes *bytes, bool reuse) {
+    for (lp__file_segment *segment = bytes->first; segment;) {
         owned_segment *owned = (owned_segment *)segment;
         segment = segment->next;
         if (owned->block && !(reuse && keep_spare_block(owned->block)))
             lp__pages_unmap(owned->block, BLOCK_SIZE);
         lp__free(owned);
     }
-    *output = (lp_output){0};
+    *bytes = (lp__bytes){0};
 }

@@ -25,7 +25,8 @@
 #include <unistd.h>
 
 enum {
-    CHUNK = 1 << 20, /* bytes in one system call, so that progress and cancellation are seen */
+    CHUNK = 1 << 20,      /* bytes in one system call, so that progress and cancellation are seen */
+    COPY_CHUNK = 1 << 17, /* of a draft that is copied; it lies on the stack */
     POLL_MS = 20,
     MAX_LINKS = 40, /* as in the kernel */
     MAX_TEMP_NAMES = 100
@@ -231,7 +232,32 @@ static bool write_bytes(writing *w, const char *bytes, size_t size) {
     return true;
 }
 
-static bool write_segments(writing *w) {
+/* Only in a draft do the segments not simply follow each other. */
+static bool fill_draft(writing *w) {
+    bool ok = true;
+    w->file = w->job->draft->file;
+    for (const lp__file_segment *segment = w->job->segments; ok && segment; segment = segment->next)
+        ok = (lseek(w->file, (off_t)segment->offset, SEEK_SET) >= 0 || fail(w, "seek in")) &&
+             write_bytes(w, segment->bytes, segment->size);
+    w->file = -1;
+    return ok;
+}
+
+static bool copy_draft(writing *w) {
+    char chunk[COPY_CHUNK];
+    for (off_t offset = 0;;) {
+        ssize_t got = TEMP_FAILURE_RETRY(pread(w->job->draft->file, chunk, sizeof chunk, offset));
+        if (got <= 0)
+            return got == 0 || fail(w, "read the draft of");
+        if (!write_bytes(w, chunk, (size_t)got))
+            return false;
+        offset += got;
+    }
+}
+
+static bool write_contents(writing *w) {
+    if (w->job->draft)
+        return copy_draft(w);
     for (const lp__file_segment *segment = w->job->segments; segment; segment = segment->next)
         if (!write_bytes(w, segment->bytes, segment->size))
             return false;
@@ -269,7 +295,7 @@ static bool write_stream(writing *w) {
     if (!open_stream(w))
         return false;
     w->job->note_stream(w->job->context, w->file);
-    bool ok = write_segments(w) && sync_file(w);
+    bool ok = write_contents(w) && sync_file(w);
     w->job->note_stream(w->job->context, -1);
     return close_file(w) && ok;
 }
@@ -282,9 +308,9 @@ static mode_t temp_mode(const writing *w) {
 }
 
 /* Links the temporary file into the folder if it is open, and creates it there if not. */
-static bool claim_temp_name(writing *w) {
+static bool claim_temp_name(writing *w, mode_t mode) {
     if (w->file < 0) {
-        w->file = lp__open_at(w->folder, w->temp, O_WRONLY | O_CREAT | O_EXCL, temp_mode(w));
+        w->file = lp__open_at(w->folder, w->temp, O_RDWR | O_CREAT | O_EXCL, mode);
         return w->file >= 0;
     }
     char self[48];
@@ -293,11 +319,11 @@ static bool claim_temp_name(writing *w) {
 }
 
 /* Finds an unused name for the temporary file. A failure sets errno, and not `error`. */
-static bool name_temp(writing *w) {
+static bool name_temp(writing *w, mode_t mode) {
     for (unsigned tries = 0; tries < MAX_TEMP_NAMES; tries++) {
         (void)snprintf(w->temp, sizeof w->temp, ".lp-%d-%llx.tmp", (int)getpid(),
                        (unsigned long long)lp__now_ns() + tries);
-        if (claim_temp_name(w))
+        if (claim_temp_name(w, mode))
             return true;
         if (errno != EEXIST)
             break;
@@ -312,23 +338,52 @@ static bool copy_permissions(writing *w) {
     return lp__access_copy(w->file, &old) || fail(w, "keep the mode of");
 }
 
-static bool fill_temp(writing *w) {
-    return write_segments(w) && (w->kind == NEW_FILE || copy_permissions(w)) && sync_file(w);
+static bool finish_temp(writing *w) {
+    return (w->kind == NEW_FILE || copy_permissions(w)) && sync_file(w);
+}
+
+/* What a draft in the target's folder would be created as now. It has no file yet. */
+static lp__draft describe_draft(const writing *w) {
+    struct stat folder = {0};
+    bool known = TEMP_FAILURE_RETRY(fstatat(w->folder, "", &folder, AT_EMPTY_PATH)) == 0;
+    return (lp__draft){-1, known, temp_mode(w), folder.st_dev, folder.st_ino};
+}
+
+/* Makes the job's draft the temporary file, if it is just what a new one would be. Since it was
+ * opened, an earlier write may have created the target, or a symlink may have changed. */
+static bool adopt_draft(writing *w) {
+    const lp__draft *draft = w->job->draft;
+    if (!draft || !draft->can_be_linked)
+        return false;
+    lp__draft wanted = describe_draft(w);
+    if (wanted.can_be_linked && wanted.mode == draft->mode && wanted.device == draft->device &&
+        wanted.folder == draft->folder)
+        w->file = lp__duplicate_for_writing(draft->file);
+    return w->file >= 0;
+}
+
+static bool open_unnamed(writing *w) {
+    return (w->file = lp__open_at(w->folder, ".", O_RDWR | O_TMPFILE, temp_mode(w))) >= 0;
 }
 
 /* Leaves a complete temporary file with a name. File systems refuse unnamed files and links with
  * all kinds of codes, so only the attempt with a name from the start gives a reason. */
 static bool write_temp(writing *w) {
-    w->file = lp__open_at(w->folder, ".", O_WRONLY | O_TMPFILE, temp_mode(w));
-    if (w->file >= 0) {
-        if (!fill_temp(w))
+    bool is_filled = adopt_draft(w);
+    if (is_filled || open_unnamed(w)) {
+        if (!(is_filled || write_contents(w)) || !finish_temp(w))
             return false;
-        if (name_temp(w))
+        if (name_temp(w, temp_mode(w)))
             return sync_file(w); /* again: the first sync saw an inode with no links */
         close(w->file);
         w->file = -1;
     }
-    return (name_temp(w) || fail(w, "create")) && fill_temp(w);
+    return (name_temp(w, temp_mode(w)) || fail(w, "create")) && write_contents(w) && finish_temp(w);
+}
+
+static void remove_temp(writing *w) {
+    if (w->temp[0])
+        (void)TEMP_FAILURE_RETRY(unlinkat(w->folder, w->temp, 0));
 }
 
 static bool rename_temp(writing *w) {
@@ -356,16 +411,48 @@ static bool replace_file(writing *w) {
     bool ok = write_temp(w);
     ok = close_file(w) && ok && progress(w, false) &&
          (w->job->durable ? rename_durably(w) : rename_temp(w));
-    if (w->temp[0])
-        (void)TEMP_FAILURE_RETRY(unlinkat(w->folder, w->temp, 0));
+    remove_temp(w);
     return ok;
 }
 
+/* ---- Jobs ---- */
+
+static writing begin(const lp__file_job *job) {
+    return (writing){.job = job, .kind = NEW_FILE, .folder = AT_FDCWD, .file = -1};
+}
+
+static bool is_regular(const writing *w) {
+    return w->kind == NEW_FILE || w->kind == OLD_FILE;
+}
+
 lp__file_error lp__file_write(const lp__file_job *job) {
-    writing w = {.job = job, .kind = NEW_FILE, .folder = AT_FDCWD, .file = -1};
-    if (find_target(&w))
-        (void)(w.kind == NEW_FILE || w.kind == OLD_FILE ? replace_file(&w) : write_stream(&w));
+    writing w = begin(job);
+    if ((!job->draft || fill_draft(&w)) && find_target(&w))
+        (void)(is_regular(&w) ? replace_file(&w) : write_stream(&w));
     if (w.folder >= 0)
         close(w.folder);
+    return w.error;
+}
+
+/* A draft stays open for as long as an encoder takes, and the process may end meanwhile. So where
+ * it must be created with a name, it loses that at once, at the price of a copy. */
+lp__draft lp__draft_open(const lp__file_job *job) {
+    writing w = begin(job);
+    lp__draft draft = {.file = -1};
+    if (find_target(&w) && is_regular(&w)) {
+        if (open_unnamed(&w))
+            draft = describe_draft(&w);
+        else if (name_temp(&w, 0600))
+            remove_temp(&w);
+        draft.file = w.file;
+    }
+    if (w.folder >= 0)
+        close(w.folder);
+    return draft;
+}
+
+lp__file_error lp__draft_write(const lp__file_job *job) {
+    writing w = begin(job);
+    (void)fill_draft(&w);
     return w.error;
 }

@@ -20,7 +20,7 @@ void lp__write_finish(void *arg, int status) {
         lp__write_log_failure(write, status);
     lp__io_unlock();
 
-    lp__output_free(&write->copy, false); /* if the write was skipped */
+    lp__bytes_free(&write->copy, false); /* if the write was skipped */
     if (write->cleanup)
         write->cleanup(write->cleanup_arg ? write->cleanup_arg : write->arg, status);
     LP_PAUSE("io.cleaned");

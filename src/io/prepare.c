@@ -1,6 +1,7 @@
 #include "io/prepare.h"
 
 #include "io/budget.h"
+#include "io/output.h"
 #include "io/writer.h"
 #include "pool/layer.h"
 
@@ -31,7 +32,7 @@ static void finish_preparing(void *arg, int status) {
 }
 
 static int run_encoder(lp__write *write) {
-    lp_output output = {0};
+    lp_output output = {.write = write};
     int status = write->encode(write->arg, &output);
     if (!status)
         status = output.status;
@@ -43,15 +44,19 @@ static int run_encoder(lp__write *write) {
      * overtake while nothing was draining to hold them back. */
     lp__io_lock();
     lp__encoder_done(write, output.size);
-    if (!status && write->stage == LP_WRITE_WAITING) {
-        write->copy = output;
-        output = (lp_output){0};
+    bool ended = write->stage == LP_WRITE_ENDED;
+    if (!status && !ended) {
+        if (write->draft.file >= 0)
+            write->backlog += output.patches.memory + output.tail.memory;
+        lp__bytes_move(&write->copy, &output.patches);
+        lp__bytes_move(&write->copy, &output.tail);
         lp__write_ready(write);
     }
     lp__budget_resume();
     lp__io_unlock();
-    lp__output_free(&output, false);
-    return status;
+    if (status || ended)
+        lp__output_discard(&output);
+    return ended ? LP_ERR_CANCELLED : status; /* the write's task already has the reason */
 }
 
 static int start_encoder(void *arg, lp_task *prepare) {

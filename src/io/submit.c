@@ -68,7 +68,7 @@ static int take_bytes(lp__write *write, const request *r) {
     lp__io_unlock();
     if (!error && r->source == COPY) {
         write->buffer = (lp__file_segment){0};
-        error = lp_output_append(&write->copy, r->bytes, r->size);
+        error = lp__bytes_add(&write->copy, 0, r->bytes, r->size, 0) ? 0 : LP_ERR_MEMORY;
     }
     return error ? error : keep_parents(write, r->options.after, r->options.after_count);
 }
@@ -160,6 +160,7 @@ static int try_request(request r, lp_task **out) {
                          .durable = r.options.durable != 0,
                          .make_folders = r.options.make_folders != 0,
                          .buffer = {.bytes = r.bytes, .size = r.size},
+                         .draft.file = -1,
                          .stream = -1};
     if (!r.options.name)
         r.options.name = lp__path_end(write->path, LP_MAX_NAME);

@@ -7,6 +7,7 @@
 #include <locale.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 struct lp__writes lp__writes;
 
@@ -18,13 +19,24 @@ void lp__release_all(lp_task **tasks, size_t count) {
 
 void lp__write_free(lp__write *write) {
     lp__release_all(write->parents, write->parent_count);
-    lp__output_free(&write->copy, false);
+    lp__bytes_free(&write->copy, false);
     lp__free(write->arg_copy);
     lp__path_free(&write->target);
     if (write->task)
         lp_release(write->task); /* the last handle frees the record itself */
     else
         lp__free(write);
+}
+
+/* The descriptor is forgotten first, so that a forked child never closes a later use of it. */
+void lp__write_close_draft(lp__write *write) {
+    int file = write->draft.file;
+    if (file < 0)
+        return;
+    lp__io_lock();
+    write->draft.file = -1;
+    lp__io_unlock();
+    close(file);
 }
 
 void lp__write_release(lp__write *write) {

@@ -31,15 +31,21 @@ typedef struct lp__write {
     void *cleanup_arg; /* NULL for `arg` */
     bool durable, make_folders, detached;
 
-    /* The bytes: the user's or ours. They belong to the I/O thread while it writes them. */
+    /* The bytes: the user's or ours. An I/O thread takes ours out before it writes them. */
     lp__file_segment buffer;
-    lp_output copy;
+    lp__bytes copy;
+
+    /* For an encoder that streams. Only the I/O thread that has the write changes `draft`, and the
+     * encoder's thread once none has it. */
+    lp__draft draft;
+    size_t backlog;               /* the memory of what was sent to the draft and is not in it */
+    lp__condition draft_progress; /* an I/O thread has let go of the write */
 
     lp__write_stage stage;
     int status; /* once ended */
     lp__file_error error;
     lp__list_link in_all;
-    lp__list_link in_queue; /* in at most one list of budget.c or writer.c */
+    lp__list_link in_queue; /* in at most one list of budget.c */
     size_t references;
 
     /* Until the prepare task has run: handles of the user's parents, for exit to look at. */
@@ -61,6 +67,8 @@ typedef struct lp__write {
     lp_task *prepare; /* of an encoder, from its first start; borrowed */
 
     /* writer.c, while it is being written. */
+    bool scheduled; /* it is queued for the I/O threads, or one of them has it */
+    lp__list_link in_writer;
     uint64_t progress_ns; /* when it last made progress; 0 while it waits for a reader */
     uint64_t steps;       /* how often it has made progress */
     int stream;           /* the open FIFO or device, or -1 */
@@ -87,6 +95,9 @@ extern struct lp__writes {
 /* Both without the lock. The first also frees the array. */
 void lp__release_all(lp_task **tasks, size_t count);
 void lp__write_free(lp__write *write);
+
+/* Without the lock. It does nothing if there is no draft. */
+void lp__write_close_draft(lp__write *write);
 
 /* The last reference frees the write, and drops the lock meanwhile. */
 void lp__write_release(lp__write *write);

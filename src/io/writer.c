@@ -21,7 +21,7 @@
 #define STACK_SIZE ((size_t)1 << 20)
 
 static struct writer {
-    lp__list queue, busy; /* writes whose turn has come, and those being written */
+    lp__list queue, busy; /* writes with something to write, and those being written */
     size_t threads, unended;
     lp__condition work;
 } writer;
@@ -29,10 +29,15 @@ static struct writer {
 /* ---- The stages of a write ---- */
 
 static void enqueue(lp__write *write) {
-    if (write) {
-        lp__list_append(&writer.queue, &write->in_queue);
+    if (write && !write->scheduled) {
+        write->scheduled = true;
+        lp__list_append(&writer.queue, &write->in_writer);
         lp__writer_alert();
     }
+}
+
+void lp__writer_serve_draft(lp__write *write) {
+    enqueue(write);
 }
 
 void lp__write_enter(lp__write *write) {
@@ -89,41 +94,77 @@ static void note_stream(void *context, int descriptor) {
     lp__io_unlock();
 }
 
+/* What an I/O thread does with a write. Only the first waits for the write's turn. */
+typedef enum step { WRITE_FILE, OPEN_DRAFT, WRITE_DRAFT } step;
+
+static bool has_turn(const lp__write *write) {
+    return write->stage == LP_WRITE_READY && !write->earlier;
+}
+
+static void open_draft(lp__write *write, const lp__file_job *job) {
+    lp__draft draft = lp__draft_open(job);
+    lp__io_lock();
+    write->draft = draft;
+    lp__io_unlock();
+}
+
 /* Runs without the lock, so its callbacks take it. */
-static lp__file_error write_file(lp__write *write) {
+static lp__file_error take_step(lp__write *write, step what, const lp__bytes *bytes) {
     const lp__path *target = &write->target;
     lp__file_job job = {.folder = target->anchor ? lp__anchor_folder(target->anchor) : -1,
                         .path = target->anchor ? target->relative : write->path,
-                        .segments = write->copy.first ? write->copy.first : &write->buffer,
-                        .durable = write->durable,
+                        .segments = bytes->first ? bytes->first : &write->buffer,
+                        .draft = write->draft.file >= 0 ? &write->draft : NULL,
+                        .durable = write->durable && what == WRITE_FILE,
                         .make_folders = write->make_folders,
                         .progress = progress,
                         .note_stream = note_stream,
                         .context = write};
     lp__span span;
     lp__trace_io_begin(&span, write->task);
-    lp__file_error error = lp__file_write(&job);
+    lp__file_error error = {0};
+    if (what == OPEN_DRAFT)
+        open_draft(write, &job);
+    else
+        error = what == WRITE_DRAFT ? lp__draft_write(&job) : lp__file_write(&job);
     lp__trace_io_end(&span);
     return error;
 }
 
+/* A failure of the draft ends the write at once, even if its encoder is still running. */
 static void perform(lp__write *write, uint64_t now) {
-    lp__list_remove(&writer.queue, &write->in_queue);
-    lp__list_append(&writer.busy, &write->in_queue);
+    lp__list_remove(&writer.queue, &write->in_writer);
+    lp__list_append(&writer.busy, &write->in_writer);
     write->progress_ns = now;
+    step what = has_turn(write) ? WRITE_FILE : write->draft.file < 0 ? OPEN_DRAFT : WRITE_DRAFT;
+    lp__bytes bytes = {0};
+    lp__bytes_move(&bytes, &write->copy);
+    size_t memory = bytes.memory;
     if (writer.queue.first || lp__encoder_count())
         lp__writer_alert();
     lp__io_unlock();
 
     lp__file_error error = {.code = ECANCELED};
     if (!lp__cancel_requested(write->task))
-        error = write_file(write);
+        error = take_step(write, what, &bytes);
     bool cancelled = error.code == ECANCELED && lp__cancel_requested(write->task);
-    lp__output_free(&write->copy, true);
+    bool ends = what == WRITE_FILE || error.code;
+    lp__bytes_free(&bytes, true);
+    if (ends)
+        lp__write_close_draft(write);
     LP_PAUSE("io.written");
 
     lp__io_lock();
-    lp__list_remove(&writer.busy, &write->in_queue);
+    lp__list_remove(&writer.busy, &write->in_writer);
+    write->scheduled = false;
+    lp__condition_wake(&write->draft_progress);
+    if (write->stage == LP_WRITE_ENDED) /* exit has dropped it meanwhile */
+        return;
+    if (!ends) {
+        write->backlog -= memory;
+        enqueue(write->copy.first || has_turn(write) ? write : NULL);
+        return;
+    }
     if (!cancelled)
         write->error = error;
     lp__write_end(write, cancelled ? LP_ERR_CANCELLED : error.code ? LP_ERR_IO : 0);
@@ -138,7 +179,7 @@ static size_t idle_threads(void) {
 static size_t moving_writes(uint64_t now) {
     size_t count = 0;
     for (lp__list_link *link = writer.busy.first; link; link = link->next) {
-        uint64_t moved = LP_CONTAINER(link, lp__write, in_queue)->progress_ns;
+        uint64_t moved = LP_CONTAINER(link, lp__write, in_writer)->progress_ns;
         count += moved && moved + STALL_NS > now;
     }
     return count;
@@ -154,14 +195,14 @@ static void serve(void) {
     for (;;) {
         uint64_t now = lp__now_ns();
         uint64_t deadline = lp__encoders_sweep(now);
-        lp__write *next = LP_WRITE_AT(writer.queue.first, in_queue);
+        lp__write *next = LP_WRITE_AT(writer.queue.first, in_writer);
         size_t limit = lp__io_options.threads ? lp__io_options.threads : DEFAULT_THREADS;
         if (next && moving_writes(now) < limit) {
             perform(next, now);
             rest_ns = lp__now_ns() + IDLE_NS;
         } else if (now >= rest_ns) {
             lp__io_unlock();
-            lp__output_trim();
+            lp__bytes_trim();
             lp__io_lock();
             rest_ns = LP_FOREVER;
         } else if (rest_ns == LP_FOREVER && (!writer.unended || idle_threads() > 1)) {
@@ -211,12 +252,21 @@ void lp__writer_alert_if_queued(void) {
         lp__writer_alert();
 }
 
-/* A FIFO's reader would never see the end while the child kept it open. */
+/* A FIFO's reader would never see the end while the child kept it open, and a draft would keep its
+ * space on the disk. An encoder that has forked learns that its write is not the child's. */
 void lp__writer_forget(void) {
-    for (lp__list_link *link = writer.busy.first; link; link = link->next) {
-        int stream = LP_CONTAINER(link, lp__write, in_queue)->stream;
-        if (stream >= 0)
-            close(stream);
+    for (lp__list_link *link = lp__writes.all.first; link; link = link->next) {
+        lp__write *write = LP_CONTAINER(link, lp__write, in_all);
+        if (write->stream >= 0)
+            close(write->stream);
+        if (write->draft.file >= 0)
+            close(write->draft.file);
+        if (write->encode) {
+            write->draft.file = -1;
+            write->scheduled = false;
+            write->stage = LP_WRITE_ENDED;
+            write->status = LP_ERR_FORKED;
+        }
     }
     writer = (struct writer){0};
 }

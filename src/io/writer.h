@@ -15,4 +15,7 @@ void lp__write_enter(lp__write *write);
 void lp__write_ready(lp__write *write);
 void lp__write_end(lp__write *write, int status);
 
+/* Has an I/O thread open the write's draft, or write its `copy` there if it has one. */
+void lp__writer_serve_draft(lp__write *write);
+
 void lp__writer_forget(void); /* in a forked child */

@@ -71,6 +71,20 @@ TEST(an_encoder_follows_its_parents_and_is_destroyed_before_the_wait_returns) {
     EXPECT(text_of(path) == "frame" && text.use_count() == 1);
 }
 
+TEST(an_encoder_streams_and_seeks) {
+    const folder out;
+    const std::string path = out.path + "/file", body(3 << 20, 'x');
+    const auto encode = [&](lp::output file) {
+        file.stream();
+        file.append(body.data(), body.size());
+        file.seek(1);
+        file.append("ab", 2);
+        EXPECT(file.tell() == 3 && file.size() == body.size());
+    };
+    lp::write_encoded(pool, path.c_str(), encode).wait();
+    EXPECT(text_of(path) == "xab" + body.substr(3));
+}
+
 TEST(an_encoder_that_throws_leaves_the_file_alone) {
     const folder out;
     const std::string path = out.path + "/file";

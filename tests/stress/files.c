@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #define MAX_FILES 4096 /* in one round */
+#define MAX_DESCRIPTORS 16384
 #define MAX_SIZE (3u << 19)
 
 /* A version starts with this. The rest is one byte, repeated. */
@@ -28,7 +29,7 @@ typedef struct version {
     test_file *file;
     header head;
     char *buffer;
-    bool durable, lends_buffer;
+    bool durable, lends_buffer, streams;
 } version;
 
 struct test_file {
@@ -92,16 +93,27 @@ static void check_before_rename(test_file *file) {
     file->replaced = number;
 }
 
-static int disturb(struct call *call) {
-    static const int faults[] = {ENOSPC, EDQUOT, EFBIG, EIO, EMFILE, EACCES};
-    static _Thread_local test_file *file; /* NULL until the write looks its name up */
-    static _Thread_local rng random;
-    random.state += now_ns();
+/* The file that an I/O thread's call is for, or NULL until the write has looked its name up. Any
+ * I/O thread may go on with a draft, so a write is known by its descriptor. */
+static test_file *subject_of(const struct call *call) {
+    static _Atomic(test_file *) by_descriptor[MAX_DESCRIPTORS];
+    static _Thread_local test_file *file;
+    static _Thread_local bool created;
+    if (created && last_opened() >= 0)
+        poke(&by_descriptor[last_opened() % MAX_DESCRIPTORS], file);
+    created = (call->flags & O_ACCMODE) == O_RDWR;
     if (call->flags & O_PATH)
         file = NULL;
-    else if (is_call(call, "fstatat"))
+    else if (is_call(call, "fstatat") && *call->name)
         file = file_named(call->name);
+    return call->size ? peek(&by_descriptor[call->descriptor % MAX_DESCRIPTORS]) : file;
+}
 
+static int disturb(struct call *call) {
+    static const int faults[] = {ENOSPC, EDQUOT, EFBIG, EIO, EMFILE, EACCES};
+    static _Thread_local rng random;
+    random.state += now_ns();
+    const test_file *file = subject_of(call);
     if (rng_one_in(&random, 32))
         linger_ns(rng_spread(&random, 2000000));
     if (rng_one_in(&random, 16))
@@ -145,13 +157,26 @@ test_file *file_open(bool faulty) {
     return &files[index];
 }
 
+/* A stream learns that its write has failed or was cancelled, and ignores that. */
+static void append(const version *self, lp_output *output, const char *bytes, size_t size) {
+    int status = lp_output_append(output, bytes, size);
+    REQUIRE(!status || (self->streams && (status == LP_ERR_CANCELLED ||
+                                          (status == LP_ERR_IO && self->file->faulty))),
+            "file", "an append of task %zu gave %d", id_of(self->task), status);
+}
+
+/* The second half comes first, so that the rest replaces what may be in the draft by then. */
 static int encode(void *arg, lp_output *output) {
     version *self = arg;
     char *bytes = make_contents(self->head);
     uint32_t half = self->head.size / 2;
-    EXPECT(lp_output_append(output, bytes, half), 0);
+    if (self->streams)
+        EXPECT(lp_output_stream(output), 0);
+    EXPECT(lp_output_seek(output, half), 0);
+    append(self, output, bytes + half, self->head.size - half);
     int status = oracle_run(self->task, 0, 1);
-    EXPECT(lp_output_append(output, bytes + half, self->head.size - half), 0);
+    (void)lp_output_seek(output, 0); /* the append gives the same error */
+    append(self, output, bytes, half);
     free(bytes);
     return status;
 }
@@ -200,7 +225,10 @@ probe *file_write(test_file *file, write_source source, task_plan plan) {
     self->lends_buffer = source == WRITE_BUFFER;
     self->task = probe_prepare(&plan, &common);
     self->durable = rng_one_in(&random, 8);
+    self->streams = source == WRITE_ENCODED && rng_one_in(&random, 2);
     self->head.size = sizeof(header) + rng_spread(&random, 8192);
+    if (self->streams)
+        self->head.size += rng_range(&random, 0, 40000);
     if (rng_one_in(&random, 100))
         self->head.size = rng_range(&random, MAX_SIZE / 2, MAX_SIZE);
     lp_write_options options = {.after = common.after,

@@ -59,10 +59,17 @@ WRAP(int, fsync, (int file), (file), file, "")
 WRAP(int, linkat, (int from, const char *old, int at, const char *name, int flags), (from, old, at, name, flags), at, name)
 WRAP(int, mkdirat, (int at, const char *name, mode_t mode), (at, name, mode), at, name)
 WRAP(int, poll, (struct pollfd *files, nfds_t count, int ms), (files, count, ms), -1, "")
+WRAP(ssize_t, pread, (int file, void *out, size_t size, off_t offset), (file, out, size, offset), file, "")
 WRAP(ssize_t, readlinkat, (int at, const char *name, char *out, size_t size), (at, name, out, size), at, name)
 WRAP(int, renameat, (int from, const char *old, int at, const char *name), (from, old, at, name), at, name)
 WRAP(int, unlinkat, (int at, const char *name, int flags), (at, name, flags), at, name)
 /* clang-format on */
+
+static _Thread_local int opened;
+
+int last_opened(void) {
+    return opened;
+}
 
 int __real_openat(int at, const char *name, int flags, ...);
 int __wrap_openat(int at, const char *name, int flags, ...) {
@@ -72,7 +79,7 @@ int __wrap_openat(int at, const char *name, int flags, ...) {
     /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it is started on the line above */
     mode_t mode = flags & O_CREAT || opens_unnamed_file(&call) ? va_arg(rest, mode_t) : 0;
     va_end(rest);
-    return fails(&call) ? -1 : __real_openat(at, name, flags, mode);
+    return opened = fails(&call) ? -1 : __real_openat(at, name, flags, mode);
 }
 
 ssize_t __real_write(int file, const void *bytes, size_t size);

@@ -22,6 +22,9 @@ bool is_call(const struct call *call, const char *function);
 /* Whether it asks for a file with no name, which not every file system has. */
 bool opens_unnamed_file(const struct call *call);
 
+/* What this thread's last openat returned. */
+int last_opened(void);
+
 bool on_io_thread(void);
 
 #endif
