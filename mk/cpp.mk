@@ -4,8 +4,8 @@ PACKAGES += clang
 
 CPP_SUITE := $(BUILD)/tests/cpp/interface
 CPP_OVERHEAD := $(BUILD)/tests/cpp/overhead
-CPP_BARE := $(BUILD)/tests/cpp/no_exceptions
-TEST_PROGRAMS += $(CPP_SUITE) $(CPP_BARE)
+CPP_SUITES := $(CPP_SUITE) $(addprefix $(BUILD)/tests/cpp/,algorithms no_exceptions)
+TEST_PROGRAMS += $(CPP_SUITES)
 
 .PHONY: lint-cpp bench-cpp
 
@@ -13,10 +13,10 @@ $(BUILD)/tests/core/reductions: LINK_FLAGS += -Wl,--wrap=posix_memalign
 
 $(call objects,tests/cpp/no_exceptions.cpp): FILE_FLAGS += -fno-exceptions -fno-rtti
 
-$(CPP_SUITE) $(CPP_BARE): $(call objects,tests/support/main.c tests/support/expect.c)
-$(CPP_SUITE) $(CPP_BARE): LINK_FLAGS += $(CHECK_LIBS)
+$(CPP_SUITES): $(call objects,tests/support/main.c tests/support/expect.c)
+$(CPP_SUITES): LINK_FLAGS += $(CHECK_LIBS)
 $(CPP_SUITE): LINK_FLAGS += -Wl,--wrap=_Znwm,--wrap=_ZnwmRKSt9nothrow_t
-$(CPP_SUITE) $(CPP_BARE) $(CPP_OVERHEAD): $(BUILD)/%: $(BUILD)/obj/%.cpp.o $(LIB)
+$(CPP_SUITES) $(CPP_OVERHEAD): $(BUILD)/%: $(BUILD)/obj/%.cpp.o $(LIB)
 	@mkdir -p $(@D)
 	$(CXX) $(ALL_LDFLAGS) $(filter %.o,$^) $(LIB) $(LIB_LIBS) $(LINK_FLAGS) -o $@
 

@@ -33,6 +33,7 @@ QEMU_SKIPS += a_child_may_use_resize_or_destroy_the_pool \
 	a_fork_may_come_while_other_threads_are_busy_in_the_library \
 	a_forked_child_inherits_no_spares_and_no_vacancies \
 	a_child_forked_during_a_rescue_has_a_rescue_of_its_own \
+	a_forked_child_has_the_values_but_hands_out_none_that_were_in_use \
 	a_child_does_not_miss_the_scavenger_of_its_parent \
 	a_forked_child_calls_the_hooks_of_its_own_workers_only
 
