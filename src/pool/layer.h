@@ -107,12 +107,18 @@ typedef struct lp__step_kind {
      * its status. A lone step is a batch of one. */
     const void *key;
     bool only_in_chains; /* fuse only a sole parent with its sole child, so that fans spread */
+    /* If set, it gets the static reason for a refusal, which is then not logged. For a caller that
+     * holds a lock, and calls lp__plan_refuse later. */
+    const char **refusal;
 } lp__step_kind;
 
 /* Records a step in `options->plan`. The plan sees to the parents, the copy of `arg`, the cleanup
  * and the name. The caller has checked nothing, and `options` has our size. */
 int lp__plan_record(lp_pool *pool, const lp__step_kind *kind, void *arg,
                     const lp_task_options *options, lp_task **out);
+
+/* Logs why a call with these options is refused, and returns `error`. Hold no lock. */
+int lp__plan_refuse(int error, const lp_task_options *options, const char *reason);
 
 /* The bytes from `address` to the end of the plan's block of values, or 0 if it is outside. */
 size_t lp__plan_values_at(lp_plan *plan, const void *address);
@@ -125,7 +131,8 @@ typedef int lp__intercept_fn(void *data, const lp__run_request *request,
                              const lp_task_options *options, lp_task **out);
 int lp__run_submit(const lp__run_request *request, const lp_task_options *options, lp_task **out);
 
-/* Adds such a call to a plan that is not sealed. The plan cannot be a step of another. */
+/* Adds such a call to a plan that is not sealed, unless it has this one. The plan cannot be a step
+ * of another. */
 int lp__plan_intercept(lp_plan *plan, lp__intercept_fn *call, void *data);
 
 /* A handle to the plan's newest run, or NULL. It may be called until the plan's last `drop` has

@@ -139,15 +139,23 @@ void lp_plan_release(lp_plan *plan) {
 
 /* ---- Changing a plan ---- */
 
-/* Takes the lock, unless it returns an error. */
-static int begin_change(lp_plan *plan, const lp_task_options *options) {
+static int refuse(int error, const lp_task_options *options, const char *reason,
+                  const char **refusal) {
+    if (!refusal)
+        return lp__plan_refuse(error, options, reason);
+    *refusal = reason;
+    return error;
+}
+
+/* Takes the lock, unless it returns an error. `refusal` is as in lp__step_kind. */
+static int begin_change(lp_plan *plan, const lp_task_options *options, const char **refusal) {
     if (plan->epoch != lp__fork_epoch)
         return LP_ERR_FORKED;
     pthread_mutex_lock(&plan->lock);
     if (!plan->replays)
         return 0;
     pthread_mutex_unlock(&plan->lock);
-    return lp__plan_refuse(LP_ERR_STATE, options, "a plan cannot change once it is submitted");
+    return refuse(LP_ERR_STATE, options, "a plan cannot change once it is submitted", refusal);
 }
 
 int lp_plan_values(lp_plan *plan, size_t size, void **out) {
@@ -155,7 +163,8 @@ int lp_plan_values(lp_plan *plan, size_t size, void **out) {
         *out = NULL;
     if (!plan || !out || !size)
         return LP_ERR_INVALID;
-    int error = size > LP_MAX_ARG_SIZE - LP_CACHE_LINE ? LP_ERR_LIMIT : begin_change(plan, NULL);
+    int error =
+        size > LP_MAX_ARG_SIZE - LP_CACHE_LINE ? LP_ERR_LIMIT : begin_change(plan, NULL, NULL);
     if (error)
         return error;
     if (plan->values_size) {
@@ -179,7 +188,7 @@ size_t lp__plan_values_at(lp_plan *plan, const void *address) {
 }
 
 int lp_plan_keep(lp_plan *plan, void *data, lp_drop_fn *drop) {
-    int error = plan && drop ? begin_change(plan, NULL) : LP_ERR_INVALID;
+    int error = plan && drop ? begin_change(plan, NULL, NULL) : LP_ERR_INVALID;
     if (error)
         return error;
     kept *item = lp__plan_store(plan, sizeof *item, alignof(kept));
@@ -192,16 +201,20 @@ int lp_plan_keep(lp_plan *plan, void *data, lp_drop_fn *drop) {
 }
 
 int lp__plan_intercept(lp_plan *plan, lp__intercept_fn *call, void *data) {
-    int error = begin_change(plan, NULL);
+    int error = begin_change(plan, NULL, NULL);
     if (error)
         return error;
-    lp__interceptor *item = lp__plan_store(plan, sizeof *item, alignof(lp__interceptor));
+    const lp__interceptor *same = plan->interceptors;
+    while (same && (same->call != call || same->data != data))
+        same = same->next;
+    lp__interceptor *item =
+        same ? NULL : lp__plan_store(plan, sizeof *item, alignof(lp__interceptor));
     if (item) {
         *item = (lp__interceptor){plan->interceptors, call, data};
         plan->interceptors = item;
     }
     pthread_mutex_unlock(&plan->lock);
-    return item ? 0 : LP_ERR_MEMORY;
+    return same || item ? 0 : LP_ERR_MEMORY;
 }
 
 /* ---- Steps ---- */
@@ -314,8 +327,8 @@ int lp__step_record(lp_pool *pool, const lp__step_work *work, void *arg,
     if (options->arg_size && !arg)
         return LP_ERR_INVALID;
     const char *fault = fault_in(work, arg, options);
-    int error =
-        fault ? lp__plan_refuse(LP_ERR_INVALID, options, fault) : begin_change(plan, options);
+    int error = fault ? refuse(LP_ERR_INVALID, options, fault, work->layer.refusal)
+                      : begin_change(plan, options, work->layer.refusal);
     if (error)
         return error;
     const lp__step wanted = {.work = *work,

@@ -101,9 +101,6 @@ struct lp_plan {
     LP_ATOMIC(size_t) references; /* the user, each unfinished run, each step of another plan */
 };
 
-/* Logs why a call with these options is refused, and returns `error`. Hold no lock. */
-int lp__plan_refuse(int error, const lp_task_options *options, const char *reason);
-
 /* For a task that is not being recorded. It logs a refusal. */
 int lp__check_no_step_is_parent(const lp_task_options *options);
 
