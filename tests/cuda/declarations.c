@@ -2,9 +2,15 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-/* We ask for the first form, which older drivers have too. */
+/* We ask for the first forms, which older drivers have too. */
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
+#undef cuGraphAddKernelNode
+CUresult cuGraphAddKernelNode(CUgraphNode *out, CUgraph graph, const CUgraphNode *parents,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS_v1 *params);
+#undef cuGraphExecKernelNodeSetParams
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec exec, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS_v1 *params);
 
 #define LP_CU_ENUM(name) name
 #include "cuda/driver/driver.h"
@@ -52,6 +58,45 @@ SAME_PLACE(to.pitch, dstPitch)
 SAME_PLACE(width, WidthInBytes)
 SAME_PLACE(height, Height)
 static_assert(sizeof(lp__cu_copy_2d) == sizeof(CUDA_MEMCPY2D), "a 2D copy has another size");
+
+#define SAME_FIELD(ours, theirs)                                                                   \
+    static_assert(offsetof(OURS, ours) == offsetof(THEIRS, theirs) &&                              \
+                      sizeof(OURS) == sizeof(THEIRS),                                              \
+                  #theirs);
+#define OURS lp__cu_copy_node
+#define THEIRS CUDA_MEMCPY3D
+SAME_FIELD(from.memory_type, srcMemoryType)
+SAME_FIELD(from.host, srcHost)
+SAME_FIELD(from.device, srcDevice)
+SAME_FIELD(from.pitch, srcPitch)
+SAME_FIELD(from.height, srcHeight)
+SAME_FIELD(to.memory_type, dstMemoryType)
+SAME_FIELD(to.host, dstHost)
+SAME_FIELD(to.device, dstDevice)
+SAME_FIELD(to.pitch, dstPitch)
+SAME_FIELD(to.height, dstHeight)
+SAME_FIELD(width, WidthInBytes)
+SAME_FIELD(height, Height)
+SAME_FIELD(depth, Depth)
+#undef OURS
+#undef THEIRS
+#define OURS lp__cu_kernel_node
+#define THEIRS CUDA_KERNEL_NODE_PARAMS_v1
+SAME_FIELD(function, func)
+SAME_FIELD(grid, gridDimX)
+SAME_FIELD(block, blockDimX)
+SAME_FIELD(shared, sharedMemBytes)
+SAME_FIELD(values, kernelParams)
+#undef OURS
+#undef THEIRS
+#define OURS lp__cu_memset_node
+#define THEIRS CUDA_MEMSET_NODE_PARAMS_v1
+SAME_FIELD(to, dst)
+SAME_FIELD(pitch, pitch)
+SAME_FIELD(value, value)
+SAME_FIELD(element_size, elementSize)
+SAME_FIELD(width, width)
+SAME_FIELD(height, height)
 
 #define SAME_CALL(name, version, parameters)                                                       \
     SAME_TYPE(__typeof__((lp__cu_driver){0}.name), PFN_##name##_v##version)

@@ -115,7 +115,7 @@ static void reset(void) {
 /* ---- Driver calls ---- */
 
 #define CALL_NAME(name, version, parameters) #name,
-static const char *const calls[] = {"cuInit", "cuGetProcAddress", LP_CU_CALLS(CALL_NAME)};
+static const char *const calls[] = {"cuInit", "cuGetProcAddress", LP_CU_BASIC_CALLS(CALL_NAME)};
 
 static bool is(const char *call, const char *name) {
     return strcmp(call, name) == 0;

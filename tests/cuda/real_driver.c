@@ -1,6 +1,9 @@
 /* What NVIDIA's own libcuda.so.1 can confirm with no GPU. See with-real-driver. */
 #include <cuda.h>
-#undef cuEventElapsedTime /* we ask for the first form, which older drivers have too */
+/* We ask for the first forms, which older drivers have too. */
+#undef cuEventElapsedTime
+#undef cuGraphAddKernelNode
+#undef cuGraphExecKernelNodeSetParams
 
 #include "cuda/driver/driver.h"
 #include "cuda/support/rig.h"

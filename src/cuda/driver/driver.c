@@ -91,7 +91,7 @@ static const struct call_row {
     const char *name;
     size_t offset;
     int version;
-} calls[] = {LP_CU_CALLS(CALL_ROW)};
+} calls[] = {LP_CU_BASIC_CALLS(CALL_ROW)}, graph_calls[] = {LP_CU_GRAPH_CALLS(CALL_ROW)};
 
 typedef struct finder {
     lp__cu_find_12_fn *since_12;
@@ -99,7 +99,8 @@ typedef struct finder {
 } finder;
 
 /* An unknown name gives success and no address, and a version above the driver's gives 1. */
-static int find_call(const finder *find, const struct call_row *call, lp__cu_driver *driver) {
+static bool look_up(const finder *find, const struct call_row *call, lp__cu_driver *driver,
+                    lp__cu_result *out) {
     void *address = NULL;
     lp__cu_find_result found = 0;
     const uint64_t flags = LP_CU_GET_PROC_ADDRESS_LEGACY_STREAM;
@@ -109,7 +110,13 @@ static int find_call(const finder *find, const struct call_row *call, lp__cu_dri
     if (result != 0)
         address = NULL;
     memcpy((char *)driver + call->offset, &address, sizeof address);
-    if (address || call->version > LP_CU_OLDEST_DRIVER)
+    *out = result;
+    return address != NULL;
+}
+
+static int find_call(const finder *find, const struct call_row *call, lp__cu_driver *driver) {
+    lp__cu_result result;
+    if (look_up(find, call, driver, &result) || call->version > LP_CU_OLDEST_DRIVER)
         return 0;
     bool unknown =
         result == 0 || result == LP_CU_ERROR_INVALID_VALUE || result == LP_CU_ERROR_NOT_FOUND;
@@ -124,6 +131,10 @@ static int find_calls(void *library, lp__cu_driver *driver) {
     int status = 0;
     for (size_t i = 0; i < sizeof calls / sizeof *calls && status == 0; i++)
         status = find_call(&find, &calls[i], driver);
+    driver->has_graphs = status == 0;
+    lp__cu_result ignored;
+    for (size_t i = 0; i < sizeof graph_calls / sizeof *graph_calls && driver->has_graphs; i++)
+        driver->has_graphs = look_up(&find, &graph_calls[i], driver, &ignored);
     return status;
 }
 

@@ -23,8 +23,14 @@ typedef struct CUevent_st *lp__cu_event;
 typedef struct CUmod_st *lp__cu_module;
 typedef struct CUfunc_st *lp__cu_function;
 typedef struct CUlinkState_st *lp__cu_link;
-struct CUuuid_st;        /* 16 bytes */
-struct CUDA_MEMCPY2D_st; /* laid out as lp__cu_copy_2d */
+typedef struct CUgraph_st *lp__cu_graph;
+typedef struct CUgraphNode_st *lp__cu_node;
+typedef struct CUgraphExec_st *lp__cu_graph_exec;
+struct CUuuid_st;                  /* 16 bytes */
+struct CUDA_MEMCPY2D_st;           /* laid out as lp__cu_copy_2d */
+struct CUDA_MEMCPY3D_st;           /* as lp__cu_copy_node */
+struct CUDA_KERNEL_NODE_PARAMS_st; /* as lp__cu_kernel_node */
+struct CUDA_MEMSET_NODE_PARAMS_st; /* as lp__cu_memset_node */
 
 typedef struct lp__cu_copy_end {
     size_t x, y;
@@ -40,6 +46,33 @@ typedef struct lp__cu_copy_2d {
     size_t width, height;
 } lp__cu_copy_2d;
 
+typedef struct lp__cu_copy_node_end {
+    size_t x, y, z, level;
+    unsigned memory_type;
+    const void *host;
+    lp_cuda_ptr device;
+    void *array, *reserved;
+    size_t pitch, height;
+} lp__cu_copy_node_end;
+
+typedef struct lp__cu_copy_node {
+    lp__cu_copy_node_end from, to;
+    size_t width, height, depth;
+} lp__cu_copy_node;
+
+typedef struct lp__cu_kernel_node {
+    lp__cu_function function;
+    unsigned grid[3], block[3], shared;
+    void **values, **extra;
+} lp__cu_kernel_node;
+
+typedef struct lp__cu_memset_node {
+    lp_cuda_ptr to;
+    size_t pitch;
+    unsigned value, element_size;
+    size_t width, height;
+} lp__cu_memset_node;
+
 /* cuInit, cuGetProcAddress and cuGetProcAddress_v2, through which the rest is found. */
 typedef lp__cu_result lp__cu_init_fn(unsigned);
 typedef lp__cu_result lp__cu_find_11_fn(const char *, void **, int, uint64_t);
@@ -49,7 +82,8 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
  * PFN_name_vVERSION, never the driver's. A driver may lack the calls that are newer than this. */
 #define LP_CU_OLDEST_DRIVER 11040
 /* clang-format off */
-#define LP_CU_CALLS(X) \
+#define LP_CU_CALLS(X) LP_CU_BASIC_CALLS(X) LP_CU_GRAPH_CALLS(X)
+#define LP_CU_BASIC_CALLS(X) \
     X(cuDriverGetVersion, 2020, (int *)) \
     X(cuGetErrorName, 6000, (lp__cu_result, const char **)) \
     X(cuDeviceGetCount, 2000, (int *)) \
@@ -110,6 +144,26 @@ typedef lp__cu_result lp__cu_find_12_fn(const char *, void **, int, uint64_t, lp
     X(cuFuncGetParamInfo, 12040, (lp__cu_function, size_t, size_t *, size_t *)) \
     X(cuLaunchKernel, 4000, (lp__cu_function, unsigned, unsigned, unsigned, unsigned, unsigned, \
                              unsigned, unsigned, lp_cuda_stream, void **, void **))
+
+/* A driver that lacks any of these has no graphs, and plans then use streams. */
+#define LP_CU_NEW_NODE lp__cu_node *, lp__cu_graph, const lp__cu_node *, size_t
+#define LP_CU_GRAPH_CALLS(X) \
+    X(cuGraphCreate, 10000, (lp__cu_graph *, unsigned)) \
+    X(cuGraphDestroy, 10000, (lp__cu_graph)) \
+    X(cuGraphAddKernelNode, 10000, (LP_CU_NEW_NODE, const struct CUDA_KERNEL_NODE_PARAMS_st *)) \
+    X(cuGraphAddMemcpyNode, 10000, (LP_CU_NEW_NODE, const struct CUDA_MEMCPY3D_st *, \
+                                    lp__cu_context)) \
+    X(cuGraphAddMemsetNode, 10000, (LP_CU_NEW_NODE, const struct CUDA_MEMSET_NODE_PARAMS_st *, \
+                                    lp__cu_context)) \
+    X(cuGraphAddEmptyNode, 10000, (LP_CU_NEW_NODE)) \
+    X(cuGraphAddChildGraphNode, 10000, (LP_CU_NEW_NODE, lp__cu_graph)) \
+    X(cuGraphInstantiateWithFlags, 11040, (lp__cu_graph_exec *, lp__cu_graph, unsigned long long)) \
+    X(cuGraphExecKernelNodeSetParams, 10010, (lp__cu_graph_exec, lp__cu_node, \
+                                              const struct CUDA_KERNEL_NODE_PARAMS_st *)) \
+    X(cuGraphExecDestroy, 10000, (lp__cu_graph_exec)) \
+    X(cuGraphLaunch, 10000, (lp__cu_graph_exec, lp_cuda_stream)) \
+    X(cuStreamBeginCapture, 10010, (lp_cuda_stream, lp__cu_capture_mode)) \
+    X(cuStreamEndCapture, 10000, (lp_cuda_stream, lp__cu_graph *))
 
 /* X(name without CU_, value) */
 #define LP_CU_CONSTANTS(X) \
@@ -215,6 +269,7 @@ typedef enum lp__cu_kind {
 #define LP_CU_FIELD(name, version, parameters) lp__cu_result(*name) parameters;
 typedef struct lp__cu_driver {
     LP_CU_CALLS(LP_CU_FIELD)
+    bool has_graphs;
 } lp__cu_driver;
 
 /* Opens and starts the driver. LP_ERR_NO_GPU, with the thread's error set, if that fails. */
