@@ -24,6 +24,16 @@ CUDASIM_BIND(affine) {
     CUDASIM_EACH_THREAD affine(out, in, count, factor, term);
 }
 
+CUDASIM_BIND(accumulate) {
+    CUDASIM_PARAM(uint32_t *, sums);
+    CUDASIM_PARAM(const uint32_t *, in);
+    CUDASIM_PARAM(uint32_t, count);
+    CUDASIM_PARAM(uint32_t, pass);
+    in = CUDASIM_READS(in, count);
+    sums = CUDASIM_WRITES(sums, count);
+    CUDASIM_EACH_THREAD accumulate(sums, in, count, pass);
+}
+
 CUDASIM_BIND(tally) {
     CUDASIM_PARAM(uint32_t *, total);
     total = CUDASIM_ADDS_ATOMICALLY(total, 1);

@@ -22,6 +22,13 @@ CUDASIM_KERNEL affine(uint32_t *out, const uint32_t *in, uint32_t count, uint32_
         out[i] = in[i] * factor + term;
 }
 
+/* sums[i] += in[i], starting afresh in pass 0. */
+CUDASIM_KERNEL accumulate(uint32_t *sums, const uint32_t *in, uint32_t count, uint32_t pass) {
+    uint32_t i = thread_number();
+    if (i < count)
+        sums[i] = (pass ? sums[i] : 0) + in[i];
+}
+
 /* Every thread of a grid of any shape adds its own number, counted from 1. */
 CUDASIM_KERNEL tally(uint32_t *total) {
     uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { UNASKED_SHARED = 48 << 10 };
 
@@ -57,6 +58,21 @@ static CUresult load(CUmodule *out, const void *data, struct options options) {
         variable->region = new_variable(variable->size);
     *out = (CUmodule)module->object.handle;
     return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoad(CUmodule *out, const char *path) {
+    ENTER(cuModuleLoad, USES_CONTEXT | UNSAFE_IN_CAPTURE);
+    REQUIRE(path);
+    struct stat status;
+    FILE *file = stat(path, &status) == 0 ? fopen(path, "rbe") : NULL;
+    if (!file)
+        return CUDA_ERROR_FILE_NOT_FOUND;
+    char *image = allocate((size_t)status.st_size + 1); /* with a NUL for PTX */
+    size_t size = fread(image, 1, (size_t)status.st_size, file);
+    fclose(file);
+    CUresult result = size ? load(out, image, (struct options){0}) : CUDA_ERROR_INVALID_IMAGE;
+    free(image);
+    return result;
 }
 
 CUresult cuModuleLoadData(CUmodule *out, const void *data) {

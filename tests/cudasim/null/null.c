@@ -119,6 +119,10 @@ CUresult cuModuleLoadData(CUmodule *out, const void *data) {
     return result;
 }
 
+CUresult cuModuleLoad(CUmodule *out, const char *path) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuModuleLoadDataEx(CUmodule *out, const void *data, unsigned count, CUjit_option *keys,
                             void **values) {
     return cuModuleLoadData(out, data);

@@ -1,6 +1,7 @@
 /* Images and launches. */
 #include "rig.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define PTX_HEADER ".version 7.0\n.target sm_75\n.address_size 64\n"
@@ -17,6 +18,22 @@ static void expect_params(CUmodule module, const char *name, int count, const si
     }
     GIVES(1, cuFuncGetParamInfo(function, (size_t)count, &offset, &size));
 }
+
+START_TEST(a_module_loads_from_a_file) {
+    CUmodule module;
+    char path[32];
+    start("");
+    FILE *file = tmpfile();
+    ck_assert(file && fputs(kernels_ptx, file) >= 0 && fflush(file) == 0);
+    snprintf(path, sizeof path, "/dev/fd/%d", fileno(file));
+    OK(cuModuleLoad(&module, path));
+    expect_params(module, "spin", 1, (const size_t[][2]){{0, 8}});
+    OK(cuModuleUnload(module));
+    fclose(file);
+    GIVES(301, cuModuleLoad(&module, path));
+    finish();
+}
+END_TEST
 
 START_TEST(every_format_gives_the_same_parameters) {
     CUmodule module;
@@ -162,6 +179,7 @@ END_TEST
 void add_kernel_tests(TCase *tests) {
     tcase_add_test(tests, the_linker_keeps_parameters_and_refuses_what_needs_no_compiling);
     tcase_add_loop_test(tests, every_format_gives_the_same_parameters, 0, 3);
+    tcase_add_test(tests, a_module_loads_from_a_file);
     tcase_add_test(tests, a_binding_must_exist_and_match_its_image);
     tcase_add_test(tests, images_are_checked_and_logs_are_cut);
     tcase_add_test(tests, a_grid_runs_each_thread_once_with_copied_parameters);
