@@ -5,6 +5,8 @@
 #include "support/process.h"
 #include "support/scratch.h"
 
+#include <cudaTypedefs.h>
+#include <dlfcn.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -422,6 +424,174 @@ GPU_TEST(a_timed_kernel_has_the_gpus_time) {
     EXPECT_CUDA(lp_cuda_task_time(task, &ns));
     EXPECT_GE(ns, 9 * MILLISECOND);
     EXPECT_LE(ns, now_ns() - before + MILLISECOND);
+}
+
+/* ---- What plans expect of the driver's graphs ---- */
+
+/* The forms that CUDA 11.4 has, which libpool uses with every driver. */
+#define FIRST_FORM(call, version) ((PFN_##call##_v##version)driver_symbol(#call))
+
+static CUDA_KERNEL_NODE_PARAMS_v1 kernel_node(const char *name, unsigned threads, void **args) {
+    unsigned block = threads < 64 ? threads : 64;
+    CUDA_KERNEL_NODE_PARAMS_v1 node = {NULL, threads / block, 1, 1, block, 1, 1, 0, args, NULL};
+    EXPECT_CUDA(lp_cuda_kernel_native(kernel_named(name), gpu, &node.func));
+    return node;
+}
+
+static CUgraphNode add_kernel(CUgraph graph, CUgraphNode parent,
+                              CUDA_KERNEL_NODE_PARAMS_v1 kernel) {
+    CUgraphNode node;
+    EXPECT_OK(
+        FIRST_FORM(cuGraphAddKernelNode, 10000)(&node, graph, &parent, parent != NULL, &kernel));
+    return node;
+}
+
+static CUgraphNode add_delay(CUgraph graph) {
+    return add_kernel(graph, NULL,
+                      kernel_node("spin", 1, (void *[]){&(uint64_t){5 * MILLISECOND}}));
+}
+
+static CUgraph new_graph(void) {
+    CUgraph graph;
+    EXPECT_OK(DRIVER(cuGraphCreate)(&graph, 0));
+    return graph;
+}
+
+static CUgraphExec instantiate(CUgraph graph) {
+    CUgraphExec executable;
+    EXPECT_OK(DRIVER(cuGraphInstantiateWithFlags)(&executable, graph, 0));
+    return executable;
+}
+
+/* Destroys it while it runs, which must not stop it. */
+static void launch_last_time(CUgraphExec executable, CUgraph graph) {
+    EXPECT_OK(DRIVER(cuGraphLaunch)(executable, own_stream));
+    EXPECT_OK(DRIVER(cuGraphExecDestroy)(executable));
+    EXPECT_OK(DRIVER(cuGraphDestroy)(graph));
+    EXPECT_OK(DRIVER(cuStreamSynchronize)(own_stream));
+}
+
+/* The memset's branch is slow, so a join that did not wait for it shows as stale data. */
+GPU_TEST(a_graph_runs_every_kind_of_node_after_its_parents) {
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    uint32_t *host = pinned_words(gpu, WORDS), count = WORDS, three = 3;
+    CUcontext context;
+    CUgraphNode ends[2], node, child_node;
+    enter_application(gpu);
+    EXPECT_OK(DRIVER(cuCtxGetCurrent)(&context));
+    CUgraph graph = new_graph(), child;
+    CUDA_MEMSET_NODE_PARAMS fill = {
+        .dst = words, .value = 5, .elementSize = 4, .width = WORDS, .height = 1};
+    node = add_delay(graph);
+    EXPECT_OK(DRIVER(cuGraphAddMemsetNode)(&ends[0], graph, &node, 1, &fill, context));
+    ends[1] = add_kernel(graph, NULL, kernel_node("nothing", 1, NULL));
+    EXPECT_OK(DRIVER(cuGraphAddEmptyNode)(&node, graph, ends, 2));
+
+    EXPECT_OK(DRIVER(cuStreamBeginCapture)(own_stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    launch_natively(own_stream, "affine", WORDS,
+                    (void *[]){&words, &words, &count, &three, &three});
+    EXPECT_OK(DRIVER(cuStreamEndCapture)(own_stream, &child));
+    EXPECT_OK(DRIVER(cuGraphAddChildGraphNode)(&child_node, graph, &node, 1, child));
+    EXPECT_OK(DRIVER(cuGraphDestroy)(child));
+
+    size_t size = WORDS * sizeof *host;
+    CUDA_MEMCPY3D copy = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                          .srcDevice = words,
+                          .srcPitch = size,
+                          .dstMemoryType = CU_MEMORYTYPE_HOST,
+                          .dstHost = host,
+                          .dstPitch = size,
+                          .WidthInBytes = size,
+                          .Height = 1,
+                          .Depth = 1};
+    EXPECT_OK(DRIVER(cuGraphAddMemcpyNode)(&node, graph, &child_node, 1, &copy, context));
+    launch_last_time(instantiate(graph), graph);
+    EXPECT(is_series(host, WORDS, 18, 0));
+    leave_application();
+}
+
+/* The first launch, on another stream, is still in its delay when its kernel's arguments change. */
+GPU_TEST_WITH(launches_of_a_graph_keep_their_order_and_their_arguments, 2, 0) {
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    uint32_t count = WORDS, factor = 2, term = 1;
+    CUstream other;
+    EXPECT_DONE(IOTA(gpu, words, WORDS, 0));
+    enter_application(gpu);
+    EXPECT_OK(DRIVER(cuStreamCreate)(&other, CU_STREAM_NON_BLOCKING));
+    void *args[] = {&words, &words, &count, &factor, &term};
+    CUDA_KERNEL_NODE_PARAMS_v1 kernel = kernel_node("affine", WORDS, args);
+    CUgraph graph = new_graph(), changed = new_graph();
+    CUgraphNode node = add_kernel(graph, add_delay(graph), kernel), culprit;
+    CUgraphExec executable = instantiate(graph);
+    EXPECT_OK(DRIVER(cuGraphLaunch)(executable, other));
+
+    factor = 3;
+    add_kernel(changed, add_delay(changed), kernel);
+    CUgraphExecUpdateResult reason;
+    CUresult updated = CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE; /* which any update may give */
+    if (variant)
+        updated = FIRST_FORM(cuGraphExecUpdate, 10020)(executable, changed, &culprit, &reason);
+    if (updated != CUDA_SUCCESS) {
+        EXPECT_EQ(updated, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+        EXPECT_OK(FIRST_FORM(cuGraphExecKernelNodeSetParams, 10010)(executable, node, &kernel));
+    }
+    factor = 100;
+    EXPECT_OK(DRIVER(cuGraphDestroy)(changed));
+    launch_last_time(executable, graph);
+    EXPECT(device_holds(gpu, words, 4, 6, NULL));
+    EXPECT_OK(DRIVER(cuStreamDestroy)(other));
+    leave_application();
+}
+
+GPU_TEST(a_capture_forks_and_joins_by_events) {
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    uint32_t count = WORDS, two = 2;
+    CUstream fork;
+    CUevent event;
+    CUgraph graph;
+    CUstreamCaptureStatus status;
+    EXPECT_DONE(IOTA(gpu, words, WORDS, 9));
+    enter_application(gpu);
+    EXPECT_OK(DRIVER(cuStreamCreate)(&fork, CU_STREAM_NON_BLOCKING));
+    EXPECT_OK(DRIVER(cuEventCreate)(&event, CU_EVENT_DISABLE_TIMING));
+    EXPECT_OK(DRIVER(cuStreamBeginCapture)(own_stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    EXPECT_OK(DRIVER(cuEventRecord)(event, own_stream));
+    EXPECT_OK(DRIVER(cuStreamWaitEvent)(fork, event, 0));
+    EXPECT_OK(DRIVER(cuStreamIsCapturing)(fork, &status));
+    EXPECT_EQ(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    launch_natively(fork, "spin", 1, (void *[]){&(uint64_t){5 * MILLISECOND}});
+    EXPECT_OK(DRIVER(cuMemsetD32Async)(words, 7, WORDS, fork));
+    EXPECT_OK(DRIVER(cuEventRecord)(event, fork));
+    EXPECT_OK(DRIVER(cuStreamWaitEvent)(own_stream, event, 0));
+    launch_natively(own_stream, "affine", WORDS, (void *[]){&words, &words, &count, &two, &two});
+    EXPECT_OK(DRIVER(cuStreamEndCapture)(own_stream, &graph));
+    EXPECT(device_holds(gpu, words, 9, 1, NULL));
+    launch_last_time(instantiate(graph), graph);
+    EXPECT(device_holds(gpu, words, 16, 0, NULL));
+    EXPECT_OK(DRIVER(cuEventDestroy)(event));
+    EXPECT_OK(DRIVER(cuStreamDestroy)(fork));
+    leave_application();
+}
+
+static bool is_capture_error(CUresult result) {
+    return result == CUDA_ERROR_INVALID_VALUE || (result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+                                                  result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+}
+
+GPU_TEST(a_broken_capture_gives_no_graph_and_leaves_its_stream_usable) {
+    lp_cuda_ptr words = device_words(gpu, WORDS);
+    CUgraph graph = NULL;
+    enter_application(gpu);
+    EXPECT_OK(DRIVER(cuStreamBeginCapture)(own_stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    EXPECT(is_capture_error(DRIVER(cuStreamSynchronize)(own_stream)));
+    EXPECT(is_capture_error(DRIVER(cuStreamEndCapture)(own_stream, &graph)) && !graph);
+    /* The simulator would fail the process for this deliberate mistake. */
+    void *forgive = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cudasim_clear_violations");
+    if (forgive)
+        ((void (*)(void))forgive)();
+    EXPECT_OK(DRIVER(cuMemsetD32Async)(words, 7, WORDS, own_stream));
+    EXPECT(device_holds(gpu, words, 7, 0, import_stream(gpu, own_stream)));
+    leave_application();
 }
 
 /* ---- Failures ---- */
