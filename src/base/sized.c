@@ -1,7 +1,6 @@
 #include "base/sized.h"
 
 #include <pool/pool.h>
-#include <string.h>
 
 void lp__write_sized(void *theirs, size_t their_size, const void *ours, size_t our_size) {
     size_t common = their_size < our_size ? their_size : our_size;
@@ -9,7 +8,7 @@ void lp__write_sized(void *theirs, size_t their_size, const void *ours, size_t o
     memset((char *)theirs + common, 0, their_size - common);
 }
 
-int lp__read_sized(void *ours, size_t our_size, const void *theirs, size_t their_size) {
+int lp__read_resized(void *ours, size_t our_size, const void *theirs, size_t their_size) {
     if (!theirs) {
         memset(ours, 0, our_size);
         return 0;

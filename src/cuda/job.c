@@ -51,6 +51,7 @@ int lp__job_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_options *
     memset(job, 0, head); /* much faster than the string instruction that an initializer gets */
     job->cuda = gpu->cuda;
     job->gpu = gpu;
+    job->first_device = gpu->index;
     job->cleanup = options->cleanup;
     job->cleanup_arg = options->cleanup_arg;
     job->kind = (uint8_t)kind;

@@ -132,8 +132,10 @@ struct lp__job {
     lp_cleanup_fn *cleanup;
     void *cleanup_arg;
     unsigned parent_count;
-    uint8_t kind; /* lp__job_kind */
+    int first_device; /* the index that `gpu` had at first */
+    uint8_t kind;     /* lp__job_kind */
     bool urgent, timed;
+    bool has_ties;                   /* see stream/ties.h */
     size_t size;                     /* for lp__scratch_free */
     bool has_barrier;                /* for the parents that are not in `parents` */
     bool barrier_failed;             /* written by that barrier's cleanup */

@@ -28,7 +28,7 @@ static int check_device(const lp_cuda *cuda, int device) {
     return status;
 }
 
-static int start_threads(lp__gpu *gpu) {
+static LP_RARE int start_threads(lp__gpu *gpu) {
     void *(*const mains[])(void *) = {lp__submit_thread_main, lp__poller_main};
     pthread_mutex_lock(&gpu->cuda->shared.lock);
     while (gpu->threads < 2 && lp__thread_start(&gpu->thread[gpu->threads], LP_DEFAULT_STACK_SIZE,

@@ -1,14 +1,7 @@
 #include "cuda/state.h"
 
 #include "base/os/futex.h"
-#include "base/process.h"
 #include "pool/layer.h"
-
-int lp__cuda_check(const lp_cuda *cuda) {
-    if (!cuda)
-        return LP_INVALID("the manager is NULL");
-    return cuda->fork_epoch == lp__fork_epoch ? 0 : lp__cu_forked();
-}
 
 static void move_all(lp__list *to, lp__list *from) {
     for (lp__list_link *link; (link = from->first);) {
@@ -17,12 +10,10 @@ static void move_all(lp__list *to, lp__list *from) {
     }
 }
 
-/* A caller that sees the change has yet to take the shared lock, which orders the rest. */
-void lp__gpu_join(lp__gpu *gpu) {
+void lp__gpu_enter_shared(lp__gpu *gpu) {
     lp__domain *shared = &gpu->cuda->shared, *own = &gpu->own;
     if (lp__load(&gpu->domain, LP_RELAXED) == shared)
         return;
-    pthread_mutex_lock(&shared->lock);
     pthread_mutex_lock(&own->lock);
     move_all(&shared->flight, &own->flight);
     move_all(&shared->watched, &own->watched);
@@ -31,7 +22,15 @@ void lp__gpu_join(lp__gpu *gpu) {
     shared->cancels_seen = lp__cancel_count() - 1; /* either may have missed one */
     lp__store(&gpu->domain, shared, LP_RELAXED);
     pthread_mutex_unlock(&own->lock);
-    pthread_mutex_unlock(&shared->lock);
+}
+
+void lp__gpu_join(lp__gpu *gpu) {
+    if (lp__gpu_is_joined(gpu))
+        return;
+    pthread_mutex_lock(&gpu->cuda->shared.lock);
+    lp__gpu_enter_shared(gpu);
+    lp__store(&gpu->joined, true, LP_RELAXED);
+    pthread_mutex_unlock(&gpu->cuda->shared.lock);
 }
 
 void lp__cuda_join_all(lp_cuda *cuda) {
@@ -53,11 +52,6 @@ void lp__gpu_sleep(lp__gpu *gpu, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_
 void lp__cuda_wake(LP_ATOMIC(uint32_t) *asleep) {
     if (lp__load(asleep, LP_SEQ_CST) && lp__exchange(asleep, 0, LP_RELAXED))
         lp__futex_wake_all(asleep);
-}
-
-void lp__gpu_wake_submitter(lp__gpu *gpu) {
-    if (!gpu->enqueuing)
-        lp__cuda_wake(&gpu->submit_asleep);
 }
 
 void lp__gpu_wake_poller(lp__gpu *gpu, lp__sleep_kind kind) {

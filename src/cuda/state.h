@@ -5,8 +5,8 @@
  * threads do some of both where that is sure to be quick: see stream/direct.h.
  *
  * A device's jobs are guarded by the lock of its domain, which is never held across a driver call
- * or user code. Each device starts in a domain of its own. Once an edge or a buffer may cross to
- * another, it joins the manager's shared domain for good.
+ * or user code. Each device starts in a domain of its own. It is in the manager's shared domain
+ * while an edge ties it to another device, and joins that for good once it takes part in placement.
  *
  * Throughout src/cuda, a function that returns an int gives a status, and sets the thread's error
  * if that is not 0. One marked "locked" needs the lock of the domain concerned, which for
@@ -14,6 +14,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/process.h"
 #include "cuda/driver/error.h"
 #include "cuda/module/cache.h"
 #include "queue/stack.h"
@@ -29,12 +30,13 @@ typedef struct lp__jobs {
     lp__job *first, *last;
 } lp__jobs;
 
-/* Under its own lock. No other domain's lock is taken under it, except by lp__gpu_join. */
+/* Under its own lock. No other domain's lock is taken under it, except a device's own under
+ * the shared one. */
 typedef struct lp__domain {
     alignas(LP_CACHE_LINE) pthread_mutex_t lock;
     lp__list flight;  /* the jobs that have an event; parents come before children */
     lp__list watched; /* the jobs that need pool work before lp_cuda_destroy may go on */
-    size_t unretired; /* jobs that have left an injector */
+    size_t unretired; /* jobs that have left an injector; only the sum over all domains is exact */
     unsigned cancels_seen;
 } lp__domain;
 
@@ -110,9 +112,10 @@ typedef struct lp__gpu {
     /* Set once, by whoever needs them first. */
     LP_ATOMIC(lp__cu_context) context;
     LP_ATOMIC(bool) started;
-    LP_ATOMIC(lp__domain *) domain; /* `own`, then the shared one; changed under both locks */
+    LP_ATOMIC(bool) joined; /* it stays in the shared domain; stored under that lock */
     unsigned threads; /* that run: the submit thread, then the poller. Under the shared lock */
     pthread_t thread[2];
+    LP_ATOMIC(lp__domain *) domain; /* `own` or the shared one; changed under both locks */
 
     /* Any thread writes these. */
     alignas(LP_CACHE_LINE) lp__stack injector;
@@ -128,6 +131,8 @@ typedef struct lp__gpu {
     bool *peers_tried; /* for each device, whether access to it was asked for */
 
     lp__domain own;
+    size_t ties;       /* under the shared lock; it means nothing once the device is `joined` */
+    unsigned visitors; /* under one of visit.c's locks */
 
     /* Under the lock. */
     lp__jobs immediate; /* they enqueue nothing, so they go first and need no room */
@@ -195,8 +200,6 @@ struct lp_cuda {
     lp__list buffers;
     uint64_t fault_reported; /* when, or 0. From then on, no job is enqueued */
 
-    unsigned visitors; /* under visit.c's lock */
-
     /* No other lock is taken under this one. */
     alignas(LP_CACHE_LINE) pthread_mutex_t resource_lock;
     pthread_cond_t trimmed;
@@ -211,13 +214,14 @@ static inline lp__domain *lp__gpu_domain(lp__gpu *gpu) {
     return lp__load(&gpu->domain, LP_RELAXED);
 }
 
-/* The domain may change until its lock is held, and then only once. */
+/* The domain may change until its lock is held. */
 static inline void lp__gpu_lock(lp__gpu *gpu) {
-    lp__domain *domain = lp__gpu_domain(gpu);
-    pthread_mutex_lock(&domain->lock);
-    if (domain != lp__gpu_domain(gpu)) {
+    for (;;) {
+        lp__domain *domain = lp__gpu_domain(gpu);
+        pthread_mutex_lock(&domain->lock);
+        if (domain == lp__gpu_domain(gpu))
+            return;
         pthread_mutex_unlock(&domain->lock);
-        pthread_mutex_lock(&gpu->cuda->shared.lock);
     }
 }
 
@@ -225,7 +229,14 @@ static inline void lp__gpu_unlock(lp__gpu *gpu) {
     pthread_mutex_unlock(&lp__gpu_domain(gpu)->lock);
 }
 
-/* Moves the device, or all of them, to the shared domain. */
+/* A caller that sees this has yet to take the shared lock, which orders the rest. */
+static inline bool lp__gpu_is_joined(lp__gpu *gpu) {
+    return lp__load(&gpu->joined, LP_RELAXED);
+}
+
+/* With the shared lock. Moves the device to that domain, unless it is there. */
+void lp__gpu_enter_shared(lp__gpu *gpu);
+/* Moves the device, or all of them, to the shared domain for good. */
 void lp__gpu_join(lp__gpu *gpu);
 void lp__cuda_join_all(lp_cuda *cuda);
 
@@ -239,13 +250,20 @@ static inline bool lp__gpu_is_busy(const lp__gpu *gpu) {
 }
 
 /* Refuses a NULL manager, and one from before a fork. */
-int lp__cuda_check(const lp_cuda *cuda);
+static inline int lp__cuda_check(const lp_cuda *cuda) {
+    if (!cuda)
+        return LP_INVALID("the manager is NULL");
+    return cuda->fork_epoch == lp__fork_epoch ? 0 : lp__cu_forked();
+}
 
 /* Locked, but it unlocks to sleep until `asleep`, which the caller has set, is cleared. */
 void lp__gpu_sleep(lp__gpu *gpu, LP_ATOMIC(uint32_t) *asleep, uint64_t deadline_ns);
 void lp__cuda_wake(LP_ATOMIC(uint32_t) *asleep);
 /* Locked. Has the submit thread look at its queues, unless an enqueuing thread will. */
-void lp__gpu_wake_submitter(lp__gpu *gpu);
+static inline void lp__gpu_wake_submitter(lp__gpu *gpu) {
+    if (!gpu->enqueuing)
+        lp__cuda_wake(&gpu->submit_asleep);
+}
 /* Locked. Wakes the poller if it is in this kind of sleep. */
 void lp__gpu_wake_poller(lp__gpu *gpu, lp__sleep_kind kind);
 /* Asks the submit thread to trim once the device is idle. With or without either lock. */

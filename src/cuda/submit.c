@@ -107,26 +107,26 @@ int lp_cuda_submit_host_sized(lp_cuda *cuda, lp_fn *run, void *arg,
     return end(out, lp__host_submit(job, &request.options, out));
 }
 
-static int check_extent(const lp__gpu *gpu, const char *what, unsigned extent[3],
-                        const int limit[3]) {
+static LP_RARE int refuse_extent(const lp__gpu *gpu, const char *what, const unsigned extent[3],
+                                 const int limit[3]) {
     if (extent[0] == 0)
         return LP_INVALID("%s[0] is 0", what);
-    for (int i = 0; i < 3; i++) {
-        extent[i] += extent[i] == 0;
-        if (extent[i] > (unsigned)limit[i])
-            return LP_PAST_LIMIT("%s[%d] is %u, and GPU %d takes %d at most", what, i, extent[i],
-                                 gpu->index, limit[i]);
-    }
-    return 0;
+    int i = extent[0] > (unsigned)limit[0] ? 0 : extent[1] > (unsigned)limit[1] ? 1 : 2;
+    return LP_PAST_LIMIT("%s[%d] is %u, and GPU %d takes %d at most", what, i, extent[i],
+                         gpu->index, limit[i]);
+}
+
+static bool is_within(const unsigned extent[3], const int limit[3]) {
+    return extent[0] - 1 < (unsigned)limit[0] && extent[1] <= (unsigned)limit[1] &&
+           extent[2] <= (unsigned)limit[2];
 }
 
 static int check_shape(const lp__gpu *gpu, void *launch) {
-    lp_cuda_launch_config *config = launch;
-    int status = check_extent(gpu, "grid", config->grid, gpu->max_grid);
-    if (status == 0)
-        status = check_extent(gpu, "block", config->block, gpu->max_block);
-    if (status)
-        return status;
+    const lp_cuda_launch_config *config = launch;
+    if (!is_within(config->grid, gpu->max_grid))
+        return refuse_extent(gpu, "grid", config->grid, gpu->max_grid);
+    if (!is_within(config->block, gpu->max_block))
+        return refuse_extent(gpu, "block", config->block, gpu->max_block);
     uint64_t threads = (uint64_t)config->block[0] * config->block[1] * config->block[2];
     if (threads > (uint64_t)gpu->max_threads)
         return LP_PAST_LIMIT("a block has %llu threads, and GPU %d takes %d at most",
@@ -141,50 +141,58 @@ static size_t padded(size_t size) {
     return (size + sizeof(void *) - 1) & ~(sizeof(void *) - 1);
 }
 
-/* NULL unless the argument stands for one of the task's buffers. */
-static lp__claim *claim_of(const lp_cuda_arg *arg, const lp__needs *needs) {
-    return arg->size == 0 ? lp__needs_claim(needs, arg->value) : NULL;
-}
-
-/* The payload holds a pointer to each value, their sizes, and the values. */
+/* The payload holds a pointer to each value, their sizes, and the values. An argument of size 0
+ * stands for one of the task's buffers. */
 static int measure_args(const lp_cuda_launch_config *config, const lp__needs *needs,
                         size_t *payload) {
-    if (config->arg_count > LP_CUDA_MAX_ARGS)
+    const lp_cuda_arg *args = config->args;
+    size_t count = config->arg_count, room = LP_CUDA_MAX_ARG_BYTES, values = 0;
+    if (count > LP_CUDA_MAX_ARGS)
         return LP_PAST_LIMIT("arg_count is past LP_CUDA_MAX_ARGS");
-    if (config->arg_count && !config->args)
+    if (count && !args)
         return LP_INVALID("`args` is NULL, but arg_count is not 0");
-    *payload = config->arg_count * sizeof(void *) + padded(config->arg_count * sizeof(uint16_t));
-    size_t room = LP_CUDA_MAX_ARG_BYTES;
-    for (size_t i = 0; i < config->arg_count; i++) {
-        const lp_cuda_arg *arg = &config->args[i];
-        size_t size = claim_of(arg, needs) ? sizeof(lp_cuda_ptr) : arg->size;
-        if (!arg->value || size == 0)
+    for (size_t i = 0; i < count; i++) {
+        size_t size = args[i].size;
+        values += padded(size);
+        if (size == 0 && lp__needs_claim(needs, args[i].value))
+            size = sizeof(lp_cuda_ptr);
+        if (!args[i].value || size == 0)
             return LP_INVALID("args[%zu] has no value or no size, and is no buffer in `uses`", i);
         if (size > room)
             return LP_PAST_LIMIT("the arguments are past LP_CUDA_MAX_ARG_BYTES");
         room -= size;
-        *payload += padded(arg->size);
     }
+    *payload = count * sizeof(void *) + padded(count * sizeof(uint16_t)) + values;
     return 0;
+}
+
+/* Nearly every argument has one of two sizes, for which the copy is one instruction. */
+static void *copy_value(void *to, lp_cuda_arg arg) {
+    return arg.size == 8   ? memcpy(to, arg.value, 8)
+           : arg.size == 4 ? memcpy(to, arg.value, 4)
+                           : memcpy(to, arg.value, arg.size);
 }
 
 static void copy_launch(lp__launch *launch, const lp_cuda_launch_config *config,
                         const lp__needs *needs, void *payload) {
+    const lp_cuda_arg *args = config->args;
+    size_t count = config->arg_count;
+    void **values = payload;
+    uint16_t *sizes = (uint16_t *)(values + count);
     launch->kernel = config->kernel;
     launch->name = lp__kernel_name(config->kernel);
     memcpy(launch->grid, config->grid, sizeof launch->grid);
     memcpy(launch->block, config->block, sizeof launch->block);
     launch->shared = (unsigned)config->shared;
-    launch->count = (unsigned)config->arg_count;
-    launch->values = payload;
-    launch->sizes = (uint16_t *)(launch->values + launch->count);
-    char *value = (char *)launch->sizes + padded(launch->count * sizeof *launch->sizes);
-    for (unsigned i = 0; i < launch->count; i++) {
-        const lp_cuda_arg *arg = &config->args[i];
-        lp__claim *claim = claim_of(arg, needs);
-        launch->values[i] = claim ? &claim->address : memcpy(value, arg->value, arg->size);
-        launch->sizes[i] = (uint16_t)(claim ? sizeof claim->address : arg->size);
-        value += padded(arg->size);
+    launch->count = (unsigned)count;
+    launch->values = values;
+    launch->sizes = sizes;
+    char *value = (char *)sizes + padded(count * sizeof *sizes);
+    for (size_t i = 0; i < count; i++) {
+        lp_cuda_arg arg = args[i];
+        sizes[i] = (uint16_t)(arg.size ? arg.size : sizeof(lp_cuda_ptr));
+        values[i] = arg.size ? copy_value(value, arg) : &lp__needs_claim(needs, arg.value)->address;
+        value += padded(arg.size);
     }
 }
 
@@ -195,6 +203,10 @@ static int read_config(const lp_cuda *cuda, lp_cuda_launch_config *config,
         return lp__cuda_pass(status);
     if (!config->kernel || lp__kernel_manager(config->kernel) != cuda)
         return LP_INVALID("the launch has no kernel of this manager");
+    for (int i = 1; i < 3; i++) {
+        config->grid[i] += config->grid[i] == 0;
+        config->block[i] += config->block[i] == 0;
+    }
     return 0;
 }
 
@@ -261,11 +273,7 @@ static int submit_transfer(const submission *request, lp__job_kind kind, char *h
     if (status || rows.height == 0)
         return status ? status : submit_callback(request, NULL, NULL);
     lp__job *job;
-    size_t pitch = kind == LP_JOB_UPLOAD ? rows.to_pitch : rows.from_pitch;
-    status = lp__blocks_check_device(request->gpu, device, lp__rows_span(&rows, pitch));
-    if (status == 0)
-        status =
-            lp__transfer_create(request->gpu, kind, &request->options, host, device, rows, &job);
+    status = lp__transfer_create(request->gpu, kind, &request->options, host, device, rows, &job);
     return status ? status : lp__job_submit(job, &request->options, request->out);
 }
 

@@ -5,6 +5,7 @@
 #include "cuda/stream/dispatch.h"
 #include "cuda/stream/finish.h"
 #include "cuda/stream/ready.h"
+#include "cuda/stream/ties.h"
 #include "cuda/stream/visit.h"
 #include "pool/layer.h"
 
@@ -23,8 +24,7 @@ static void drop_barrier_ref(lp__job *job) {
         lp__job_free(job);
         return;
     }
-    lp_cuda *cuda = job->cuda;
-    (void)lp__visit_manager(job); /* it is not admitted yet, so this succeeds */
+    lp__gpu *visited = lp__visit_manager(job); /* it is not admitted yet, so this succeeds */
     lp__gpu *gpu = lp__job_lock(job);
     job->will_fail |= job->barrier_failed;
     bool direct = lp__direct_begin(job);
@@ -33,22 +33,13 @@ static void drop_barrier_ref(lp__job *job) {
         lp__direct_end(gpu);
     else
         lp__gpu_unlock(gpu);
-    lp__leave_manager(cuda);
+    lp__leave_manager(visited);
 }
 
 static void end_barrier(void *arg, int status) {
     lp__job *job = arg;
     job->barrier_failed = status != 0;
     drop_barrier_ref(job);
-}
-
-/* A parent with needs is in the shared domain already, and may be changing devices. */
-static void join_domains(const lp__job *job, const lp__job *parent) {
-    if (!parent->needs && parent->gpu == job->gpu)
-        return;
-    lp__gpu_join(job->gpu);
-    if (!parent->needs)
-        lp__gpu_join(parent->gpu);
 }
 
 /* Fills `parents` from the front. Its back is lent to the other unfinished parents, and their
@@ -66,7 +57,7 @@ static size_t sort_parents(lp__job *job, const lp_cuda_task_options *options, lp
         }
         lp__job *theirs = lp__job_of(parent);
         if (theirs && theirs->cuda == job->cuda) {
-            join_domains(job, theirs);
+            lp__job_tie(job, theirs);
             lp_retain(parent);
             job->parents[job->parent_count++] = theirs;
         } else {

@@ -85,6 +85,11 @@ SIM_TEST(a_manager_may_be_destroyed_under_its_waiters) {
     }
 }
 
+static void ignore_end(void *arg, int status) {
+    (void)arg;
+    (void)status;
+}
+
 static unsigned joined_devices(void) {
     unsigned joined = 0;
     for (int i = 0; i < cuda->gpu_count; i++)
@@ -108,6 +113,48 @@ SIM_TEST(a_device_has_its_own_lock_until_an_edge_or_a_buffer_crosses) {
     NOTHING(ANY);
     EXPECT_EQ(joined_devices(), 0xf);
     cudasim_open_gate(0);
+}
+
+/* Work that is in flight, or has a cleanup, moves back with its device. */
+SIM_TEST(a_device_gets_its_own_lock_back_when_no_edge_crosses) {
+    begin(3);
+    word_buffer data = new_words("data", 4, 0);
+    lp_task *unrelated[] = {GATE(0, 1, .cleanup = ignore_end), GATE(1, 1)};
+    for (int round = 0; round < 20; round++) {
+        cudasim_hold(2);
+        lp_task *with_buffer = MAP(2, data, data, 1, 1);
+        lp_task *last = NOTHING(1, AFTER(NOTHING(0, AFTER(with_buffer))));
+        EXPECT_EQ(joined_devices(), 0x7);
+        cudasim_release(2);
+        EXPECT_DONE(last);
+        AWAIT(joined_devices() == 0x4);
+    }
+    lp_task *refused;
+    EXPECT_EQ(lp_cuda_submit(cuda, 0, NULL, NULL,
+                             &(lp_cuda_task_options){AFTER(unrelated[1]), .priority = 99},
+                             &refused),
+              LP_ERR_INVALID);
+    AWAIT(joined_devices() == 0x4);
+    cudasim_open_gate(1);
+    EXPECT_DONE(unrelated[0]);
+    EXPECT_DONE(unrelated[1]);
+}
+
+SIM_TEST(a_submitter_makes_two_calls_beside_its_work_and_disturbs_no_capture) {
+    begin(1);
+    lp_cuda_ptr words = device_words(0, 4);
+    uint32_t *host = pinned_words(0, 4);
+    lp_task *last = GATE(0, 0);
+    AWAIT(STATS(0).pending > 0 && lp__load(&cuda->gpus[0].submit_asleep, LP_RELAXED));
+    uint64_t exchanges = cudasim_calls("cuThreadExchangeStreamCaptureMode"), before = turns();
+    cudasim_capture_globally(true);
+    last = DOWNLOAD(0, host, words, 4, AFTER(IOTA(0, words, 4, 5, AFTER(last))));
+    cudasim_capture_globally(false);
+    EXPECT_EQ(turns() - before, 2);
+    /* The poller may enter its context only now. */
+    EXPECT_LE(cudasim_calls("cuThreadExchangeStreamCaptureMode") - exchanges, 1);
+    cudasim_open_gate(0);
+    EXPECT_DONE(last);
 }
 
 SUITE("cuda direct")

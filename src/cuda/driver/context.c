@@ -2,9 +2,7 @@
 
 #include "cuda/driver/fault.h"
 
-int lp__gpu_result(lp__gpu *gpu, lp__cu_result result, const char *call) {
-    if (result == 0)
-        return 0;
+int lp__gpu_failure(lp__gpu *gpu, lp__cu_result result, const char *call) {
     if (lp__cu_error_kind(result) == LP_CU_STICKY) {
         lp__gpu_fault(gpu, result);
         return lp__cuda_healthy(gpu->cuda);
@@ -34,6 +32,7 @@ int lp__gpu_enter(lp__gpu *gpu, lp__gpu_guard *guard) {
     if (status)
         return status;
     guard->gpu = gpu;
+    guard->relaxed = true;
     lp__cu_context context;
     status = lp__gpu_context(gpu, &context);
     if (status == 0)
@@ -44,13 +43,29 @@ int lp__gpu_enter(lp__gpu *gpu, lp__gpu_guard *guard) {
     return status;
 }
 
-void lp__gpu_enter_quietly(lp__gpu *gpu, lp__gpu_guard *guard) {
-    const lp__cu_driver *driver = &gpu->cuda->driver;
-    *guard = (lp__gpu_guard){.gpu = gpu, .mode = LP_CU_STREAM_CAPTURE_MODE_RELAXED};
-    LP_CU_RETRY(driver->cuThreadExchangeStreamCaptureMode(&guard->mode));
-    lp__cu_result result;
-    LP_CU_RETRY(result = driver->cuCtxPushCurrent(lp__load(&gpu->context, LP_ACQUIRE)));
+lp__cu_result lp__gpu_push(lp__gpu *gpu, lp__gpu_guard *guard) {
+    lp__cu_context context = lp__load(&gpu->context, LP_ACQUIRE);
+    lp__cu_result result = 0;
+    if (!guard->pushed)
+        LP_CU_RETRY(result = gpu->cuda->driver.cuCtxPushCurrent(context));
+    guard->gpu = gpu;
     guard->pushed = result == 0;
+    return result;
+}
+
+void lp__gpu_relax(lp__gpu *gpu, lp__gpu_guard *guard) {
+    if (guard->relaxed)
+        return;
+    guard->gpu = gpu;
+    guard->relaxed = true;
+    guard->mode = LP_CU_STREAM_CAPTURE_MODE_RELAXED;
+    LP_CU_RETRY(gpu->cuda->driver.cuThreadExchangeStreamCaptureMode(&guard->mode));
+}
+
+void lp__gpu_enter_quietly(lp__gpu *gpu, lp__gpu_guard *guard) {
+    *guard = (lp__gpu_guard){0};
+    lp__gpu_relax(gpu, guard);
+    (void)lp__gpu_push(gpu, guard);
 }
 
 /* The count is only a hint, so it is relaxed. */
@@ -67,8 +82,9 @@ void lp__gpu_leave(lp__gpu_guard *guard) {
     lp__cu_context popped;
     if (guard->pushed)
         LP_CU_RETRY(driver->cuCtxPopCurrent(&popped));
-    LP_CU_RETRY(driver->cuThreadExchangeStreamCaptureMode(&guard->mode));
+    if (guard->relaxed)
+        LP_CU_RETRY(driver->cuThreadExchangeStreamCaptureMode(&guard->mode));
     if (guard->slow)
         lp__fetch_sub(&guard->gpu->slow_calls, 1, LP_RELAXED);
-    guard->gpu = NULL;
+    *guard = (lp__gpu_guard){0};
 }

@@ -83,32 +83,48 @@ static int outside(const allocation *block, const char *what, uint64_t base, siz
                       (unsigned long long)block->base);
 }
 
-int lp__blocks_check_device(const lp__gpu *gpu, lp_cuda_ptr address, size_t size) {
+/* Under the lock, like the next. */
+static int check_device(const lp__gpu *gpu, lp_cuda_ptr address, size_t size) {
     int status = lp__blocks_check_span("device", address, size);
-    if (status)
-        return status;
-    lock(gpu->cuda);
-    const allocation *found = find(gpu->cuda, LP_BLOCK_DEVICE, address, size);
+    const allocation *found = status ? NULL : find(gpu->cuda, LP_BLOCK_DEVICE, address, size);
     if (found && !holds(found, address, size))
-        status = outside(found, "device", address, size);
-    else if (found && found->gpu != gpu)
-        status = LP_INVALID("address %#llx is on GPU %d, not on GPU %d", address, found->gpu->index,
-                            gpu->index);
+        return outside(found, "device", address, size);
+    if (found && found->gpu != gpu)
+        return LP_INVALID("address %#llx is on GPU %d, not on GPU %d", address, found->gpu->index,
+                          gpu->index);
+    return status;
+}
+
+static int check_host(lp_cuda *cuda, uint64_t base, size_t size, bool *pinned) {
+    int status = lp__blocks_check_span("host", base, size);
+    const allocation *found = status ? NULL : find(cuda, LP_BLOCK_HOST, base, size);
+    *pinned = found && found->pinned && holds(found, base, size);
+    if (found && found->kind == LP_BLOCK_HOST && !*pinned)
+        return outside(found, "host", base, size);
+    return status;
+}
+
+int lp__blocks_check_device(const lp__gpu *gpu, lp_cuda_ptr address, size_t size) {
+    lock(gpu->cuda);
+    int status = check_device(gpu, address, size);
     unlock(gpu->cuda);
     return status;
 }
 
 int lp__blocks_check_host(lp_cuda *cuda, const void *address, size_t size, bool *pinned) {
-    uint64_t base = (uintptr_t)address;
-    int status = lp__blocks_check_span("host", base, size);
-    if (status)
-        return status;
     lock(cuda);
-    const allocation *found = find(cuda, LP_BLOCK_HOST, base, size);
-    *pinned = found && found->pinned && holds(found, base, size);
-    if (found && found->kind == LP_BLOCK_HOST && !*pinned)
-        status = outside(found, "host", base, size);
+    int status = check_host(cuda, (uintptr_t)address, size, pinned);
     unlock(cuda);
+    return status;
+}
+
+LP_FLAT int lp__blocks_check_transfer(const lp__gpu *gpu, lp_cuda_ptr device, size_t device_size,
+                                      const void *host, size_t host_size, bool *pinned) {
+    lock(gpu->cuda);
+    int status = check_device(gpu, device, device_size);
+    if (status == 0)
+        status = check_host(gpu->cuda, (uintptr_t)host, host_size, pinned);
+    unlock(gpu->cuda);
     return status;
 }
 

@@ -12,6 +12,8 @@ typedef enum lp__block_kind { LP_BLOCK_DEVICE, LP_BLOCK_HOST, LP_BLOCK_CALLERS }
 /* Whether a copy may use this range. Memory that the manager does not know passes. */
 int lp__blocks_check_device(const lp__gpu *gpu, lp_cuda_ptr address, size_t size);
 int lp__blocks_check_host(lp_cuda *cuda, const void *address, size_t size, bool *pinned);
+int lp__blocks_check_transfer(const lp__gpu *gpu, lp_cuda_ptr device, size_t device_size,
+                              const void *host, size_t host_size, bool *pinned);
 /* Refuses a range that is NULL or empty, or wraps around. */
 int lp__blocks_check_span(const char *what, uint64_t base, size_t size);
 

@@ -24,7 +24,7 @@ typedef struct lp__loaded {
 /* A kernel on one device. */
 typedef struct binding {
     lp__cu_function function;
-    unsigned shared_allowed; /* of the thread that is enqueuing */
+    LP_ATOMIC(unsigned) shared_allowed; /* the enqueuing thread raises it; a hint to others */
     bool sizes_known;
     unsigned count;
     uint16_t sizes[];
@@ -316,7 +316,7 @@ static int bind_all(lp_cuda_module *module, lp__gpu *gpu) {
 
 /* Finding a kernel may stall the device, so its siblings are found now too. Their failures are for
  * their own launches to tell. */
-static int bind_for_launch(lp_cuda_kernel *kernel, lp__gpu *gpu) {
+static LP_RARE int bind_for_launch(lp_cuda_kernel *kernel, lp__gpu *gpu) {
     int status = load(kernel->module, gpu);
     if (status == 0)
         status = bind(kernel, gpu);
@@ -330,29 +330,31 @@ static int check_args(const lp__launch *launch, const binding *bound) {
     if (launch->count != bound->count)
         return LP_INVALID("kernel %s takes %u arguments, and was given %u", name, bound->count,
                           launch->count);
-    for (unsigned i = 0; i < launch->count; i++)
-        if (launch->sizes[i] != bound->sizes[i])
-            return LP_INVALID("kernel %s takes %u bytes in args[%u], and was given %u", name,
-                              bound->sizes[i], i, launch->sizes[i]);
-    return 0;
+    if (memcmp(launch->sizes, bound->sizes, bound->count * sizeof *bound->sizes) == 0)
+        return 0;
+    unsigned i = 0;
+    while (launch->sizes[i] == bound->sizes[i])
+        i++;
+    return LP_INVALID("kernel %s takes %u bytes in args[%u], and was given %u", name,
+                      bound->sizes[i], i, launch->sizes[i]);
 }
 
 /* Past 48 KiB, the kernel's own shared memory included, it has to be asked for. The application may
  * have asked for more through the native handle, which must not be taken away. */
-static int allow_shared(lp__gpu *gpu, binding *bound, unsigned shared) {
+static LP_RARE int allow_shared(lp__gpu *gpu, binding *bound, unsigned shared) {
     const lp__cu_function_attribute limit = LP_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     int allowed = 0;
     int status = LP_GPU_CALL(gpu, cuFuncGetAttribute, &allowed, limit, bound->function);
     if (status == 0 && allowed < (int)shared)
         status = LP_GPU_CALL(gpu, cuFuncSetAttribute, bound->function, limit, (int)shared);
     if (status == 0)
-        bound->shared_allowed = shared;
+        lp__store(&bound->shared_allowed, shared, LP_RELAXED);
     return status;
 }
 
 bool lp__launch_is_prepared(const lp__launch *launch, const lp__gpu *gpu) {
-    const binding *bound = lp__load(&launch->kernel->on[gpu->index], LP_ACQUIRE);
-    return bound && launch->shared <= bound->shared_allowed;
+    binding *bound = lp__load(&launch->kernel->on[gpu->index], LP_ACQUIRE);
+    return bound && launch->shared <= lp__load(&bound->shared_allowed, LP_RELAXED);
 }
 
 int lp__launch_function(const lp__launch *launch, lp__gpu *gpu, lp__cu_function *out) {
@@ -364,7 +366,7 @@ int lp__launch_function(const lp__launch *launch, lp__gpu *gpu, lp__cu_function 
     *out = bound->function;
     if (bound->sizes_known)
         status = check_args(launch, bound);
-    if (status == 0 && launch->shared > bound->shared_allowed)
+    if (status == 0 && launch->shared > lp__load(&bound->shared_allowed, LP_RELAXED))
         status = allow_shared(gpu, bound, launch->shared);
     return status;
 }

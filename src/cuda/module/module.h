@@ -18,9 +18,9 @@ int lp__kernel_handle(lp_cuda_kernel *kernel, lp__gpu *gpu, lp__cu_function *out
 void lp__kernel_retain(lp_cuda_kernel *kernel);
 void lp__kernel_release(lp_cuda_kernel *kernel, size_t launches);
 
-/* For the enqueuing thread: whether the next function would make no driver call. */
+/* Whether the next function would make no driver call. */
 bool lp__launch_is_prepared(const lp__launch *launch, const lp__gpu *gpu);
-/* For the same thread: gives the function, ready for this launch, loading it if need be. */
+/* For the enqueuing thread: gives the function, ready for this launch, loading it if need be. */
 int lp__launch_function(const lp__launch *launch, lp__gpu *gpu, lp__cu_function *out);
 
 /* Unloads the modules that were released since the last call. */

@@ -110,7 +110,8 @@ static int find_eligible(lp_cuda *cuda, const demands *job, lp__needs *needs, lp
     return *any ? 0 : refuse_everywhere(cuda, job);
 }
 
-static int needs_for_any(lp_cuda *cuda, const demands *job, lp__gpu **gpu, lp__needs **out) {
+static LP_RARE int needs_for_any(lp_cuda *cuda, const demands *job, lp__gpu **gpu,
+                                 lp__needs **out) {
     int status = lp__cuda_check(cuda);
     if (status == 0)
         lp__cuda_join_all(cuda);

@@ -141,14 +141,31 @@ static lp__stream *stream_for(const lp__job *job) {
     return job->waits ? stream_for_waiter(job, among) : stream_for_ready(among);
 }
 
-bool lp__job_choose_stream(lp__job *job) {
+static LP_RARE bool choose_among_all(lp__job *job) {
     lp__gpu *gpu = job->gpu;
-    gpu->wait_count = 0;
     bool listed = list_waits(job);
     job->waits = gpu->wait_count > 0;
     job->stream = listed && gpu->free_events && lp__job_room(job) > 0 ? stream_for(job) : NULL;
     lp__stream_wait *own = wait_on(gpu, job->stream);
     if (own)
         *own = gpu->waits[--gpu->wait_count];
+    return job->stream != NULL;
+}
+
+/* The next link of a chain: its one parent is last in a stream of its own kind, and waits there. No
+ * stream fits better, and it adds no wait. */
+static bool extends_chain(const lp__job *job) {
+    const lp__job *parent = job->parent_count == 1 ? job->parents[0] : NULL;
+    return parent && parent->stage == LP_JOB_ENQUEUED && parent->gpu == job->gpu &&
+           parent->urgent == job->urgent && parent->stream->jobs.last == parent &&
+           is_waiting(parent->stream);
+}
+
+bool lp__job_choose_stream(lp__job *job) {
+    job->gpu->wait_count = 0;
+    if (!extends_chain(job))
+        return choose_among_all(job);
+    job->waits = true;
+    job->stream = job->gpu->free_events && lp__job_room(job) > 0 ? job->parents[0]->stream : NULL;
     return job->stream != NULL;
 }

@@ -150,17 +150,20 @@ int lp__transfer_create(lp__gpu *gpu, lp__job_kind kind, const lp_cuda_task_opti
                         char *host, lp_cuda_ptr device, lp_cuda_rows rows, lp__job **out) {
     bool pinned = false, up = kind == LP_JOB_UPLOAD;
     size_t host_pitch = up ? rows.from_pitch : rows.to_pitch;
-    int status = lp__blocks_check_host(gpu->cuda, host, lp__rows_span(&rows, host_pitch), &pinned);
+    size_t device_pitch = up ? rows.to_pitch : rows.from_pitch;
+    int status = lp__blocks_check_transfer(gpu, device, lp__rows_span(&rows, device_pitch), host,
+                                           lp__rows_span(&rows, host_pitch), &pinned);
     if (status == 0)
         status = lp__job_create(gpu, kind, options, NULL, out);
     if (status)
         return status;
-    (*out)->transfer = (lp__transfer){.host = host,
-                                      .device = device,
-                                      .width = rows.width,
-                                      .host_pitch = host_pitch,
-                                      .device_pitch = up ? rows.to_pitch : rows.from_pitch,
-                                      .size = rows.width * rows.height};
+    lp__transfer *transfer = &(*out)->transfer;
+    transfer->host = host;
+    transfer->device = device;
+    transfer->width = rows.width;
+    transfer->host_pitch = host_pitch;
+    transfer->device_pitch = device_pitch;
+    transfer->size = rows.width * rows.height;
     (*out)->route = pinned ? LP_ROUTE_DIRECT : LP_ROUTE_UNPINNED;
     return 0;
 }

@@ -37,19 +37,26 @@ typedef struct turn {
     const lp_cuda *outer;
 } turn;
 
-/* Locked, but it unlocks meanwhile. False if the driver refuses the context. */
-static bool begin_turn(lp__gpu *gpu, turn *out) {
-    *out = (turn){.outer = running_for};
+static turn begin_turn(const lp__gpu *gpu) {
+    turn own = {.outer = running_for};
     running_for = gpu->cuda;
+    return own;
+}
+
+/* Locked, but it unlocks meanwhile. */
+static void poll_streams(lp__gpu *gpu, turn *own) {
     lp__gpu_unlock(gpu);
-    lp__gpu_enter_quietly(gpu, &out->guard);
+    lp__gpu_relax(gpu, &own->guard);
+    bool entered = lp__gpu_push(gpu, &own->guard) == 0;
     lp__gpu_lock(gpu);
-    return out->guard.pushed;
+    if (entered)
+        lp__gpu_poll(gpu, &own->retired);
 }
 
 /* Locked, and it unlocks. */
 static void end_turn(lp__gpu *gpu, turn *own) {
-    lp__jobs_finish(gpu, &own->retired);
+    if (own->retired.first)
+        lp__jobs_finish(gpu, &own->retired);
     lp__gpu_unlock(gpu);
     lp__gpu_leave(&own->guard);
     running_for = own->outer;
@@ -57,10 +64,12 @@ static void end_turn(lp__gpu *gpu, turn *own) {
 
 /* ---- Enqueuing ---- */
 
-static bool is_simple(const lp__job *job) {
+static bool is_quick(const lp__job *job) {
     if (job->needs || job->timed || job->parent_count > MAX_PARENTS)
         return false;
     switch (job->kind) {
+    case LP_JOB_KERNEL:
+        return lp__launch_is_prepared(&job->launch, job->gpu);
     case LP_JOB_CALLBACK:
         return !job->callback.enqueue;
     case LP_JOB_UPLOAD:
@@ -73,51 +82,43 @@ static bool is_simple(const lp__job *job) {
     }
 }
 
-/* For the enqueuing thread. */
-static bool is_quick(const lp__job *job) {
-    return is_simple(job) &&
-           (job->kind != LP_JOB_KERNEL || lp__launch_is_prepared(&job->launch, job->gpu));
-}
-
 /* Jobs in the injector were submitted earlier, and must not be overtaken. A submit thread that is
  * awake will see the job within microseconds, and would only be held up by a fight for the lock. */
 static bool may_try(const lp__job *job) {
     lp__gpu *gpu = job->gpu;
-    return !job->cuda->background_only && is_simple(job) &&
-           lp__load(&gpu->submit_asleep, LP_RELAXED) && lp__stack_is_empty(&gpu->injector) &&
-           !lp__load(&gpu->slow_calls, LP_RELAXED);
+    return lp__load(&gpu->submit_asleep, LP_RELAXED) && lp__stack_is_empty(&gpu->injector) &&
+           !lp__load(&gpu->slow_calls, LP_RELAXED) && !job->cuda->background_only && is_quick(job);
 }
 
-bool lp__direct_begin(const lp__job *job) {
-    lp__gpu *gpu = job->gpu;
+/* Locked. */
+static bool start_enqueuing(lp__gpu *gpu) {
     if (gpu->enqueuing || !gpu->free_events || gpu->in_flight >= MAX_DEPTH ||
-        lp__gpu_has_queued(gpu) || lp__load(&gpu->cuda->faulted, LP_RELAXED) || !may_try(job) ||
-        !is_quick(job))
+        lp__gpu_has_queued(gpu) || lp__load(&gpu->cuda->faulted, LP_RELAXED))
         return false;
     gpu->enqueuing = true;
     return true;
 }
 
-static void poll_as_submitter(lp__gpu *gpu, lp__jobs *retired) {
-    gpu->direct_polls++;
-    lp__gpu_poll(gpu, retired);
+bool lp__direct_begin(const lp__job *job) {
+    return may_try(job) && start_enqueuing(job->gpu);
 }
 
 /* Children that were waiting for the job go too, as far as they may. One poll may make room. */
-static void enqueue_quick_jobs(lp__gpu *gpu, lp__jobs *retired) {
+static void enqueue_quick_jobs(lp__gpu *gpu, turn *own) {
     bool polled = false;
     unsigned depth = ENOUGH;
     for (int turns = 0; turns < ENOUGH && lp__gpu_has_queued(gpu); turns++) {
-        lp__job *job = gpu->in_flight < depth ? lp__gpu_next_job(gpu, retired) : NULL;
+        lp__job *job = gpu->in_flight < depth ? lp__gpu_next_job(gpu, &own->retired) : NULL;
         if (job && is_quick(job)) {
-            lp__job_enqueue(job, retired);
+            lp__job_enqueue(job, &own->guard, &own->retired);
         } else if (job) {
             lp__jobs_prepend(lp__job_queue(job), job);
             return;
         } else if (!polled) {
             polled = true;
             depth = gpu->polling ? MAX_DEPTH : ENOUGH;
-            poll_as_submitter(gpu, retired);
+            gpu->direct_polls++;
+            poll_streams(gpu, own);
         } else {
             return;
         }
@@ -125,21 +126,20 @@ static void enqueue_quick_jobs(lp__gpu *gpu, lp__jobs *retired) {
 }
 
 void lp__direct_end(lp__gpu *gpu) {
-    turn own = {.outer = running_for};
-    if (lp__gpu_has_queued(gpu) && begin_turn(gpu, &own))
-        enqueue_quick_jobs(gpu, &own.retired);
+    turn own = begin_turn(gpu);
+    enqueue_quick_jobs(gpu, &own);
     gpu->enqueuing = false;
     if (lp__gpu_has_queued(gpu))
         lp__gpu_wake_submitter(gpu);
     end_turn(gpu, &own);
 }
 
-bool lp__direct_submit(lp__job *job) {
+LP_FLAT bool lp__direct_submit(lp__job *job) {
     lp__gpu *gpu = job->gpu;
     if (!may_try(job))
         return false;
     lp__gpu_lock(gpu);
-    if (!lp__direct_begin(job)) {
+    if (!start_enqueuing(gpu)) {
         lp__gpu_unlock(gpu);
         return false;
     }
@@ -153,9 +153,8 @@ bool lp__direct_submit(lp__job *job) {
 
 /* Locked, and it unlocks. */
 static void poll_once(lp__gpu *gpu) {
-    turn own;
-    if (begin_turn(gpu, &own))
-        lp__gpu_poll(gpu, &own.retired);
+    turn own = begin_turn(gpu);
+    poll_streams(gpu, &own);
     end_turn(gpu, &own);
 }
 
@@ -195,10 +194,10 @@ static bool poll_for(const lp__job *job, uint64_t *since) {
 
 bool lp__direct_poll(void *arg, uint64_t *since) {
     const lp__job *job = arg;
-    if (!lp__visit_manager(job))
+    lp__gpu *visited = lp__visit_manager(job);
+    if (!visited)
         return false;
-    lp_cuda *cuda = job->cuda;
     bool again = poll_for(job, since);
-    lp__leave_manager(cuda);
+    lp__leave_manager(visited);
     return again;
 }

@@ -7,6 +7,7 @@
 #include "cuda/stream/choose.h"
 #include "cuda/stream/copy.h"
 #include "cuda/stream/ready.h"
+#include "cuda/stream/ties.h"
 #include "pool/layer.h"
 
 #include <stdio.h>
@@ -58,6 +59,8 @@ static void queue_to_finish(lp__job *job, lp__jobs *retired) {
         lp__job *parent = parent_not_finishing(job);
         lp__jobs_append(parent ? &parent->early : retired, job);
         job->finishing = !parent;
+        if (job->finishing && job->has_ties)
+            lp__job_untie(job);
         for (lp__job *child; !parent && (child = lp__jobs_take(&job->early));)
             lp__jobs_append(&next, child);
     }

@@ -106,13 +106,15 @@ static int enqueue_work(lp__job *job, lp__cuda_error **error) {
 }
 
 /* With no event, only the stream can tell when the job's memory is out of use. */
-static int record(lp__job *job) {
+static int record(lp__job *job, lp__gpu_guard *guard) {
     lp__gpu *gpu = job->gpu;
     const lp__cu_driver *driver = &gpu->cuda->driver;
     lp__cu_result result, drained = 0;
     LP_CU_RETRY(result = driver->cuEventRecord(job->event->handle, job->stream->handle));
-    if (lp__cu_is_retryable(result))
+    if (lp__cu_is_retryable(result)) {
+        lp__gpu_relax(gpu, guard);
         LP_CU_RETRY(drained = driver->cuStreamSynchronize(job->stream->handle));
+    }
     if (lp__cu_is_retryable(drained))
         lp__store(&gpu->cuda->abandoned, true, LP_RELAXED); /* its work may still run */
     if (drained == 0)
@@ -121,24 +123,28 @@ static int record(lp__job *job) {
     return lp__cuda_healthy(gpu->cuda);
 }
 
-static void push_range(const lp__job *job) {
+static LP_RARE void push_range(const lp__job *job) {
     char text[512];
     lp__job_describe(job, text, sizeof text);
     lp__nvtx_push(text);
 }
 
 /* A job that failed half way is recorded all the same, since some of its work may be running. */
-void lp__job_enqueue(lp__job *job, lp__jobs *retired) {
+void lp__job_enqueue(lp__job *job, lp__gpu_guard *guard, lp__jobs *retired) {
     lp_cuda *cuda = job->cuda;
     lp__job_dispatch(job);
     lp__gpu_unlock(job->gpu);
-    if (cuda->profiled)
-        push_range(job);
     lp__cuda_error *error = NULL;
-    int status = enqueue_work(job, &error);
-    if (cuda->profiled)
-        lp__nvtx_pop();
-    int unrecorded = record(job);
+    int status = 0;
+    int unrecorded = lp__gpu_result(job->gpu, lp__gpu_push(job->gpu, guard), "cuCtxPushCurrent");
+    if (!unrecorded) {
+        if (cuda->profiled)
+            push_range(job);
+        status = enqueue_work(job, &error);
+        if (cuda->profiled)
+            lp__nvtx_pop();
+        unrecorded = record(job, guard);
+    }
     if (unrecorded && status == 0) {
         status = unrecorded;
         error = lp__cuda_copy_error();

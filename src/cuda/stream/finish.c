@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "cuda/module/module.h"
 #include "cuda/stream/copy.h"
+#include "cuda/stream/ties.h"
 #include "pool/layer.h"
 
 static void release_parents(const lp__job *job) {
@@ -15,6 +16,11 @@ static lp_cuda_kernel *kernel_of(const lp__job *job) {
 }
 
 void lp__job_abandon(const lp__job *job) {
+    if (job->has_ties) {
+        lp__gpu *gpu = lp__job_lock(job);
+        lp__job_untie(job);
+        lp__gpu_unlock(gpu);
+    }
     release_parents(job);
     lp__kernel_release(kernel_of(job), 1);
 }

@@ -9,6 +9,7 @@
 #include "cuda/driver/fault.h"
 #include "cuda/stream/dispatch.h"
 #include "cuda/stream/finish.h"
+#include "cuda/stream/ties.h"
 #include "pool/layer.h"
 
 /* Each sleep is an eighth of the time since the last news, so that a result is seen at most an
@@ -261,6 +262,7 @@ static bool submit_thread_polls(poller *self) {
 }
 
 static void step(poller *self) {
+    lp__gpu_leave_shared_if_untied(self->gpu);
     if (submit_thread_polls(self)) {
         sleep_until(self, lp__now_ns() + STANDBY_NS, LP_SLEEP_STANDBY);
         return;

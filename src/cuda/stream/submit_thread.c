@@ -41,7 +41,7 @@ typedef struct submit_thread {
 /* ---- The steps of the loop: each starts and ends with the lock ---- */
 
 static void enqueue(submit_thread *self, lp__job *job) {
-    lp__job_enqueue(job, &self->retired);
+    lp__job_enqueue(job, &self->guard, &self->retired);
     self->trim_at = self->spin_until = 0;
     self->unpolled++;
 }

@@ -4,9 +4,10 @@
 
 #include "cuda/job.h"
 
-/* Without any lock. False if the job is retired, and so its manager may be gone. */
-bool lp__visit_manager(const lp__job *job);
-void lp__leave_manager(lp_cuda *cuda);
+/* Without any lock. Gives the device that counts the visit, or NULL if the job is retired, and so
+ * its manager may be gone. */
+lp__gpu *lp__visit_manager(const lp__job *job);
+void lp__leave_manager(lp__gpu *visited);
 
 /* For lp_cuda_destroy, once every job is retired. */
 void lp__cuda_await_visitors(lp_cuda *cuda);
