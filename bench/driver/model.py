@@ -81,6 +81,8 @@ ROWS = (
     Row("spawn-1us", "10k tasks of 1 us that add tasks to a group", None, 0.85, allocates=True),
     Row("chain", "Chain of 100k tasks, per task", 0.5, allocates=True),
     Row("wavefront", "256 x 256 wavefront, per task", 0.5, allocates=True),
+    Row("replay-chain", "That chain, built once and run again", 0.5, 1.0, allocates=True),
+    Row("replay-wavefront", "That wavefront, built once and run again", 0.5, 1.0, allocates=True),
     Row("frame", "CPU time per 16 ms frame", 0.5),
     Row("create", "Creating a pool, to its first task", 2.0, allocates=True, min_threads=2),
 )

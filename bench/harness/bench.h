@@ -31,7 +31,9 @@ typedef enum bench_job {
     JOB_SPAWN,      /* a tree of TASK_COUNT tasks of one trivial_unit(), awaited together */
     JOB_SPAWN_1US,  /* a tree of GROUP_COUNT tasks of one one_us_unit(), awaited together */
     JOB_CHAIN,      /* TASK_COUNT tasks of one chain_unit(), each after the one before */
-    JOB_WAVEFRONT   /* WAVE_COUNT tasks of one wave_unit(), each after those left of and above it */
+    JOB_WAVEFRONT,  /* WAVE_COUNT tasks of one wave_unit(), each after those left of and above it */
+    JOB_CHAIN_AGAIN, /* those two, from a graph that the first step, which is not timed, builds */
+    JOB_WAVE_AGAIN
 } bench_job;
 
 typedef void bench_fn(void);
@@ -41,7 +43,8 @@ typedef void bench_fn(void);
 typedef void bench_host(bench_fn *measure);
 
 /* A form must offer its work to the other threads, leave the dependencies to the library, and
- * build any graph of tasks anew in each step. No library's run-time settings are changed. */
+ * build any graph of tasks anew in each step, unless its job says otherwise. No library's run-time
+ * settings are changed. */
 typedef struct bench_form {
     bench_job job;
     const char *idiom;

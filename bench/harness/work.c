@@ -132,8 +132,10 @@ size_t job_items(bench_job job) {
     case JOB_HANDLES:
     case JOB_SPAWN:
     case JOB_CHAIN:
+    case JOB_CHAIN_AGAIN:
         return TASK_COUNT;
     case JOB_WAVEFRONT:
+    case JOB_WAVE_AGAIN:
         return WAVE_COUNT;
     default:
         return 1;
@@ -187,7 +189,9 @@ void job_check(bench_job job, uint64_t steps) {
     case JOB_HANDLES:
     case JOB_SPAWN:
     case JOB_CHAIN:
+    case JOB_CHAIN_AGAIN:
     case JOB_WAVEFRONT:
+    case JOB_WAVE_AGAIN:
         check_counts(job_items(job), (uint32_t)steps);
         break;
     }

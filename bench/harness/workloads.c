@@ -206,6 +206,8 @@ const workload workloads[] = {
     {"spawn-1us", JOB_SPAWN_1US, measure_throughput},
     {"chain", JOB_CHAIN, measure_throughput},
     {"wavefront", JOB_WAVEFRONT, measure_throughput},
+    {"replay-chain", JOB_CHAIN_AGAIN, measure_throughput},
+    {"replay-wavefront", JOB_WAVE_AGAIN, measure_throughput},
     {"frame", JOB_TINY, measure_frames},
     {"create", JOB_PROBE, measure_creation},
     {NULL, JOB_PROBE, NULL},

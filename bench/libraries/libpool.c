@@ -139,21 +139,22 @@ static void group(void) {
 SPAWN(spawn, TASK_COUNT, trivial_unit)
 SPAWN(spawn_1us, GROUP_COUNT, one_us_unit)
 
-static void chain(void) {
+/* Both submit their tasks, or record them if `plan` is set, and return the last one. */
+
+static lp_task *add_chain(lp_plan *plan) {
     lp_task *last = NULL, *parent;
-    const lp_task_options options = {.after = &parent, .after_count = 1};
+    const lp_task_options options = {.after = &parent, .after_count = 1, .plan = plan};
     for (size_t i = 0; i < TASK_COUNT; i++) {
         parent = last;
         require(lp_submit(pool, chain_task, (void *)i, &options, &last));
         lp_release(parent);
     }
-    require(lp_wait(last));
-    lp_release(last);
+    return last;
 }
 
-static void wavefront(void) {
+static lp_task *add_wavefront(lp_plan *plan) {
     lp_task *row[WAVE_SIDE] = {NULL}, *parents[2];
-    const lp_task_options options = {.after = parents, .after_count = 2};
+    const lp_task_options options = {.after = parents, .after_count = 2, .plan = plan};
     for (size_t i = 0; i < WAVE_COUNT; i++) {
         size_t x = i % WAVE_SIDE;
         parents[0] = row[x];
@@ -161,10 +162,37 @@ static void wavefront(void) {
         require(lp_submit(pool, wave_task, (void *)i, &options, &row[x]));
         lp_release(parents[0]);
     }
-    require(lp_wait(row[WAVE_SIDE - 1]));
-    for (size_t x = 0; x < WAVE_SIDE; x++)
+    for (size_t x = 0; x < WAVE_SIDE - 1; x++)
         lp_release(row[x]);
+    return row[WAVE_SIDE - 1];
 }
+
+static void await(lp_task *task) {
+    require(lp_wait(task));
+    lp_release(task);
+}
+
+static void replay(lp_task *add(lp_plan *)) {
+    static lp_plan *plan;
+    if (!plan) {
+        require(lp_plan_create(pool, &plan));
+        lp_release(add(plan));
+    }
+    lp_task *run;
+    require(lp_plan_submit(plan, NULL, &run));
+    await(run);
+}
+
+#define GRAPH(name)                                                                                \
+    static void name(void) {                                                                       \
+        await(add_##name(NULL));                                                                   \
+    }                                                                                              \
+    static void name##_again(void) {                                                               \
+        replay(add_##name);                                                                        \
+    }
+
+GRAPH(chain)
+GRAPH(wavefront)
 
 static const bench_form forms[] = {
     {JOB_PROBE, "submit", in_pool, probe},
@@ -184,6 +212,8 @@ static const bench_form forms[] = {
     {JOB_SPAWN_1US, "group", in_pool, spawn_1us},
     {JOB_CHAIN, "submit", in_pool, chain},
     {JOB_WAVEFRONT, "submit", in_pool, wavefront},
+    {JOB_CHAIN_AGAIN, "plan", in_pool, chain_again},
+    {JOB_WAVE_AGAIN, "plan", in_pool, wavefront_again},
 };
 
 int main(int argc, char **argv) {

@@ -87,18 +87,38 @@ using Node = tbb::flow::continue_node<Message>;
 using LightNode = tbb::flow::continue_node<Message, tbb::flow::lightweight>;
 
 // A chain is a wavefront of one row.
-template <class NodeType, size_t count, size_t width, void unit(size_t)> void flow_graph() {
+template <class NodeType, size_t count, size_t width, void unit(size_t)> struct Flow {
+    Flow() {
+        for (size_t i = 0; i < count; i++) {
+            NodeType &node = nodes.emplace_back(graph, [i](const Message &) noexcept { unit(i); });
+            if (i % width != 0)
+                make_edge(nodes[i - 1], node);
+            if (i >= width)
+                make_edge(nodes[i - width], node);
+        }
+    }
+
+    void run() {
+        nodes.front().try_put(Message());
+        graph.wait_for_all();
+    }
+
     tbb::flow::graph graph;
     std::deque<NodeType> nodes;
-    for (size_t i = 0; i < count; i++) {
-        NodeType &node = nodes.emplace_back(graph, [i](const Message &) noexcept { unit(i); });
-        if (i % width != 0)
-            make_edge(nodes[i - 1], node);
-        if (i >= width)
-            make_edge(nodes[i - width], node);
-    }
-    nodes.front().try_put(Message());
-    graph.wait_for_all();
+};
+
+using Chain = Flow<Node, TASK_COUNT, TASK_COUNT, chain_unit>;
+using Wave = Flow<Node, WAVE_COUNT, WAVE_SIDE, wave_unit>;
+using LightWave = Flow<LightNode, WAVE_COUNT, WAVE_SIDE, wave_unit>;
+
+template <class Graph> void anew() {
+    Graph().run();
+}
+
+// It is never destroyed, since its arena ends before the statics do.
+template <class Graph> void again() {
+    static auto *const graph = new Graph;
+    graph->run();
 }
 
 using Affinity = tbb::affinity_partitioner;
@@ -134,9 +154,12 @@ const bench_form forms[] = {
     {JOB_GROUP, "run", in_arena, flood<GROUP_COUNT, five_us_unit>},
     {JOB_SPAWN, "run", in_arena, spawn<TASK_COUNT, trivial_unit>},
     {JOB_SPAWN_1US, "run", in_arena, spawn<GROUP_COUNT, one_us_unit>},
-    {JOB_CHAIN, "flow", in_arena, flow_graph<Node, TASK_COUNT, TASK_COUNT, chain_unit>},
-    {JOB_WAVEFRONT, "flow", in_arena, flow_graph<Node, WAVE_COUNT, WAVE_SIDE, wave_unit>},
-    {JOB_WAVEFRONT, "light", in_arena, flow_graph<LightNode, WAVE_COUNT, WAVE_SIDE, wave_unit>},
+    {JOB_CHAIN, "flow", in_arena, anew<Chain>},
+    {JOB_WAVEFRONT, "flow", in_arena, anew<Wave>},
+    {JOB_WAVEFRONT, "light", in_arena, anew<LightWave>},
+    {JOB_CHAIN_AGAIN, "flow", in_arena, again<Chain>},
+    {JOB_WAVE_AGAIN, "flow", in_arena, again<Wave>},
+    {JOB_WAVE_AGAIN, "light", in_arena, again<LightWave>},
 };
 
 } // namespace

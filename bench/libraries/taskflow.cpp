@@ -120,8 +120,7 @@ void chain_async() {
     group.corun();
 }
 
-void chain_graph() {
-    tf::Taskflow graph;
+void add_chain(tf::Taskflow &graph) {
     tf::Task last;
     for (size_t i = 0; i < TASK_COUNT; i++) {
         tf::Task task = graph.emplace([i] { chain_unit(i); });
@@ -129,7 +128,6 @@ void chain_graph() {
             last.precede(task);
         last = task;
     }
-    run(graph);
 }
 
 void wavefront_async() {
@@ -142,8 +140,7 @@ void wavefront_async() {
     group.corun();
 }
 
-void wavefront_graph() {
-    tf::Taskflow graph;
+void add_wavefront(tf::Taskflow &graph) {
     tf::Task row[WAVE_SIDE];
     for (size_t i = 0; i < WAVE_COUNT; i++) {
         size_t x = i % WAVE_SIDE;
@@ -154,6 +151,18 @@ void wavefront_graph() {
             row[x].precede(task);
         row[x] = task;
     }
+}
+
+template <void add(tf::Taskflow &)> void anew() {
+    tf::Taskflow graph;
+    add(graph);
+    run(graph);
+}
+
+template <void add(tf::Taskflow &)> void again() {
+    static tf::Taskflow graph;
+    if (graph.empty())
+        add(graph);
     run(graph);
 }
 
@@ -193,9 +202,11 @@ const bench_form forms[] = {
     {JOB_SPAWN_1US, "async" BUILD, outside, spawn_async<GROUP_COUNT, one_us_unit>},
     {JOB_SPAWN_1US, "group" BUILD, in_worker, spawn_group<GROUP_COUNT, one_us_unit>},
     {JOB_CHAIN, "async" BUILD, in_worker, chain_async},
-    {JOB_CHAIN, "graph" BUILD, in_worker, chain_graph},
+    {JOB_CHAIN, "graph" BUILD, in_worker, anew<add_chain>},
     {JOB_WAVEFRONT, "async" BUILD, in_worker, wavefront_async},
-    {JOB_WAVEFRONT, "graph" BUILD, in_worker, wavefront_graph},
+    {JOB_WAVEFRONT, "graph" BUILD, in_worker, anew<add_wavefront>},
+    {JOB_CHAIN_AGAIN, "graph" BUILD, in_worker, again<add_chain>},
+    {JOB_WAVE_AGAIN, "graph" BUILD, in_worker, again<add_wavefront>},
 };
 
 } // namespace
