@@ -62,7 +62,7 @@
 
 /* Without a grain, a chunk grows while it takes less than this, and shrinks when it takes far
  * more. */
-#define LP_CHUNK_NS 4000
+#define LP_CHUNK_NS 2000
 
 /* A chunk is at most one part in so many of a thread's blocks. In a short loop, where claiming
  * would then cost more than trivial units do, it may still grow to LP_SMALL_CHUNK blocks, but to no
