@@ -25,6 +25,7 @@ $(CORE_TESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o $(CHECK_MAIN) $(CHECK_SUPPORT) $(L
 $(CORE)/resource_failures: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=mmap,--wrap=pthread_create
 $(CORE)/first_pool: LINK_FLAGS += -Wl,--wrap=hwloc_topology_init,--wrap=pthread_create,--wrap=pthread_join \
 	-Wl,--wrap=lp__process_cpus,--wrap=lp__cpu_quota
+$(CORE)/plan_memory: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=mmap
 $(CORE)/inherited_state: LINK_FLAGS += -lm
 $(CORE)/host_allocator: LINK_FLAGS += -Wl,--wrap=posix_memalign $(JEMALLOC_LIBS)
 $(CORE)/stranded_work: LINK_FLAGS += -Wl,--wrap=lp__find_background,--wrap=lp__task_list_for_newest

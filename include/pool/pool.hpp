@@ -11,6 +11,8 @@
 //   - The submit calls keep a copy of the callback, moved in if it is an rvalue, and destroy it
 //     before any wait returns. Only one that is not trivially copyable, or is aligned past 64
 //     bytes, costs a heap allocation.
+//     A recorded callback is always on the heap: one object serves every run, and is destroyed with
+//     the plan.
 //   - The callbacks of loops run on many threads at once, so they are called as const.
 //
 // With -fno-exceptions, a callback fails by calling lp_fail, and a call reports what it would
@@ -422,8 +424,8 @@ class [[nodiscard]] blocking_region {
 // ---- Options ----
 
 // The fields of lp_task_options, set in a chain: lp::options().after(a, b).name("tonemap").
-// It holds handles to the parents, and borrows the group and the name. Setters return a reference,
-// so `auto &how = lp::options().name("x")` dangles: store a chain by value.
+// It holds handles to the parents, and borrows the group, the plan and the name. Setters return a
+// reference, so `auto &how = lp::options().name("x")` dangles: store a chain by value.
 class options {
   public:
     // Adds parents, which are lp::task, lp_task * or ranges of them. More than four in all take an
@@ -449,6 +451,9 @@ class options {
     }
     options &group(lp_group *joined) noexcept {
         return set(&lp_task_options::group, joined);
+    }
+    options &plan(lp_plan *recorded_in) noexcept {
+        return set(&lp_task_options::plan, recorded_in);
     }
     options &name(const char *text) noexcept {
         return set(&lp_task_options::name, text);
@@ -613,13 +618,28 @@ template <class CCall> task submit_plain(lp_pool *on, maybe_options how, CCall c
     return status ? refused(on, used.group, status) : task(handle);
 }
 
+// Gives a copy of `object` to the plan, which will destroy it. On an error it is gone already.
+template <class T> int keep(lp_plan *keeper, T &&object, std::decay_t<T> **out) {
+    using stored = std::decay_t<T>;
+    auto copy = std::make_unique<stored>(std::forward<T>(object));
+    const int status =
+        lp_plan_keep(keeper, copy.get(), [](void *kept) { delete static_cast<stored *>(kept); });
+    *out = status ? nullptr : copy.release();
+    return status;
+}
+
 // Stores the callback, and calls `c_call(arg, options, out)`.
 template <class F, class CCall>
 inline task submit_stored(lp_pool *on, F &&callback, maybe_options how, CCall c_call) {
     using stored = std::decay_t<F>;
     lp_task_options used = how.get();
     lp_task *handle;
-    if constexpr (std::is_trivially_copyable_v<stored> && alignof(stored) <= 64) {
+    if (used.plan) {
+        stored *kept;
+        int status = keep(used.plan, std::forward<F>(callback), &kept);
+        if (status || (status = c_call(kept, &used, &handle)))
+            return refused(on, used.group, status);
+    } else if constexpr (std::is_trivially_copyable_v<stored> && alignof(stored) <= 64) {
         stored copy(std::forward<F>(callback));
         used.arg_size = sizeof copy;
         if (const int status = c_call(std::addressof(copy), &used, &handle))
@@ -708,6 +728,66 @@ template <class F> task submit_manual(lp_pool *on, F &&start, detail::maybe_opti
     return detail::submit_plain(
         on, how, [&](auto... rest) { return lp_submit_manual(on, nullptr, nullptr, rest...); });
 }
+
+// ---- Plans ----
+
+// A graph that is recorded once, through lp::options().plan(...), and run many times. Destroying it
+// neither waits for its runs nor stops them. `on` must exist whenever a run is submitted.
+class plan {
+  public:
+    explicit plan(lp_pool *on = nullptr) : pool_(on) {
+        lp_plan *created;
+        detail::check(lp_plan_create(on, &created));
+        handle_.reset(created);
+    }
+
+    operator lp_plan *() const &noexcept {
+        return handle_.get();
+    }
+    operator lp_plan *() const && = delete;
+    friend void lp_plan_release(const plan &) = delete; // the destructor does that
+
+    // Submits one run.
+    task submit(detail::maybe_options how = {}) const {
+        return detail::submit_plain(pool_, how,
+                                    [&](auto... rest) { return lp_plan_submit(*this, rest...); });
+    }
+
+  private:
+    template <class Values> friend class plan_with;
+
+    lp_pool *pool_;
+    std::unique_ptr<lp_plan, detail::releaser<lp_plan_release>> handle_;
+};
+
+// A plan whose runs each bring their own Values.
+template <class Values> class plan_with : public plan {
+    static_assert(std::is_trivially_copyable_v<Values> && alignof(Values) <= 64,
+                  "values are copied as bytes, and aligned up to 64");
+
+  public:
+    explicit plan_with(lp_pool *on = nullptr) : plan(on) {
+        void *block;
+        detail::check(lp_plan_values(*this, sizeof(Values), &block));
+        values_ = static_cast<Values *>(block);
+    }
+
+    // The values of the run in progress, for steps to capture. The pointer lasts as long as they
+    // do, even if this object does not.
+    Values *values() const noexcept {
+        return values_;
+    }
+
+    using plan::submit;
+    task submit(const Values &of_run, detail::maybe_options how = {}) const {
+        return detail::submit_plain(pool_, how, [&](auto... rest) {
+            return lp_plan_submit_values(*this, std::addressof(of_run), sizeof of_run, rest...);
+        });
+    }
+
+  private:
+    Values *values_;
+};
 
 // ---- Blocking calls, which borrow their callbacks ----
 

@@ -137,6 +137,20 @@ FORK_TEST(inherited_tasks_report_the_fork_and_never_run_or_clean_up) {
     EXPECT_EQ(calls, 1 + 12 + 4);
 }
 
+static int use_inherited_plan(void *plan) {
+    EXPECT_EQ(lp_submit(pool, never_run, NULL, OPTIONS(.plan = plan), NULL), LP_ERR_FORKED);
+    EXPECT_EQ(lp_plan_submit(plan, NULL, NULL), LP_ERR_FORKED);
+    lp_plan_release(plan);
+    return 0;
+}
+
+FORK_TEST(an_inherited_plan_is_refused) {
+    lp_plan *plan;
+    EXPECT_OK(lp_plan_create(pool, &plan));
+    EXPECT_OK(run_in_child(use_inherited_plan, plan));
+    lp_plan_release(plan);
+}
+
 static int exec_a_shell(void *arg) {
     return execl("/bin/sh", "sh", "-c", arg, (char *)NULL);
 }

@@ -167,8 +167,35 @@ static int resize_up_and_down(void *arg) {
     return 0;
 }
 
-static lp_fn *const scenarios[] = {run_loops_and_joins, submit_every_kind_and_wait,
-                                   submit_burst_and_wait, fail_and_ask_why, resize_up_and_down};
+static void count_cleanup(void *cleanups, int status) {
+    accepted(status);
+    count_call(cleanups);
+}
+
+/* The fan outgrows a block of records. A run that starts passes through every step. */
+static int record_and_replay(void *arg) {
+    counter cleanups = 0;
+    long steps = 0;
+    lp_plan *plan;
+    lp_task *run;
+    if (!accepted(lp_plan_create(pool, &plan)))
+        return 0;
+    const lp_task_options options = {.cleanup = count_cleanup, .name = "step", .plan = plan};
+    for (int i = 0; i < (UNDER_TSAN ? 30 : 300); i++)
+        steps += accepted(i % 3 ? lp_submit_for(pool, 2, succeed_range, &cleanups, &options, NULL)
+                                : lp_submit(pool, succeed, &cleanups, &options, NULL));
+    for (int i = 0; i < 2; i++) {
+        cleanups = 0;
+        bool ran = accepted(lp_plan_submit(plan, NULL, &run)) && accepted(wait_and_release(run));
+        EXPECT(cleanups == steps || (!ran && cleanups == 0));
+    }
+    lp_plan_release(plan);
+    return succeed(arg);
+}
+
+static lp_fn *const scenarios[] = {run_loops_and_joins,   submit_every_kind_and_wait,
+                                   submit_burst_and_wait, fail_and_ask_why,
+                                   resize_up_and_down,    record_and_replay};
 
 /* ---- Refusing each request in turn ---- */
 

@@ -577,6 +577,53 @@ TEST(a_blocking_region_ends_when_an_exception_leaves_it) {
     lp::submit(pool, in_task).wait();
 }
 
+// ---- Plans ----
+
+struct pass {
+    int number;
+};
+
+TEST(callbacks_last_as_long_as_the_runs_and_see_their_values) {
+    const auto sum = std::make_shared<std::atomic<size_t>>(0);
+    std::vector<int> seen;
+    lp::task last;
+    {
+        const lp::plan_with<pass> frame(pool);
+        const pass *now = frame.values();
+        const lp::task loop = lp::submit_for(
+            pool, 10, [sum](size_t begin, size_t end) { *sum += end - begin; },
+            lp::options().plan(frame));
+        lp::submit(
+            pool, [&seen, now, calls = 0]() mutable { seen.push_back(now->number + ++calls); },
+            lp::options().plan(frame).after(loop));
+        const lp::task latch = lp::submit_manual(pool, nullptr);
+        frame.submit({10}, lp::options().after(latch));
+        frame.submit(pass{20});
+        last = frame.submit();
+        latch.complete();
+    }
+    last.wait();
+    EXPECT(seen == std::vector<int>({11, 22, 23}));
+    EXPECT_EQ(*sum, 30);
+    EXPECT_EQ(sum.use_count(), 1);
+}
+
+TEST(a_steps_exception_is_thrown_by_that_run_alone) {
+    const lp::plan plan(pool);
+    int runs = 0;
+    const auto throw_once = [&] {
+        if (++runs == 1)
+            throw oops{5};
+    };
+    const lp::task step = lp::submit(pool, throw_once, lp::options().plan(plan));
+    EXPECT_EQ(oops_from([&] { plan.submit().wait(); }), 5);
+    plan.submit().wait();
+    EXPECT_EQ(status_from([&] { step.wait(); }), LP_ERR_STATE);
+    EXPECT_EQ(status_from([&] { lp::submit(pool, throw_once, lp::options().plan(plan)); }),
+              LP_ERR_STATE);
+    EXPECT_EQ(runs, 2);
+}
+
 } // namespace
 
 // The linker sends this file's operator new, and its nothrow form, through these.

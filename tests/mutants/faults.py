@@ -260,6 +260,14 @@ FAULTS = [
     Fault("flag.raised_by_hint", "src/queue/flag.h", "lp__flag_raise",
           "if (lp__flag_is_up(flag))", "if (lp__flag_seems_up(flag))"),
 
+    # The counter of a plan's step.
+    Fault("step.never_reset", "src/queue/step_count.h", "lp__step_count_arrive",
+          "if (count->parents != 1)", "if (false)"),
+    Fault("step.last_by_look_alone", "src/queue/step_count.h", "lp__step_count_arrive",
+          "LP_ACQ_REL) != 1)", "LP_ACQ_REL) != 0)"),
+    Fault("step.failure_stays", "src/queue/step_count.h", "lp__step_count_take_failure",
+          "if (failure)", "if (false)"),
+
     # An atomic that no processor has, so that every compiler calls libatomic.
     Fault("build.libatomic_import", "src/queue/records.c", "lp__class_init",
           "size_class->size = size;",

@@ -30,6 +30,24 @@ POOL_TEST(every_dependency_is_an_arrow_even_from_a_finished_parent) {
     EXPECT_LINES("dropped 0.", 1);
 }
 
+POOL_TEST(each_run_of_a_plan_shows_its_steps_and_their_arrows) {
+    lp_plan *plan;
+    EXPECT_OK(lp_plan_create(pool, &plan));
+    lp_task *first = SUBMIT(pool, succeed, NULL, .name = "clear", .plan = plan);
+    lp_task *loop = SUBMIT_FOR(pool, 99, succeed_range, NULL, AFTER(first), .plan = plan);
+    SUBMIT(pool, succeed, NULL, AFTER(loop), .name = "show", .plan = plan);
+    start_trace();
+    EXPECT_OK(lp_plan_submit(plan, OPTIONS(.name = "one"), NULL));
+    EXPECT_OK(lp_plan_submit(plan, OPTIONS(.name = "two"), NULL));
+    lp_plan_release(plan);
+    EXPECT_OK(lp_pool_wait(pool));
+    stop_and_read_trace();
+    EXPECT_LINES("arrow 'clear' -> 'step 2'", 2);
+    EXPECT_LINES("arrow 'step 2' -> 'show'", 2);
+    EXPECT_LINES("arrow 'one' -> 'two'", 1);
+    EXPECT_LINES("arrow ", 5);
+}
+
 PARALLEL_TEST(each_thread_of_a_loop_has_its_part_on_its_own_track) {
     int threads = shape_threads(variant);
     start_trace();

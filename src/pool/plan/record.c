@@ -32,9 +32,11 @@ typedef struct handle {
 
 int lp__plan_refuse(int error, const lp_task_options *options, const char *reason) {
     char name[512];
-    lp__log("task \"%s\" is refused: %s",
-            lp__printable(name, sizeof name, options && options->name ? options->name : ""),
-            reason);
+    if (options && options->name)
+        lp__log("task \"%s\" is refused: %s", lp__printable(name, sizeof name, options->name),
+                reason);
+    else
+        lp__log("a call is refused: %s", reason);
     return error;
 }
 
