@@ -43,7 +43,7 @@ def broken_links(page: Path) -> Iterator[str]:
 
 
 def declared_calls() -> set[tuple[str, str]]:
-    declaration = r"(?m)^(?:LP_API|static inline) [^(;]*\b(lp_\w+)\("
+    declaration = r"(?m)^(?:LP_API|static inline) [^(;]*\b(lp_[a-z]\w*)\("
     calls = {
         (header.name, call)
         for header in HEADERS.glob("*.h")
