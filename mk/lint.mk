@@ -16,6 +16,9 @@ LINT_NEEDS = bench/libraries/taskflow.cpp:$(BENCH_PEERS)/taskflow/include \
 	bench/libraries/nanothread.c:$(BENCH_DRJIT)/include \
 	bench/libraries/pthreadpool.c:/usr/include/pthreadpool.h \
 	tests/install/consumer/extension.c:$(PYTHON_INCLUDE)/Python.h \
+	tests/adapters/embree.c:/usr/include/embree$(EMBREE_MAJOR) \
+	$(addsuffix :/usr/include/OpenEXR,tests/adapters/openexr.cpp bench/openexr.cpp) \
+	$(addsuffix :/usr/include/tiny_obj_loader.h,$(wildcard examples/mesh/*.cpp)) \
 	examples/mpi/main.c:$(MPI_HEADER)
 LINT_SKIPS = $(foreach need,$(LINT_NEEDS), \
 	$(if $(wildcard $(lastword $(subst :, ,$(need)))),,$(firstword $(subst :, ,$(need)))))
