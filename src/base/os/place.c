@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define LAST_CACHE_INDEX 4 /* two at level 1, and then levels 2 to 4 */
@@ -28,10 +29,11 @@ static bool read_first_number(int folder, const char *name, uint64_t *out) {
     return known;
 }
 
-/* A CPU's folder has a link named after its node. opendir would need malloc. */
+/* A CPU's folder has a link named after its node. opendir would need malloc, and glibc wraps
+ * getdents64 only since 2.30. */
 static uint64_t find_node(int folder) {
     _Alignas(struct dirent64) char entries[2048];
-    for (ssize_t size; (size = getdents64(folder, entries, sizeof entries)) > 0;) {
+    for (ssize_t size; (size = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0;) {
         for (ssize_t at = 0; at < size;) {
             const struct dirent64 *entry = (const void *)(entries + at);
             const char *digits = entry->d_name + strlen("node");

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <time.h>
+#include <unistd.h>
 
 static sigset_t write_signals_but(const sigset_t *left_out) {
     sigset_t set;
