@@ -67,7 +67,7 @@ LP_API bool task_query(lp_task *task);
 /* From the task's start to its end. */
 LP_API lp__milliseconds task_time(lp_task *task);
 
-/* Milliseconds from the start of `first` to the start of `second`. */
+/* Milliseconds from the start of `first` to the start of `second`. Since 1.4, at least 0. */
 LP_API double task_time_rel(lp_task *first, lp_task *second);
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 
 #include <new>
 #include <stdexcept>
+#include <string>
 
 namespace dropin {
 namespace {
@@ -17,8 +18,13 @@ void drop_exception(void *kept) {
 } // namespace
 
 std::exception_ptr caught() noexcept {
-    const std::exception_ptr thrown = std::current_exception();
-    return thrown ? thrown : std::make_exception_ptr(std::bad_exception());
+    if (std::exception_ptr thrown = std::current_exception())
+        return thrown;
+    try {
+        throw std::bad_exception(); // make_exception_ptr needs a newer libstdc++ than the wheel may
+    } catch (...) {
+        return std::current_exception();
+    }
 }
 
 const char *describe(const std::exception_ptr &thrown) noexcept {
@@ -44,9 +50,10 @@ void report(lp_task *task, int status) {
             std::rethrow_exception(*static_cast<const std::exception_ptr *>(kept));
         throw std::bad_alloc(); // there was no memory to keep the exception in
     }
-    // Only a task can wait for itself, so this fails that task at worst.
+    // Only a task can wait for itself, so this fails that task at worst. The wheel's libstdc++ has
+    // no constructor from a C string.
     if (status == LP_ERR_DEADLOCK)
-        throw std::logic_error(lp_strerror(status));
+        throw std::logic_error(std::string(lp_strerror(status)));
     // No callback threw, so the client may be one that cannot catch.
     lp__log("nanothread: an awaited task did not run: %s", lp_strerror(status));
 }

@@ -37,3 +37,8 @@ lp_task *task_submit_dep(lp_pool *pool, lp_task *const *parents, uint32_t parent
 lp__milliseconds task_time(lp_task *task) {
     return static_cast<lp__milliseconds>(dropin::duration_ms(task));
 }
+
+double task_time_rel(lp_task *first, lp_task *second) {
+    const double gap = dropin::start_to_start_ms(first, second);
+    return LP_GENERATION >= 14 && gap < 0 ? 0 : gap;
+}

@@ -207,6 +207,8 @@ void pool_destroy(lp_pool *pool) {
 void pool_work_until(lp_pool *pool, bool (*done)(void *), void *arg) {
     if (!done)
         return lp__log("nanothread: pool_work_until needs a stopping criterion");
+    if (!pool && !dropin::serving())
+        return; // as on stock: there is no pool to help yet
     const dropin::InWait waiting;
     dropin::Criterion criterion{pool, done, arg, nullptr};
     // Returning early would tell the client that its condition holds, so an error means polling.

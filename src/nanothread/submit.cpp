@@ -134,7 +134,9 @@ int enqueue_borrowed(lp_pool *pool, const Submission &job, void *payload, lp__de
 }
 
 int enqueue_job(lp_pool *pool, const Submission &job, lp_task **out) {
-    const bool payload_is_read = job.run && job.units != 0 && job.payload;
+    const bool payload_is_read = job.run && job.units != 0;
+    if (!job.payload) // as on stock, only a task that runs inline deletes a NULL payload
+        return enqueue_borrowed(pool, job, nullptr, nullptr, out);
     if (!payload_is_read || job.deleter || job.payload_size == 0)
         return enqueue_borrowed(pool, job, job.payload, job.deleter, out);
     return job.payload_size <= max_embedded ? enqueue_embedded(pool, job, out)
@@ -145,10 +147,11 @@ int enqueue_job(lp_pool *pool, const Submission &job, lp_task **out) {
 
 // Deletes the payload however the work ends.
 struct PayloadOwner {
-    const Submission &job;
+    lp__deleter_fn *deleter;
+    void *payload;
 
     ~PayloadOwner() {
-        call_deleter(job.deleter, job.payload);
+        call_deleter(deleter, payload);
     }
 };
 
@@ -159,7 +162,7 @@ void run_in_order(const Submission &job) {
 }
 
 [[gnu::noinline]] lp_task *run_inline(const Submission &job) {
-    const PayloadOwner owner{job};
+    const PayloadOwner owner{job.deleter, job.payload};
     if (!is_profiled(job)) {
         run_in_order(job);
         return nullptr;
@@ -218,7 +221,7 @@ lp_task *await_parents(const Submission &job) {
     if (!warned.exchange(true, std::memory_order_relaxed))
         lp__log("nanothread: tasks that cannot be queued run as they are submitted: %s",
                 lp_strerror(status));
-    const PayloadOwner owner{job};
+    const PayloadOwner owner{job.payload ? job.deleter : nullptr, job.payload};
     if (lp_task *failed = await_parents(job)) {
         lp_retain(failed); // to waits and children, it is the same as a task skipped because of it
         return failed;

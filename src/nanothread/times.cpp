@@ -51,6 +51,13 @@ double duration_ms(lp_task *task) {
     return read_times(task, times) ? ms_between(times.start_ns, times.end_ns) : 0;
 }
 
+double start_to_start_ms(lp_task *first, lp_task *second) {
+    Times from{}, to{};
+    if (!read_times(first, from) || !read_times(second, to))
+        return 0;
+    return ms_between(from.start_ns, to.start_ns);
+}
+
 } // namespace dropin
 
 void pool_set_profile(int on) {
@@ -59,11 +66,4 @@ void pool_set_profile(int on) {
 
 int pool_profile() {
     return dropin::profile_all.load(std::memory_order_relaxed);
-}
-
-double task_time_rel(lp_task *first, lp_task *second) {
-    dropin::Times from{}, to{};
-    if (!dropin::read_times(first, from) || !dropin::read_times(second, to))
-        return 0;
-    return dropin::ms_between(from.start_ns, to.start_ns);
 }

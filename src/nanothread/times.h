@@ -17,4 +17,7 @@ lp_task *record_times(lp_pool *pool, uint64_t start_ns, uint64_t end_ns);
 // 0 unless the task was profiled and has finished.
 double duration_ms(lp_task *task);
 
+// Negative if `second` started first, and 0 unless both were profiled.
+double start_to_start_ms(lp_task *first, lp_task *second);
+
 } // namespace dropin

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <stdexcept>
 #include <thread>
+#include <unwind.h>
 
 namespace {
 
@@ -146,6 +147,7 @@ START_TEST(an_exception_from_a_deleter_is_logged) {
 END_TEST
 
 START_TEST(an_exception_from_a_stopping_criterion_leaves_work_until) {
+    pool_set_size(nullptr, 2, 1);
     int polls = 0;
     const auto criterion = [](void *count) {
         if (add(static_cast<int *>(count), 1) == 3)
@@ -155,6 +157,14 @@ START_TEST(an_exception_from_a_stopping_criterion_leaves_work_until) {
     ck_assert(throws<Trouble>([&] { pool_work_until(nullptr, criterion, &polls); }));
     ck_assert_int_eq(polls, 3);
     assert_every_thread_joins(nullptr);
+}
+END_TEST
+
+START_TEST(another_languages_exception_arrives_as_bad_exception) {
+    static _Unwind_Exception foreign{};
+    lp_task *task = start(
+        nullptr, [](uint32_t, void *) { _Unwind_RaiseException(&foreign); }, nullptr);
+    ck_assert(throws<std::bad_exception>([&] { task_wait_and_release(task); }));
 }
 END_TEST
 
@@ -188,6 +198,7 @@ Suite *test_suite() {
     tcase_add_loop_test(tests, an_exception_that_nobody_can_wait_for_is_logged, 0, 2);
     tcase_add_loop_test(tests, an_exception_from_a_deleter_is_logged, 0, 2);
     tcase_add_test(tests, an_exception_from_a_stopping_criterion_leaves_work_until);
+    tcase_add_test(tests, another_languages_exception_arrives_as_bad_exception);
     tcase_add_test(tests, a_task_that_waits_for_itself_fails);
     return suite;
 }

@@ -129,6 +129,19 @@ START_TEST(a_time_is_a_float_only_in_0_4) {
 }
 END_TEST
 
+START_TEST(the_time_back_to_an_earlier_task_is_0_since_1_4) {
+    const struct generation *generation = load(_i);
+    lp_task *earlier = CALL(task_submit_dep, NULL, NULL, 0, 1, nap, NULL, 0, NULL, 0, 1);
+    lp_task *later = CALL(task_submit_dep, NULL, NULL, 0, 1, nap, NULL, 0, NULL, 0, 1);
+    double gap = CALL(task_time_rel, earlier, later);
+    ck_assert(gap >= 2);
+    ck_assert(CALL(task_time_rel, later, earlier) == (generation->counts_caller ? 0 : -gap));
+    CALL(task_release, earlier);
+    CALL(task_release, later);
+    CALL(pool_destroy, NULL);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite;
     TCase *tests = new_suite("nanothread: generations", &suite);
@@ -137,5 +150,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, the_automatic_size_is_the_core_count, 0, GENERATIONS);
     tcase_add_loop_test(tests, the_tenth_argument_profiles_only_since_1_2, 0, GENERATIONS);
     tcase_add_loop_test(tests, a_time_is_a_float_only_in_0_4, 0, GENERATIONS);
+    tcase_add_loop_test(tests, the_time_back_to_an_earlier_task_is_0_since_1_4, 2, GENERATIONS);
     return suite;
 }

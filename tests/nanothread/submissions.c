@@ -141,6 +141,23 @@ START_TEST(a_payload_with_a_deleter_or_no_size_is_passed_on) {
 }
 END_TEST
 
+static int null_deletions;
+
+static void count_null_deletion(void *payload) {
+    add(&null_deletions, !payload);
+}
+
+START_TEST(only_an_inline_task_deletes_a_null_payload) {
+    task_wait_and_release(
+        task_submit_dep(NULL, NULL, 0, 1, NULL, NULL, 0, count_null_deletion, 1, 0));
+    task_wait_and_release(
+        task_submit_dep(NULL, NULL, 0, 2, NULL, NULL, 8, count_null_deletion, 0, 0));
+    ck_assert_int_eq(peek(&null_deletions), 0);
+    ck_assert(!task_submit_dep(NULL, NULL, 0, 1, NULL, NULL, 0, count_null_deletion, 0, 0));
+    ck_assert_int_eq(peek(&null_deletions), 1);
+}
+END_TEST
+
 static int deleting, may_finish;
 
 static void delete_slowly(void *count) {
@@ -201,7 +218,6 @@ START_TEST(profiled_tasks_tell_their_times_in_milliseconds) {
     double elapsed = now_ms() - begin, gap = task_time_rel(task, empty);
     ck_assert(task_time(task) >= 5 && task_time(task) <= gap && gap <= elapsed);
     ck_assert(task_time(empty) >= 0 && task_time(empty) <= elapsed - 5);
-    ck_assert(task_time_rel(empty, task) == -gap);
     task_release(task);
     task_release(empty);
 }
@@ -230,6 +246,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_payload_with_a_deleter_or_no_size_is_passed_on);
     tcase_add_loop_test(tests, the_deleter_runs_after_the_units_and_before_waits_and_children, 0,
                         2);
+    tcase_add_test(tests, only_an_inline_task_deletes_a_null_payload);
     tcase_add_test(tests, a_retained_handle_stays_valid);
     tcase_add_loop_test(tests, profiled_tasks_tell_their_times_in_milliseconds, 0, 4);
     tcase_add_test(tests, a_task_that_is_not_profiled_took_no_time);

@@ -83,10 +83,17 @@ static bool third_time(void *polls) {
     return add(polls, 1) >= 3;
 }
 
-START_TEST(work_until_polls_even_before_the_first_task) {
+START_TEST(work_until_returns_at_once_while_there_is_no_shared_pool) {
     int polls = 0;
     pool_work_until(NULL, third_time, &polls);
+    ck_assert_int_eq(polls, 0);
+    pool_set_size(NULL, 1, 1);
+    pool_work_until(NULL, third_time, &polls);
     ck_assert_int_ge(polls, 3);
+    polls = 0;
+    pool_destroy(NULL);
+    pool_work_until(NULL, third_time, &polls);
+    ck_assert_int_eq(polls, 0);
 }
 END_TEST
 
@@ -233,7 +240,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(
         tests, released_tasks_run_while_their_submitter_blocks_at_any_automatic_size, 0, 2);
     tcase_add_test(tests, work_until_helps_with_anything_and_sees_a_flag_that_nobody_signals);
-    tcase_add_test(tests, work_until_polls_even_before_the_first_task);
+    tcase_add_test(tests, work_until_returns_at_once_while_there_is_no_shared_pool);
     tcase_add_loop_test(tests, a_wait_in_a_task_runs_no_unrelated_task_under_the_callers_lock, 1,
                         4);
     tcase_add_loop_test(tests, a_very_long_chain_runs_in_order, 0, 4);
