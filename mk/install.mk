@@ -25,9 +25,9 @@ passing = $(foreach name,$(1),$(name)=$(call quoted,$($(name))))
 
 STATIC_LIBS = $(strip $(LIB_LIBS) -pthread $(filter -fsanitize=%,$(SANITIZE_FLAGS)))
 INSTALL_FILES = $(call passing,PREFIX LIBDIR DESTDIR VERSION SONAME STATIC_LIBS LIB SHARED_LIB \
-	NANOTHREADS LAUNCHER) packaging/install-files
+	NANOTHREADS PYTHON_PACKAGE LAUNCHER) packaging/install-files
 
-install: all ## Install libraries, headers, drop-ins and launcher (variables: PREFIX, LIBDIR, DESTDIR)
+install: all nanothread ## Install libraries, headers, drop-ins and launcher (variables: PREFIX, LIBDIR, DESTDIR)
 	@$(INSTALL_FILES) install
 
 uninstall: ## Remove what `make install` wrote, given the same variables

@@ -10,6 +10,9 @@ GENERATIONS := 0.4 1.0 1.2 1.4
 NANOTHREADS := $(GENERATIONS:%=$(BUILD)/nanothread/%/libnanothread.so)
 NANOTHREAD := $(lastword $(NANOTHREADS))
 LAUNCHER := $(BUILD)/bin/with-libpool
+# With these beside the drop-ins, $(BUILD)/nanothread is the Python package `libpool`.
+PYTHON_PACKAGE := $(patsubst src/python/libpool/%,$(BUILD)/nanothread/%, \
+	$(sort $(shell find src/python/libpool -name '*.py')))
 NANOTHREAD_COMMON := $(call objects,$(filter-out %/generation.cpp,$(wildcard src/nanothread/*.cpp)))
 
 # What differs between generations is built in $(BY_GENERATION)/GENERATION/.
@@ -18,7 +21,7 @@ GENERATION_FLAG = -DLP_GENERATION=$(subst .,,$*)
 
 .PHONY: nanothread test-launcher test-mitsuba provoke-mitsuba bench-mitsuba
 
-nanothread: $(NANOTHREADS) $(LAUNCHER) ## Build the nanothread drop-ins and their launcher, build/bin/with-libpool
+nanothread: $(NANOTHREADS) $(PYTHON_PACKAGE) $(LAUNCHER) ## Build the nanothread drop-ins and their launcher, build/bin/with-libpool
 
 $(GENERATIONS:%=$(BY_GENERATION)/%/generation.o): $(BY_GENERATION)/%/generation.o: \
 		src/nanothread/generation.cpp $(BUILD)/flags
@@ -37,8 +40,11 @@ $(NANOTHREADS): $(BUILD)/nanothread/%/libnanothread.so: $(BY_GENERATION)/%/gener
 		-Wl,-Bsymbolic-functions $(if $(SANITIZE),,-Wl$(comma)-z$(comma)defs) \
 		$(filter %.o,$^) $(LIB) $(LIB_LIBS) -o $@
 
-$(LAUNCHER): src/nanothread/with-libpool
+$(LAUNCHER): src/nanothread/with-libpool | $(PYTHON_PACKAGE)
 	install -D -m 755 $< $@
+
+$(PYTHON_PACKAGE): $(BUILD)/nanothread/%: src/python/libpool/%
+	install -D -m 644 $< $@
 
 # ---- Check suites ----
 
@@ -72,10 +78,12 @@ TEST_TARGETS += $(if $(SANITIZE)$(ONLY),,test-launcher)
 
 test-launcher: nanothread
 	$(PYTHON) -B tests/nanothread/launcher.py $(BUILD)
+	$(PYTHON) -B tests/nanothread/hook.py $(BUILD)
 
 # ---- Mitsuba ----
 
-# Each version of the wheel has a virtual environment, $(BUILD)/mitsuba/VERSION.
+# Each version of the wheel has a virtual environment, $(BUILD)/mitsuba/VERSION. The downloads stay
+# in its wheels/, for the tests of our own wheel.
 MITSUBA_VERSION ?= current
 MITSUBA := $(BUILD)/mitsuba/$(MITSUBA_VERSION)
 # The crash was reported in this one.
@@ -83,8 +91,9 @@ MITSUBA_REPORTED := $(BUILD)/mitsuba/$(patsubst current,3.3.0,$(MITSUBA_VERSION)
 
 $(BUILD)/mitsuba/%/installed: | $(filter setup,$(MAKECMDGOALS))
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile \
+	$(@D)/bin/pip download --quiet --disable-pip-version-check --dest $(@D)/wheels \
 		mitsuba$(addprefix ==,$(filter-out current,$*)) 'numpy$(if $(filter 3.2.% 3.3.% 3.4.% 3.5.%,$*),<2)'
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-index $(@D)/wheels/*.whl
 	@touch $@
 
 $(BUILD)/mitsuba/pauses.so: $(call objects,tests/mitsuba/pauses.c)
@@ -98,5 +107,10 @@ test-mitsuba: nanothread $(MITSUBA)/installed ## Render with Mitsuba from PyPI o
 provoke-mitsuba: nanothread $(BUILD)/mitsuba/pauses.so $(MITSUBA_REPORTED)/installed ## Provoke nanothread's abort in Mitsuba 3.3.0, and try the same on the drop-in
 	$(MITSUBA_REPORTED)/bin/python -B tests/mitsuba/provoke.py $(LAUNCHER) $(BUILD)/mitsuba/pauses.so $(MITSUBA_ARGS)
 
-bench-mitsuba: nanothread $(MITSUBA)/installed ## Time Mitsuba and Dr.Jit with and without the drop-in
+# Sionna RT asks for one version of Mitsuba, so pip takes the newest that suits this one.
+$(MITSUBA)/sionna: $(MITSUBA)/installed
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile sionna-rt $(@D)/wheels/mitsuba-*.whl
+	@touch $@
+
+bench-mitsuba: nanothread $(MITSUBA)/sionna ## Time Mitsuba, Dr.Jit and Sionna RT with and without the drop-in
 	$(MITSUBA)/bin/python -B tests/mitsuba/timing.py $(LAUNCHER) $(MITSUBA_ARGS)

@@ -7,22 +7,25 @@ from statistics import median
 
 from wheel_under_test import describe, run_workloads
 
-WORKLOADS = ("scalar-render", "llvm-render", "tiny-render", "small-kernels", "wide-kernels")
+WORKLOADS = (
+    "scalar-render,llvm-render,tiny-render,small-kernels,wide-kernels,gaps-1ms,gaps-10ms,sionna,"
+    "llvm-render@64,wide-kernels@64,sionna@64"
+)
 
 
-def measure(launcher, seconds):
+def measure(launcher, workloads, seconds):
     """Yields each workload's milliseconds for one repeat, as (workload, clock), value."""
-    result = run_workloads(launcher, ",".join(WORKLOADS), seconds, timeout=600)
+    result = run_workloads(launcher, workloads, seconds, timeout=600)
     if result.returncode:
         sys.exit(f"{result.stderr}workloads.py ended with status {result.returncode}")
-    for workload, line in zip(WORKLOADS, result.stdout.splitlines(), strict=True):
+    for workload, line in zip(workloads.split(","), result.stdout.splitlines(), strict=True):
         repeats, wall, cpu = map(float, line.split())
         yield (workload, "wall"), 1000 * wall / repeats
         yield (workload, "CPU"), 1000 * cpu / repeats
 
 
 def summary(values):
-    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+    return f"{median(values):.4g} ({min(values):.4g} to {max(values):.4g})"
 
 
 def main():
@@ -32,6 +35,7 @@ def main():
     parser.add_argument(
         "--seconds", type=float, default=0.4, help="of each workload (default: 0.4)"
     )
+    parser.add_argument("--workloads", default=WORKLOADS, help="(default: %(default)s)")
     options = parser.parse_args()
     print(describe(), flush=True)
 
@@ -39,13 +43,13 @@ def main():
     turns = [(None, stock), (options.launcher, ours)]
     for _ in range(options.rounds):
         for launcher, times in turns:
-            for row, value in measure(launcher, options.seconds):
+            for row, value in measure(launcher, options.workloads, options.seconds):
                 times[row].append(value)
         turns.reverse()
-    print(f"{'Milliseconds: median (range)':30}{'stock':>24}{'drop-in':>24}{'ratio':>8}")
+    print(f"{'Milliseconds: median (range)':30}{'stock':>28}{'drop-in':>28}{'ratio':>8}")
     for row in stock:
         ratio = median(ours[row]) / median(stock[row])
-        print(f"{', '.join(row):30}{summary(stock[row]):>24}{summary(ours[row]):>24}{ratio:8.2f}")
+        print(f"{', '.join(row):30}{summary(stock[row]):>28}{summary(ours[row]):>28}{ratio:8.2f}")
 
 
 if __name__ == "__main__":

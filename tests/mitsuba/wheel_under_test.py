@@ -13,6 +13,8 @@ DRJIT = Path(find_spec("drjit").origin).parent.resolve()
 # Dr.Jit 0.4 predates LLVM 16, and 1.5 cannot compile Mitsuba's kernels with LLVM 15.
 LLVM_VERSIONS = range(8, 16) if version("drjit").startswith("0.") else range(18, 100)
 
+UNSET = ("LD_PRELOAD", "LP_THREADS", "LP_DROP_IN", "PYTHONPATH")
+
 
 def find_llvm():
     """DRJIT_LIBLLVM_PATH, or else the newest libLLVM that is installed and suits this Dr.Jit."""
@@ -43,7 +45,7 @@ def describe():
 
 def environment(**variables):
     """Dr.Jit keeps its kernel cache under HOME, and NumPy would start spinning threads."""
-    kept = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "LP_THREADS")}
+    kept = {k: v for k, v in os.environ.items() if k not in UNSET}
     ours = {"HOME": sys.prefix, "DRJIT_LIBLLVM_PATH": find_llvm(), "OPENBLAS_NUM_THREADS": "1"}
     return kept | ours | variables
 

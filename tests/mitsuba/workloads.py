@@ -1,7 +1,8 @@
 """Usage: workloads.py WORKLOAD,... SECONDS [PAUSES_LIBRARY]
 
 Repeats each workload for that long after a warm-up, checks its results, and prints the number of
-repeats, the wall time and the CPU time. With the library of pauses.c, threads are paused meanwhile.
+repeats, the wall time and the CPU time. NAME@THREADS sets Dr.Jit's thread count for that workload
+and those after it. With the library of pauses.c, threads are paused meanwhile.
 """
 
 import ctypes
@@ -28,6 +29,43 @@ def kernels(width):
             x += 1
             dr.eval(x)
         assert np.array_equal(x.numpy(), np.arange(width) + 100)
+
+    return run
+
+
+def kernel_and_gap(seconds):
+    """One kernel, and then a pause, as while a program reads a file or waits for a GPU."""
+    start = dr.arange(UInt32, 65536)
+    dr.eval(start)
+
+    def run():
+        assert (start + 1).numpy()[-1] == 65536
+        time.sleep(seconds)
+
+    return run
+
+
+def sionna_paths():
+    """The paths between two antennas in a street, with up to three reflections."""
+    mi.set_variant("llvm_ad_mono_polarized")
+    from sionna import rt
+
+    scene = rt.load_scene(rt.scene.simple_street_canyon)
+    scene.tx_array = scene.rx_array = rt.PlanarArray(
+        num_rows=1, num_cols=1, pattern="iso", polarization="V"
+    )
+    scene.add(rt.Transmitter("tx", position=[-32, 10, 32]))
+    scene.add(rt.Receiver("rx", position=[22, 0, 1.5]))
+    solver = rt.PathSolver()
+
+    def delays():
+        return np.sort(solver(scene, max_depth=3, samples_per_src=10_000).tau.numpy(), axis=None)
+
+    first = delays()
+    assert first.size > 1
+
+    def run():
+        assert np.allclose(delays(), first, rtol=1e-5, atol=0)
 
     return run
 
@@ -62,6 +100,9 @@ WORKLOADS = {
     "tiny-render": lambda: cornell_box("llvm_ad_rgb", 16, 1),
     "small-kernels": lambda: kernels(1000),
     "wide-kernels": lambda: kernels(65536),
+    "gaps-1ms": lambda: kernel_and_gap(0.001),
+    "gaps-10ms": lambda: kernel_and_gap(0.01),
+    "sionna": sionna_paths,
     "tasks": tasks,
 }
 
@@ -93,12 +134,13 @@ def main():
     pool = nanothread()
     if pauses:
         pool.pool_set_size(None, PAUSED_POOL_SIZE, 0)
-    runs = [WORKLOADS[name]() for name in names.split(",")]
-    for run in runs:
+    for name, _, threads in (workload.partition("@") for workload in names.split(",")):
+        if threads:
+            dr.set_thread_count(int(threads))
+        run = WORKLOADS[name]()
         run()
-    if pauses:
-        start_pauses(*pauses)
-    for run in runs:
+        if pauses:
+            start_pauses(*pauses)
         repeat(run, float(seconds))
 
 

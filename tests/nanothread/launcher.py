@@ -1,95 +1,27 @@
 """Usage: launcher.py BUILD
 
-Tests with-libpool on stand-ins for Dr.Jit's wheel, which have its layout and nothing to load.
+Tests with-libpool on stand-ins for Dr.Jit's wheel.
 """
 
-import json
 import os
 import shutil
 import signal
 import subprocess
-import sys
-import tempfile
 import unittest
-import venv
-from pathlib import Path
 
-BUILD = Path(sys.argv.pop(1)).resolve()
-
-REPORT = """
-import json, os, sys
-maps = {line.split(maxsplit=5)[5].strip() for line in open("/proc/self/maps") if "libnano" in line}
-print(json.dumps({"loaded": sorted(maps), "arguments": sys.argv[1:],
-                  "environment": dict(os.environ), "input": sys.stdin.read()}))
-"""
+from stand_ins import BUILD, REPORT, StandIns, add_drjit, drop_in, write
 
 
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    path.chmod(0o755)
-    return path
-
-
-def add_drjit(folder, version):
-    write(folder / "drjit/__init__.py", "raise SystemExit('the launcher imported Dr.Jit')")
-    if version:
-        (folder / f"drjit-{version}.dist-info").mkdir()
-    return folder
-
-
-def drop_in(generation):
-    return BUILD / "nanothread" / generation / "libnanothread.so"
-
-
-class Launcher(unittest.TestCase):
-    def setUp(self):
-        self.root = Path(tempfile.mkdtemp()).resolve()
-        self.addCleanup(shutil.rmtree, self.root)
-        self.launcher = BUILD / "bin/with-libpool"
-        self.script = write(self.root / "program/report.py", REPORT)
-        self.environment = {"PATH": os.environ["PATH"], "TMPDIR": str(self.root)}
-
-    def python(self, version, name=None):
-        """A new virtual environment's Python, with that Dr.Jit, or with none."""
-        folder = self.root / (name or f"venv-{version}")
-        venv.create(folder, symlinks=True)
-        if version:
-            add_drjit(next(folder.glob("lib/*/site-packages")), version)
-        return folder / "bin/python"
-
-    def launch(self, *command, **variables):
-        return subprocess.run(
-            [self.launcher, *command],
-            env=self.environment | variables,
-            cwd=self.root,
-            input="typed",
-            capture_output=True,
-            text=True,
-            timeout=120,
-            check=False,
-        )
-
-    def assert_loads(self, library, *command, **variables):
-        result = self.launch(*command, **variables)
-        self.assertEqual((result.returncode, result.stderr), (0, ""))
-        report = json.loads(result.stdout)
-        self.assertEqual(report["loaded"], [str(library)])
-        return report
-
-    def assert_refuses(self, text, *command, status=125):
-        result = self.launch(*command)
-        self.assertEqual((result.returncode, result.stdout), (status, ""))
-        self.assertIn(text, result.stderr)
-
+class Launcher(StandIns):
     def install(self, prefix, libdir):
         """Returns the installed drop-in for Dr.Jit 1.0."""
-        library = self.root / prefix / libdir / "libpool/nanothread/1.0/libnanothread.so"
-        write(library, "")
-        shutil.copy(drop_in("1.0"), library)
+        folder = self.root / prefix / libdir / "libpool/nanothread"
+        shutil.copytree(
+            BUILD / "nanothread", folder, ignore=shutil.ignore_patterns("0.4", "1.[24]")
+        )
         source = (BUILD / "bin/with-libpool").read_text()
         self.launcher = write(self.root / prefix / "bin/with-libpool", source)
-        return library
+        return folder / "1.0/libnanothread.so"
 
     def test_each_release_gets_its_generation(self):
         for version, generation in {
@@ -115,8 +47,6 @@ class Launcher(unittest.TestCase):
         self.assert_refuses("has no Dr.Jit", python, self.script)
         add_drjit(self.script.parent, None)
         self.assert_refuses("cannot tell the version", python, self.script)
-        self.assert_refuses("cannot tell which Python", "true")
-        self.assert_refuses("cannot tell which Python", write(self.root / "run", "#!/bin/sh\n"))
         self.assert_refuses("could not ask", write(self.root / "old", "#!/gone/python3\n"))
         self.assert_refuses("no such command", self.root / "absent", status=127)
         (self.root / "plain.py").touch()
@@ -180,6 +110,32 @@ class Launcher(unittest.TestCase):
         report = self.assert_loads(drop_in("0.4"), python, self.script, LD_PRELOAD=others)
         self.assertEqual(report["environment"]["LD_PRELOAD"], f"libm.so.6:libc.so.6:{given}")
 
+    def test_each_python_of_another_command_gets_its_own_drop_in(self):
+        job = write(self.root / "job.sh", '#!/bin/bash\n"$1" -c "$2"')
+        outer = {"LD_PRELOAD": str(drop_in("1.2"))}
+        for version, generation in {"0.4.2": "0.4", "1.5.0": "1.4"}.items():
+            arguments = (self.python(version), "import drjit" + REPORT)
+            self.assert_loads(drop_in(generation), "bash", job, *arguments)
+            self.assert_loads(drop_in(generation), job, *arguments, **outer)
+            self.assert_loads(drop_in(generation), self.launcher, job, *arguments)
+        self.assertEqual(self.launch("sh", "-c", "exit 42").returncode, 42)
+
+    def test_another_command_keeps_its_path_and_its_sitecustomize(self):
+        python, own = self.python("1.0.5"), self.root / "own"
+        write(own / "sitecustomize.py", "import os; os.environ['CUSTOMIZED'] = 'yes'")
+        command = ("nice", python, "-c", "import drjit" + REPORT)
+        report = self.assert_loads(drop_in("1.0"), *command, PYTHONPATH=str(own))
+        self.assertEqual(report["environment"]["CUSTOMIZED"], "yes")
+        write(own / "sitecustomize.py", "import what_is_missing")
+        self.assertIn("what_is_missing", self.launch(*command, PYTHONPATH=str(own)).stderr)
+
+    def test_the_switch_turns_it_off_for_any_drjit(self):
+        for version in ("1.5.0", "9.0.0"):
+            variables = {"LP_DROP_IN": " Off ", "LD_PRELOAD": str(drop_in("1.2"))}
+            result = self.launch(self.python(version), self.script, **variables)
+            self.assertEqual((result.returncode, result.stderr), (0, ""))
+            self.assertIn('"loaded": []', result.stdout)
+
     def test_installed_layouts(self):
         python = self.python("1.0.5")
         for index, libdir in enumerate(("lib", "lib64", "lib/x86_64-linux-gnu")):
@@ -197,6 +153,8 @@ class Launcher(unittest.TestCase):
             library = self.install(prefix, "lib")
             self.assert_loads(library, python, self.script)
             self.assert_loads(library, python, "-c", child)
+            for _ in range(2):  # the second finds the link there
+                self.assert_loads(library, "nice", python, "-c", "import drjit" + REPORT)
         (self.root / f"with-libpool-{os.geteuid()}").chmod(0o777)
         self.assert_refuses("yours alone", python, self.script)
 
