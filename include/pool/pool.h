@@ -6,7 +6,7 @@
  * Unless a call says otherwise:
  *   - Any thread may make it at any time, also inside a task, but not in a signal handler.
  *   - It returns 0 or an LP_ERR_ code, and a call that is refused has no effect.
- *   - A NULL pool is the default pool, which is created on first use with default options.
+ *   - A NULL pool is the default pool, which is created on first use.
  *     In a scope that has a pool, it is that pool.
  *   - A NULL task counts as finished with status 0.
  *   - Options may be NULL, and a zero field is the default. They are not kept after the call.
@@ -133,6 +133,11 @@ typedef struct lp_pool_options {
 /* Creates a pool. If the system refuses some threads, the pool is smaller and the log says so; if
  * it refuses all, the result is LP_ERR_THREAD. */
 static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out);
+
+/* Sets the options with which the default pool is created, now and each time that it comes back
+ * after lp_pool_destroy. It checks them as lp_pool_create does, and starts nothing. LP_ERR_STATE,
+ * with the reason in the log, while that pool exists: call this before anything uses it. */
+static inline int lp_pool_configure_default(const lp_pool_options *options);
 
 /* Finishes what was submitted, and what that submits, then stops the workers. Manual tasks that are
  * unstarted or have no `start` are cancelled; started ones are waited for. Handles and groups stay
@@ -507,6 +512,7 @@ LP_API void lp_set_log(lp_log_fn *log, void *arg);
  * programs. Bindings from other languages call these. */
 
 LP_API int lp_pool_create_sized(const lp_pool_options *options, size_t size, lp_pool **out);
+LP_API int lp_pool_configure_default_sized(const lp_pool_options *options, size_t size);
 LP_API int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
                            size_t size, lp_task **out);
 LP_API int lp_submit_for_sized(lp_pool *pool, size_t count, lp_range_fn *run, void *arg,
@@ -531,6 +537,10 @@ LP_API int lp_plan_submit_values_sized(lp_plan *plan, const void *values, size_t
 
 static inline int lp_pool_create(const lp_pool_options *options, lp_pool **out) {
     return lp_pool_create_sized(options, sizeof *options, out);
+}
+
+static inline int lp_pool_configure_default(const lp_pool_options *options) {
+    return lp_pool_configure_default_sized(options, sizeof *options);
 }
 
 static inline int lp_submit(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,

@@ -401,6 +401,11 @@ class pool {
     std::unique_ptr<lp_pool, detail::releaser<lp_pool_destroy>> handle_;
 };
 
+// lp_pool_configure_default.
+inline result<> configure_default_pool(const lp_pool_options &settings) {
+    return detail::report(lp_pool_configure_default(&settings));
+}
+
 // The result is borrowed, and is nullptr outside any task.
 inline lp_pool *current_pool() noexcept {
     return lp_current_pool();

@@ -23,6 +23,7 @@
  * resolved NULL gets a valid pool. */
 static lp_pool *dead_pools, *dead_default_pools;
 static size_t live_pools;
+lp__default_settings lp__defaults;
 
 static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
@@ -139,7 +140,7 @@ typedef struct recipe {
     lp_pool_options options;
     int node;
     lp__cpu_share share;
-    bool is_default;
+    const lp__default_settings *defaults; /* as they were read, if it is the default pool */
     bool is_our_size; /* so the quota has been read, and it must not take the last threads there are
                        */
 } recipe;
@@ -175,7 +176,7 @@ static bool must_shrink(lp_pool *pool, const recipe *wanted, int error) {
 
 /* Under the control lock. Sets `*out` if there is a pool, which after an error is a smaller one. */
 static int open_pool(const recipe *wanted, lp_pool **out) {
-    lp_pool *pool = take_dead_pool(wanted->is_default);
+    lp_pool *pool = take_dead_pool(wanted->defaults != NULL);
     if (!pool)
         return LP_ERR_MEMORY;
     int error = start_pool(pool, wanted);
@@ -185,16 +186,18 @@ static int open_pool(const recipe *wanted, lp_pool **out) {
     }
     lp__spares_arm_rescue(pool);
     lp__set_state(pool, LP_POOL_OPEN);
-    if (wanted->is_default && !must_shrink(pool, wanted, error))
+    if (wanted->defaults && !must_shrink(pool, wanted, error))
         lp__store(&lp__default_pool, pool, LP_RELEASE); /* release: to lp__pool_or_default. */
     *out = pool;
     return error;
 }
 
+/* Gives neither a pool nor an error if the default pool's options have changed meanwhile. */
 static int open_unless_there(const recipe *wanted, lp_pool **out) {
     lp__control_lock();
-    *out = wanted->is_default ? lp__load(&lp__default_pool, LP_RELAXED) : NULL;
-    int error = *out ? 0 : open_pool(wanted, out);
+    *out = wanted->defaults ? lp__load(&lp__default_pool, LP_RELAXED) : NULL;
+    bool is_stale = wanted->defaults && wanted->defaults->changes != lp__defaults.changes;
+    int error = *out || is_stale ? 0 : open_pool(wanted, out);
     lp__control_unlock();
     return error;
 }
@@ -251,14 +254,21 @@ static int fill_in_defaults(recipe *wanted) {
     return 0;
 }
 
-static int create(lp_pool_options options, bool is_default, lp_pool **out) {
+int lp__pool_check(const lp_pool_options *options) {
+    int error = check_options(options);
+    if (error || (error = lp__process_prepare()))
+        return error;
+    return fill_in_defaults(&(recipe){.options = *options});
+}
+
+static int create(lp_pool_options options, const lp__default_settings *defaults, lp_pool **out) {
     int error = check_options(&options);
     if (error || (error = lp__fork_prepare()))
         return error;
     lp__tracking_prepare();
     if (options.pin || lp__topology_is_given())
         lp__topology_load();
-    recipe wanted = {.options = options, .is_default = is_default};
+    recipe wanted = {.options = options, .defaults = defaults};
     if ((error = fill_in_defaults(&wanted)))
         return error;
 
@@ -282,12 +292,28 @@ int lp_pool_create_sized(const lp_pool_options *options, size_t size, lp_pool **
     *out = NULL;
     lp_pool_options ours;
     int error = lp__read_sized(&ours, sizeof ours, options, size);
-    return error ? error : create(ours, false, out);
+    return error ? error : create(ours, NULL, out);
+}
+
+/* `threads` is what a resize asks for, or 0. */
+static int create_default(unsigned threads, lp_pool **out) {
+    int error = lp__process_prepare();
+    for (*out = NULL; !error && !*out;) {
+        lp__control_lock();
+        lp__default_settings read = lp__defaults;
+        lp__control_unlock();
+        if (threads) {
+            read.options.threads = threads;
+            read.options.no_workers = 0;
+        }
+        error = create(read.options, &read, out);
+    }
+    return error;
 }
 
 int lp__pool_resolve(lp_pool **pool) {
     *pool = lp__pool_or_default(*pool);
-    return *pool ? 0 : create((lp_pool_options){0}, true, pool);
+    return *pool ? 0 : create_default(0, pool);
 }
 
 int lp__pool_from_scope(lp_pool **pool, const lp_group *group) {
@@ -298,7 +324,7 @@ int lp__pool_from_scope(lp_pool **pool, const lp_group *group) {
     /* The named scope uses the default pool, which NULL does not mean here. acquire: from the store
      * that publishes a new one. */
     *pool = lp__load(&lp__default_pool, LP_ACQUIRE);
-    return *pool ? 0 : create((lp_pool_options){0}, true, pool);
+    return *pool ? 0 : create_default(0, pool);
 }
 
 /* ---- Resizing ---- */
@@ -331,7 +357,7 @@ int lp_pool_resize(lp_pool *pool, unsigned threads) {
     int error;
     do {
         lp_pool *resolved = lp__pool_or_default(pool);
-        if (!resolved && (error = create((lp_pool_options){.threads = threads}, true, &resolved)))
+        if (!resolved && (error = create_default(threads, &resolved)))
             return error;
         unsigned wanted = threads ? threads : default_size_of(resolved);
         error = resize(resolved, wanted, workers_for(wanted));

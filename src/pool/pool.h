@@ -3,6 +3,17 @@
 
 #include "pool/sched/state.h"
 
+/* The options of the next default pool. Under the control lock. */
+typedef struct lp__default_settings {
+    lp_pool_options options;
+    uint64_t changes;
+} lp__default_settings;
+
+extern lp__default_settings lp__defaults;
+
+/* Refuses what lp_pool_create would refuse, and creates nothing. */
+int lp__pool_check(const lp_pool_options *options);
+
 /* Under the control lock: marks a pool as dead, and so free for reuse. */
 void lp__pool_bury(lp_pool *pool);
 bool lp__any_pool_lives(void);
