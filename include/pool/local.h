@@ -50,6 +50,18 @@ LP_API void *lp_local_next(lp_local *local, size_t *cursor);
 LP_API void lp_local_clear(lp_local *local);
 LP_API void lp_local_destroy(lp_local *local);
 
+/* ---- An index for each thread in a loop ---- */
+
+/* Inside a call of a loop, a tile loop or a reduction: an index below the loop's `concurrency` that
+ * no other call in progress has, for scratch arrays. A call sees what earlier ones with its index
+ * wrote. The index stays the same for the whole call, across waits and nested loops, whose own
+ * calls get indices of their own. Both halves of an lp_join get that of the call.
+ *
+ * It is the lowest that is free. With no cap it stays below lp_pool_slots(), and if other threads
+ * in the loop hold all of those, this waits for one. Anywhere else, also in a task that such a call
+ * has submitted: LP_ERR_STATE. */
+LP_API int lp_loop_slot(void);
+
 /* ---- The export behind the inline call ---- */
 
 LP_API int lp_local_create_sized(const lp_local_options *options, size_t size, lp_local **out);

@@ -1,4 +1,4 @@
-// libpool's storage for each thread, for C++17. local.h states its rules.
+// libpool's scratch memory, for C++17. local.h states its rules.
 #ifndef LP_LOCAL_HPP
 #define LP_LOCAL_HPP
 
@@ -138,6 +138,13 @@ template <class T> class local {
     std::unique_ptr<maker> make_;
     std::unique_ptr<lp_local, detail::releaser<lp_local_destroy>> handle_;
 };
+
+// lp_loop_slot. Outside a loop it throws, or without exceptions aborts.
+inline size_t loop_slot() {
+    const int slot = lp_loop_slot();
+    detail::check(std::min(slot, 0));
+    return static_cast<size_t>(slot);
+}
 
 } // namespace LP_CXX_NAMESPACE
 } // namespace lp

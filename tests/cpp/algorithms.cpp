@@ -37,6 +37,23 @@ TEST(a_local_value_that_throws_is_not_made_and_the_others_are_destroyed) {
     EXPECT(copies.size() == 0 && held.use_count() == 1);
 }
 
+TEST(a_loop_slot_indexes_scratch_and_throws_outside_a_loop) {
+    std::array<size_t, 3> units{};
+    lp::parallel_for(
+        pool, 500, [&](size_t begin, size_t end) { units.at(lp::loop_slot()) += end - begin; },
+        lp::options().concurrency(units.size()));
+    EXPECT_EQ(units[0] + units[1] + units[2], 500);
+    EXPECT_EQ(status_from(lp::loop_slot), LP_ERR_STATE);
+}
+
+TEST(the_default_pool_takes_options_until_it_exists) {
+    lp_pool_options settings{};
+    settings.slots = 33;
+    lp::configure_default_pool(settings);
+    EXPECT(lp_pool_slots(nullptr) == 33 && lp_pool_slots(pool) != 33);
+    EXPECT_EQ(status_from([&] { lp::configure_default_pool(settings); }), LP_ERR_STATE);
+}
+
 } // namespace
 
 Suite *test_suite() {

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "pool/loop/chunker.h"
 #include "pool/loop/deal.h"
+#include "pool/loop/loop_slot.h"
 #include "pool/sched/background.h"
 #include "pool/sched/credit.h"
 #include "pool/sched/finish.h"
@@ -55,6 +56,7 @@ void lp__loop_init(lp__loop *loop, size_t count, const lp_task_options *options)
     lp__store(&loop->countdown.left, loop->blocks, LP_RELAXED);
     lp__store(&loop->starters_units, 0, LP_RELAXED);
     lp__store(&loop->other_units, 0, LP_RELAXED);
+    lp__loop_slots_init(loop);
     loop->final_units = 0;
 }
 
@@ -307,6 +309,7 @@ static lp__entry *finish(lp__thread_state *thread, lp__loop *loop) {
     }
     if (lp__load(&loop->advert.is_queued, LP_RELAXED))
         lp__task_retract(thread, &loop->task, &loop->entry);
+    lp__loop_slots_free(loop);
     lp__task_conclude(&loop->task);
     if (lp__load(&loop->task.status, LP_RELAXED) != 0)
         loop->final_units = lp__loop_units_done(loop);
@@ -361,6 +364,7 @@ LP_FLAT static lp__entry *take_part(participant *self, lp__blocks blocks) {
         lp__span_end(&span, self->units);
     if (self->is_starter)
         lp__runner_clear(&task->runner);
+    lp__loop_slot_release(self->loop, &frame);
     lp__frame_leave(&frame);
     return leave(self);
 }

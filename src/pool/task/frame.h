@@ -14,6 +14,8 @@ typedef struct lp__frame {
     const struct lp__join_half *half; /* if it is a stolen one */
     uint16_t regions;                 /* blocking regions that it has open */
     bool is_cleanup;
+    /* In a loop: its lp_loop_slot plus 1, or 0. The first thread that asks within it sets this. */
+    LP_ATOMIC(uint16_t) loop_slot;
 } lp__frame;
 
 extern LP_THREAD_LOCAL lp__frame *lp__own_frame; /* the innermost; NULL outside any task */

@@ -12,6 +12,7 @@
 #include "pool/layer.h"
 #include "pool/task/entry.h"
 #include "pool/task/list.h"
+#include "queue/bitmap.h"
 #include "queue/completion.h"
 #include "queue/flag.h"
 #include "queue/node.h"
@@ -97,6 +98,10 @@ typedef struct lp__loop {
     uint32_t starter;                     /* the number of that thread, which writes it */
     LP_ATOMIC(lp__workshare *) workshare; /* the dealer sets it once */
     size_t final_units;                   /* of a loop that has failed; its finisher */
+
+    /* See loop/loop_slot.h. The second is NULL until the first thread that needs it sets it. */
+    lp__bitmap first_slots;
+    LP_ATOMIC(lp__bitmap *) more_slots;
 
     alignas(LP_CACHE_LINE) lp__entry entry;
     lp__advert advert;
