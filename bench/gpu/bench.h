@@ -47,9 +47,11 @@ side_fn run_cpu_tasks; /* libpool's graph, with an empty CPU task for each GPU t
 /* Kernels that each take `ns`, one after the other. */
 typedef enum rhythm {
     WAITING,     /* the caller waits for each before it launches the next */
+    CONSUMED,    /* the same, but it waits for a CPU task that follows the kernel */
     THROUGH_CPU, /* a CPU task stands between each two, and the caller waits for the last */
     QUEUED,      /* all are submitted at once, and the caller waits for the last */
-    UNATTENDED   /* the same, but the caller waits for their group, and so does not poll */
+    GROUPED,     /* the same, but the caller waits for their group */
+    UNATTENDED   /* the same, but it sleeps in a timed wait, and so does not poll */
 } rhythm;
 
 typedef void spin_fn(const rig *r, rhythm how, uint64_t ns, uint32_t count);

@@ -106,7 +106,7 @@ void spin_by_hand(const rig *r, rhythm how, uint64_t ns, uint32_t count) {
     (void)r;
     for (uint32_t i = 0; i < count; i++) {
         MUST(cu.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, streams[0], (void *[]){&ns}, NULL));
-        if (how == WAITING || how == THROUGH_CPU || i == count - 1)
+        if (how == WAITING || how == CONSUMED || how == THROUGH_CPU || i == count - 1)
             MUST(cu.cuStreamSynchronize(streams[0]));
     }
 }

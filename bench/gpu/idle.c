@@ -10,14 +10,12 @@ static const struct row {
     rhythm how;
     unsigned kernel_us;
 } rows[] = {
-    {"round trip, waiting", WAITING, 5},
-    {"round trip, waiting", WAITING, 200},
-    {"round trip, waiting", WAITING, 5000},
-    {"round trip, CPU task", THROUGH_CPU, 5},
-    {"round trip, CPU task", THROUGH_CPU, 200},
-    {"round trip, CPU task", THROUGH_CPU, 5000},
-    {"chain", QUEUED, 5},
-    {"chain, unattended", UNATTENDED, 5},
+    {"round trip, waiting", WAITING, 5},         {"round trip, waiting", WAITING, 200},
+    {"round trip, waiting", WAITING, 5000},      {"round trip, consumed", CONSUMED, 5},
+    {"round trip, consumed", CONSUMED, 200},     {"round trip, consumed", CONSUMED, 5000},
+    {"round trip, CPU task", THROUGH_CPU, 5},    {"round trip, CPU task", THROUGH_CPU, 200},
+    {"round trip, CPU task", THROUGH_CPU, 5000}, {"chain", QUEUED, 5},
+    {"chain, in a group", GROUPED, 5},           {"chain, unattended", UNATTENDED, 5},
 };
 
 /* Microseconds for each kernel, beyond its own length. */

@@ -99,7 +99,7 @@ void spin_on_libpool(const rig *r, rhythm how, uint64_t ns, uint32_t count) {
     lp_cuda_launch_config config = {
         .kernel = r->spin, .grid = {1}, .block = {1}, .args = &arg, .arg_count = 1};
     lp_group *group = NULL;
-    if (how == UNATTENDED)
+    if (how == GROUPED)
         MUST(lp_group_create(&group));
     lp_task *last = NULL;
     for (uint32_t i = 0; i < count; i++) {
@@ -109,9 +109,13 @@ void spin_on_libpool(const rig *r, rhythm how, uint64_t ns, uint32_t count) {
         lp_cuda_task_options options = {.after = &parent, .after_count = 1, .group = group};
         MUST(lp_cuda_launch(r->cuda, r->device, &config, &options, &last));
         lp_release(parent);
-        if (how == WAITING)
+        if (how == CONSUMED)
+            extend(r, submit_to_cpu, &last, (step){0});
+        if (how == WAITING || how == CONSUMED)
             MUST(lp_wait(last));
     }
+    if (how == UNATTENDED)
+        MUST(lp_wait_timeout(last, UINT64_MAX, NULL));
     if (group)
         MUST(lp_group_wait(group));
     lp_group_release(group);

@@ -14,8 +14,8 @@ typedef struct lp__ownership {
     const void *tag;      /* an address that is unique to the layer */
     void *data;           /* for lp__owner_data */
     void (*drop)(void *); /* if set, gets `data` when the last handle goes, on that thread */
-    /* If set, a thread that waits for the task and has nothing to run calls it with `data`, and
-     * does not sleep while it gives true. `*state` is 0 at the start of each wait. */
+    /* If set, a thread whose wait depends on the task and that has nothing to run may call it with
+     * `data`, and does not sleep while it gives true. `*state` is 0 at a wait's first call. */
     bool (*poll)(void *data, uint64_t *state);
     lp_task *ordered_after; /* one more parent, whose failure is not inherited; may be NULL */
     const char *what;       /* a few words for traces and dumps, or NULL */

@@ -68,6 +68,39 @@ SIM_VARIANTS(a_waiter_polls_unless_that_is_turned_off, 2) {
     EXPECT_EQ(turns() == before, variant);
 }
 
+/* A timed task is not enqueued by its submitter, so only a waiter enters the context. */
+SIM_VARIANTS(a_wait_for_what_follows_a_gpu_task_polls_too, 3) {
+    begin(1);
+    uint64_t before = turns();
+    do {
+        lp_group *all;
+        EXPECT_OK(lp_group_create(&all));
+        lp_task *last = SPIN(0, 2, .timed = 1, .group = variant == 0 ? all : NULL);
+        for (int i = 0; i < 3 * variant; i++)
+            last = SUBMIT(pool, succeed, NULL, AFTER(last), .group = i == 5 ? all : NULL);
+        EXPECT_OK(variant == 1 ? lp_wait(last) : lp_group_wait(all));
+        lp_group_release(all);
+    } while (turns() == before);
+}
+
+SIM_TEST(a_wait_for_unrelated_work_leaves_the_driver_alone) {
+    begin(1);
+    lp_task *running = GATE(0, 0, .timed = 1), *manual;
+    AWAIT(STATS(0).pending > 0 && lp__load(&cuda->gpus[0].submit_asleep, LP_RELAXED));
+    lp_pool *idle = new_shaped_pool(NO_WORKERS); /* whose timed waits help, and so may poll */
+    EXPECT_OK(lp_submit_manual(idle, NULL, NULL, NULL, &manual));
+    uint64_t before = turns();
+    lp_task *after = SUBMIT(idle, succeed, NULL, AFTER(manual));
+    EXPECT_EQ(lp_wait_timeout(after, MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    EXPECT_EQ(turns(), before);
+    after = SUBMIT(idle, succeed, NULL, AFTER(after, running));
+    while (turns() == before)
+        EXPECT_EQ(lp_wait_timeout(after, MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    cudasim_open_gate(0);
+    EXPECT_OK(lp_complete(manual, 0) || lp_wait(after));
+    lp_release(manual);
+}
+
 static int wait_for(void *task) {
     return lp_wait(task);
 }

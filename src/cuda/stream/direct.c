@@ -167,7 +167,7 @@ static void stand_aside(const lp__job *job) {
         lp__cpu_relax();
 }
 
-/* `since` is when this wait began to poll, and its address stands for the waiter. */
+/* `since` is when this wait began to poll. */
 static bool poll_for(const lp__job *job, uint64_t *since) {
     stand_aside(job);
     lp__gpu *gpu = lp__job_lock(job);
@@ -175,12 +175,12 @@ static bool poll_for(const lp__job *job, uint64_t *since) {
     *since = *since ? *since : now;
     uint64_t quiet = now - (gpu->completed_at > *since ? gpu->completed_at : *since);
     bool busy = lp__gpu_is_busy(gpu);
-    bool ours = gpu->waiter == since || now - gpu->waiter_polled_at > HAND_OVER_NS;
+    bool ours = gpu->waiter == &running_for || now - gpu->waiter_polled_at > HAND_OVER_NS;
     if (!ours || quiet > (busy ? BUSY_POLL_NS : IDLE_POLL_NS)) {
         lp__gpu_unlock(gpu);
         return false;
     }
-    gpu->waiter = since;
+    gpu->waiter = &running_for; /* each thread has its own */
     gpu->waiter_polled_at = now;
     if (busy && lp__load(&gpu->submit_asleep, LP_RELAXED) &&
         !lp__load(&gpu->slow_calls, LP_RELAXED))

@@ -5,12 +5,16 @@
 #include "pool/sched/ready.h"
 #include "pool/task/track.h"
 
+LP_ATOMIC(bool) lp__any_task_polls;
+
 void lp__manual_init(lp__manual *manual, const lp__ownership *ownership) {
     lp__entry_init(&manual->continuation, LP_ENTRY_CONTINUATION, manual->task.entry.priority);
     manual->tag = ownership ? ownership->tag : NULL;
     manual->data = ownership ? ownership->data : NULL;
     manual->drop = ownership ? ownership->drop : NULL;
     manual->poll = ownership ? ownership->poll : NULL;
+    if (manual->poll && !lp__load(&lp__any_task_polls, LP_RELAXED))
+        lp__store(&lp__any_task_polls, true, LP_RELAXED);
     manual->inner = ownership ? ownership->inner : NULL;
     lp__completion_init(&manual->completion, manual->task.run.start ? 0 : LP_STEP_OPEN);
 }

@@ -5,6 +5,9 @@
 
 #include "pool/task/task.h"
 
+/* Set by the first submitter of a task with a `poll`. It only saves waiters a search. */
+extern LP_ATOMIC(bool) lp__any_task_polls;
+
 void lp__manual_init(lp__manual *manual, const lp__ownership *ownership);
 
 /* Does the pool's part of a claimed task. */

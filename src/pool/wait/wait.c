@@ -9,6 +9,7 @@
 #include "pool/wait/deep.h"
 #include "pool/wait/follow.h"
 #include "pool/wait/help.h"
+#include "pool/wait/poll.h"
 #include "pool/wait/walk.h"
 #include "trace/switch.h"
 
@@ -23,7 +24,7 @@ typedef struct waiter {
     uint64_t slept_since; /* the first sleep since we last helped, or 0 */
     uint64_t rest_until;
     lp__entry *next; /* a child that we readied there */
-    uint64_t poll_state;
+    lp__polling polling;
 } waiter;
 
 static bool has_expired(const lp__wait *wait) {
@@ -221,14 +222,6 @@ static bool help_or_sleep(waiter *self) {
     return false;
 }
 
-/* Polling must not keep a thread from lending its place to work that is ready. */
-static bool polls(waiter *self) {
-    lp_task *task = self->wait->task;
-    const lp__manual *manual = task && task->kind == LP_TASK_MANUAL ? lp__manual_of(task) : NULL;
-    return manual && manual->poll && !(lp__own_frame && lp__pool_work(task->pool, 1)) &&
-           manual->poll(manual->data, &self->poll_state);
-}
-
 static int keep_helping(waiter *self) {
     const lp__wait *wait = self->wait;
     uint64_t spin_until = 0;
@@ -243,7 +236,7 @@ static int keep_helping(waiter *self) {
             spin_until = lp__rough_ns() + LP_WAIT_SPIN_NS;
         if (progress)
             spin_until = self->slept_since = self->rest_until = 0;
-        else if (!self->slept_since && polls(self))
+        else if (!self->slept_since && lp__wait_poll(&self->polling, wait))
             spin_until = 0;
         if (self->helper.deadlock)
             return LP_ERR_DEADLOCK;
@@ -265,6 +258,7 @@ static int wait_here(const lp__wait *wait) {
         lp__track_wait_end(noted);
     lp__ready_push_child(self.visit.thread, self.next);
     lp__walk_end(&self.walk);
+    lp__polling_end(&self.polling);
     lp__visit_end(&self.visit);
     return result;
 }

@@ -183,6 +183,16 @@ static lp_task *unfinished_parent(lp_task *task, uint32_t *edge) {
     return NULL;
 }
 
+bool lp__for_last_parents(lp_task *task, uint32_t most, lp__task_fn *call, void *arg) {
+    if (!lp__node_hold(&task->node))
+        return false;
+    uint32_t edge = task->edge_count > most ? task->edge_count - most : 0;
+    for (lp_task *parent; (parent = unfinished_parent(task, &edge)); edge++)
+        call(parent, arg);
+    let_go(task);
+    return true;
+}
+
 /* Adds the goal's parents, and puts it behind one of them. False if it belongs in the frontier. */
 static bool block(lp__walk *walk, lp__goal *goal) {
     if (!lp__node_hold(&goal->task->node))
