@@ -18,7 +18,7 @@ test-newer-adapters: | $(filter test-adapters,$(MAKECMDGOALS)) ## Test them with
 	@tests/adapters/fetch-newer $(NEWER)
 	@if test -e $(NEWER)/installed; then $(MAKE) $(NEWER_SUITES) && scripts/run-suites $(NEWER_SUITES); fi
 
-$(call objects,tests/adapters/embree.c): FILE_FLAGS += -DEMBREE_HEADER='<embree$(EMBREE_MAJOR)/rtcore.h>'
+$(call objects,tests/adapters/embree.c): FILE_FLAGS += -DEMBREE_MAJOR=$(EMBREE_MAJOR)
 $(call objects,tests/adapters/openexr.cpp): FILE_FLAGS += $(OPENEXR_FLAGS) -O0
 $(ADAPTERS)/embree: $(call objects,tests/adapters/embree.c)
 $(ADAPTERS)/embree: LINK_FLAGS += -lembree$(EMBREE_MAJOR)
@@ -34,7 +34,7 @@ $(ADAPTERS)/newer/openexr: LINK_FLAGS += -lOpenEXR -lIlmThread -lIex -lImath
 NEWER_FLAGS = -iquote tests $(addprefix -isystem $(NEWER)/include,/ /OpenEXR /Imath) -O0 -c $< -o $@
 $(ADAPTERS)/newer/embree.o: tests/adapters/embree.c $(wildcard include/pool/*) $(NEWER)/installed
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -DEMBREE_HEADER='<embree4/rtcore.h>' $(NEWER_FLAGS)
+	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -DEMBREE_MAJOR=4 $(NEWER_FLAGS)
 
 $(ADAPTERS)/newer/openexr.o: tests/adapters/openexr.cpp $(wildcard include/pool/*) $(NEWER)/installed
 	@mkdir -p $(@D)

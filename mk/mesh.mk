@@ -26,4 +26,4 @@ test-mesh: ## Run that renderer and its twin on good and broken meshes, and canc
 	@python3 -B tests/mesh/program.py $(BUILD)/tests/mesh
 
 # For `make lint`. CMake finds these itself.
-$(BUILD)/obj/examples/mesh/%: FILE_FLAGS += $(OPENEXR_FLAGS) -DEMBREE_HEADER='<embree$(EMBREE_MAJOR)/rtcore.h>'
+$(BUILD)/obj/examples/mesh/%: FILE_FLAGS += $(OPENEXR_FLAGS) -DEMBREE_MAJOR=$(EMBREE_MAJOR)

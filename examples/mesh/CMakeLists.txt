@@ -20,7 +20,7 @@ find_package(TBB QUIET)
 
 # All but the parallel layer.
 add_library(renderer OBJECT main.cpp mesh.cpp options.cpp scene.cpp)
-target_compile_definitions(renderer PUBLIC "EMBREE_HEADER=<embree${EMBREE_VERSION_MAJOR}/rtcore.h>")
+target_compile_definitions(renderer PUBLIC EMBREE_MAJOR=${EMBREE_VERSION_MAJOR})
 target_link_libraries(renderer PUBLIC embree OpenEXR::OpenEXR tinyobjloader::tinyobjloader Threads::Threads)
 
 add_executable(render-mesh with_libpool.cpp)

@@ -2,7 +2,12 @@
 #ifndef MESH_PARALLEL_H
 #define MESH_PARALLEL_H
 
-#include EMBREE_HEADER
+#if EMBREE_MAJOR == 3
+#include <embree3/rtcore.h>
+#else
+#include <embree4/rtcore.h>
+#endif
+
 #include <ImfIO.h>
 
 #include <functional>

@@ -1,5 +1,10 @@
 /* embree.h against the real Embree. mk/adapters.mk builds it for version 3 and for version 4. */
-#include EMBREE_HEADER
+#if EMBREE_MAJOR == 3
+#include <embree3/rtcore.h>
+#else
+#include <embree4/rtcore.h>
+#endif
+
 #include <pool/embree.h>
 
 #include "support/expect.h"
