@@ -35,6 +35,10 @@ typedef struct lp_write_options {
     int durable;          /* sync the file and its folder before the task finishes */
     int make_folders;     /* create the folders that are missing */
     int no_block;         /* past the budget, return LP_ERR_WOULD_BLOCK instead of waiting */
+    /* Records the write as a step of this plan (docs/plans.md). A path, bytes or an `arg` in the
+     * plan's values are read in each run. Otherwise the path, and the bytes of lp_write_copy, are
+     * copied now. A relative path starts from the working directory of now. A step never blocks. */
+    lp_plan *plan;
 } lp_write_options;
 
 /* Each lp_write call submits one task that replaces the file at `path`, or writes into it if it is
@@ -103,7 +107,9 @@ typedef void lp_flush_fn(void *arg, const char *path, const lp_failure *failure)
  * some fail. Each detached write that failed, or was skipped or cancelled, is reported by one
  * flush: it calls `report` (or NULL) on the caller, in the order of submission.
  * Returns the status of the first write that it reports. Otherwise 0, or LP_ERR_DEADLOCK if it had
- * to leave out a write that cannot finish before the caller does. */
+ * to leave out a write that cannot finish before the caller does.
+ * A run of a plan that has writes counts as a write. Its `path` is that of a write of it that
+ * failed, or else "". */
 LP_API int lp_io_flush(lp_flush_fn *report, void *arg);
 
 typedef struct lp_io_options {

@@ -75,6 +75,7 @@ int with_write_options(const lp_task_options &given, write_flags flags, CCall c_
     used.durable = (flags | write_flags::durable) == flags;
     used.make_folders = (flags | write_flags::make_folders) == flags;
     used.no_block = (flags | write_flags::no_block) == flags;
+    used.plan = given.plan;
     return c_call(&used);
 }
 

@@ -74,8 +74,9 @@ static void admit(lp__write *write) {
     write->admitted = true;
 }
 
+/* A step of a plan has one write at a time, and its run waits for that, so it needs no holding. */
 int lp__budget_admit(lp__write *write, bool no_block) {
-    if (has_room()) {
+    if (has_room() || write->run) {
         admit(write);
         return 0;
     }

@@ -1,9 +1,25 @@
 #include "io/flush.h"
 
+#include "base/alloc.h"
 #include "base/os/priority.h"
 #include "io/process.h"
 #include "io/write.h"
 #include "pool/layer.h"
+
+#include <string.h>
+
+/* A step's write is never detached, so the report of its run names the file. */
+static void tell_run(lp__write *write) {
+    lp__write *run = write->run;
+    if (!write->error.code || run->error.code)
+        return;
+    size_t size = strlen(write->path) + 1;
+    char *copy = lp__alloc(size);
+    if (!copy)
+        return;
+    run->path = run->target.keys[LP_KEY_SPELLING] = memcpy(copy, write->path, size);
+    run->error = write->error;
+}
 
 /* A detached failure is logged at once, since no flush may ever come. One that is not kept has no
  * handle left, so the scheduler logs it. During exit, nobody is likely to look at a handle. */
@@ -11,6 +27,9 @@ void lp__write_finish(void *arg, int status) {
     lp__write *write = arg;
     lp__priority_report(); /* for the I/O threads */
     lp__io_lock();
+    write->is_over = true;
+    if (write->run)
+        tell_run(write);
     if (status && write->detached && lp__writes.kept < LP_MAX_FLUSH_FAILURES) {
         write->kept = true;
         write->references++;
@@ -40,6 +59,8 @@ typedef struct flush {
 static void flush_one(lp__write *write, void *arg) {
     flush *f = arg;
     int status;
+    if (!write->task) /* a run whose submission has not returned */
+        return;
     lp__io_unlock();
     bool finished = lp__wait_quietly(write->task, &status) == 0;
     lp__io_lock();

@@ -3,5 +3,5 @@
 
 #include <pool/pool.h>
 
-/* The cleanup of the user's task, whose argument is the write. */
+/* The cleanup of the user's task or of a run, whose argument is its record. */
 lp_cleanup_fn lp__write_finish;

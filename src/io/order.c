@@ -18,7 +18,7 @@ static lp__write *last_with(int kind, const char *key) {
     return NULL;
 }
 
-lp__write *lp__order_last(const lp__path *path) {
+static lp__write *last_to(const lp__path *path) {
     lp__write *last = NULL;
     for (int kind = 0; kind < LP_PATH_KEYS && !last; kind++)
         last = path->keys[kind] ? last_with(kind, path->keys[kind]) : NULL;
@@ -36,12 +36,32 @@ static void set_last(lp__write *write, bool is_last) {
     }
 }
 
-void lp__order_append(lp__write *write) {
-    set_last(write, true);
-    if (write->earlier) {
+/* Finds the write's neighbours to be, and returns the earlier one. */
+static lp__write *find_place(const lp__write *write, lp__write **later) {
+    lp__write *earlier = last_to(&write->target);
+    for (*later = NULL; earlier && earlier->rank > write->rank && !earlier->draining;
+         earlier = earlier->earlier)
+        *later = earlier;
+    return earlier;
+}
+
+lp__write *lp__order_earlier(const lp__write *write) {
+    lp__write *later;
+    return find_place(write, &later);
+}
+
+void lp__order_join(lp__write *write) {
+    write->in_chain = true;
+    write->earlier = find_place(write, &write->later);
+    if (write->earlier)
         write->earlier->later = write;
-        set_last(write->earlier, false);
+    if (write->later) {
+        write->later->earlier = write;
+        return;
     }
+    set_last(write, true);
+    if (write->earlier)
+        set_last(write->earlier, false);
 }
 
 lp__write *lp__order_advance(lp__write *write) {
@@ -53,6 +73,8 @@ lp__write *lp__order_advance(lp__write *write) {
 }
 
 lp__write *lp__order_remove(lp__write *write) {
+    if (!write->in_chain)
+        return NULL;
     if (write->earlier)
         write->earlier->later = write->later;
     if (write->later) {

@@ -16,10 +16,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-bool lp__path_names_file(const char *path) {
+int lp__path_check(const char *path) {
+    if (strnlen(path, LP_MAX_PATH + 1) > LP_MAX_PATH)
+        return LP_ERR_LIMIT;
     const char *slash = strrchr(path, '/');
     const char *name = slash ? slash + 1 : path;
-    return *name && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+    return *name && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 ? 0 : LP_ERR_INVALID;
 }
 
 const char *lp__path_end(const char *path, size_t size) {
@@ -95,6 +97,31 @@ static void release_anchor(anchor *self) {
         free_anchor(self);
 }
 
+static anchor *retain_anchor(anchor *self) {
+    lp__io_lock();
+    self->references++;
+    lp__io_unlock();
+    return self;
+}
+
+static int spell_here(char **out) {
+    return (*out = getcwd(NULL, 0)) ? 0 : errno == ENOMEM ? LP_ERR_MEMORY : LP_ERR_IO;
+}
+
+int lp__folder_read(lp__folder *out) {
+    int error = spell_here(&out->spelling);
+    if (!error)
+        error = anchor_here(&out->anchor);
+    out->error = error ? errno : 0;
+    return error;
+}
+
+void lp__folder_free(lp__folder *folder) {
+    free(folder->spelling);
+    if (folder->anchor)
+        release_anchor(folder->anchor);
+}
+
 /* ---- Keys ---- */
 
 /* Gives `start`, then each part of `path` after a slash. What ".." means depends on symlinks, so it
@@ -120,17 +147,27 @@ static char *join(const char *start, const char *path, bool is_missing) {
     return joined;
 }
 
-static int spell(lp__path *out, const char *given) {
-    char *here = NULL;
-    if (*given != '/' && !(here = getcwd(NULL, 0)))
-        return errno == ENOMEM ? LP_ERR_MEMORY : LP_ERR_IO;
-    char *spelling = out->keys[LP_KEY_SPELLING] = join(here ? here : "", given, false);
-    int error = spelling ? 0 : LP_ERR_MEMORY;
-    struct stat status;
-    if (!error && here && stat(here, &status) != 0) {
-        out->relative = spelling + strlen(here) + (here[1] != '\0');
-        error = anchor_here(&out->anchor);
+static int spell_from(lp__path *out, const char *start, const char *given) {
+    char *spelling = out->keys[LP_KEY_SPELLING] = join(start, given, false);
+    if (spelling && *start)
+        out->relative = spelling + strlen(start) + (start[1] != '\0');
+    return spelling ? 0 : LP_ERR_MEMORY;
+}
+
+static int spell(lp__path *out, const char *given, const lp__folder *from) {
+    if (*given == '/')
+        return spell_from(out, "", given);
+    if (from) {
+        out->anchor = retain_anchor(from->anchor);
+        return spell_from(out, from->spelling, given);
     }
+    char *here;
+    int error = spell_here(&here);
+    if (!error)
+        error = spell_from(out, here, given);
+    struct stat status;
+    if (!error && stat(here, &status) != 0)
+        error = anchor_here(&out->anchor);
     free(here);
     return error;
 }
@@ -164,11 +201,11 @@ static int identify(lp__path *out, const lp__location *place) {
 }
 
 /* If the way is barred, the spelling is the only key, and the write will report the reason. */
-int lp__path_read(lp__path *out, const char *given) {
+int lp__path_read(lp__path *out, const char *given, const lp__folder *from) {
     *out = (lp__path){0};
-    int error = spell(out, given);
+    int error = spell(out, given, from);
     lp__location place;
-    if (error || !lp__locate(given, &place))
+    if (error || !lp__locate(out->anchor ? out->anchor->folder : AT_FDCWD, given, &place))
         return error;
     error = identify(out, &place);
     close(place.folder);

@@ -112,14 +112,17 @@ static void log_if_left(lp__write *write, void *unused) {
         lp__write_log_failure(write, write->status);
         return;
     }
-    bool stalled = is_awaited(write);
+    bool stalled = is_awaited(write), is_run = write->stage == LP_WRITE_RUN;
     write->given_up |= stalled;
-    if (write->left_logged)
+    if (write->left_logged || (is_run && write->is_over))
         return;
     write->left_logged = true;
     lp__io_unlock();
-    lp__log("exit leaves %s unwritten: %s", write->path,
-            stalled ? "the write is stalled" : "its bytes are not ready");
+    if (is_run)
+        lp__log("exit leaves a run of a plan unfinished: its files may stay unwritten");
+    else
+        lp__log("exit leaves %s unwritten: %s", write->path,
+                stalled ? "the write is stalled" : "its bytes are not ready");
     lp__io_lock();
 }
 

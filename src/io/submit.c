@@ -1,6 +1,6 @@
-/* The lp_write calls: checking a request, and turning it into a write with its tasks. */
+#include "io/submit.h"
+
 #include "base/alloc.h"
-#include "base/sized.h"
 #include "io/budget.h"
 #include "io/flush.h"
 #include "io/order.h"
@@ -11,31 +11,7 @@
 
 #include <string.h>
 
-typedef enum source { COPY, BUFFER, ENCODER } source;
-
-typedef struct request {
-    source source;
-    lp_pool *pool;
-    const char *path;
-    const void *bytes;
-    size_t size;
-    lp_encode_fn *encode;
-    void *arg;
-    lp_write_options options;
-} request;
-
-static int check(const request *r) {
-    const lp_write_options *options = &r->options;
-    if (!r->path || (!r->bytes && r->size) || (r->source == ENCODER && !r->encode) ||
-        (!options->after && options->after_count) || (!r->arg && options->arg_size) ||
-        (unsigned)options->priority > LP_PRIORITY_BACKGROUND)
-        return LP_ERR_INVALID;
-    if (strnlen(r->path, LP_MAX_PATH + 1) > LP_MAX_PATH || r->size > LP_MAX_WRITE_SIZE ||
-        options->after_count > LP_MAX_PARENTS || options->arg_size > LP_MAX_ARG_SIZE ||
-        (options->name && strnlen(options->name, LP_MAX_NAME + 1) > LP_MAX_NAME))
-        return LP_ERR_LIMIT;
-    return lp__path_names_file(r->path) ? 0 : LP_ERR_INVALID;
-}
+typedef lp__write_request request;
 
 static int copy_arg(lp__write *write, size_t size) {
     if (!size)
@@ -66,7 +42,7 @@ static int take_bytes(lp__write *write, const request *r) {
     lp__io_lock();
     int error = lp__budget_admit(write, r->options.no_block != 0);
     lp__io_unlock();
-    if (!error && r->source == COPY) {
+    if (!error && r->source == LP_WRITE_COPY) {
         write->buffer = (lp__file_segment){0};
         error = lp__bytes_add(&write->copy, 0, r->bytes, r->size, 0) ? 0 : LP_ERR_MEMORY;
     }
@@ -81,10 +57,11 @@ static int submit_task(lp__write *write, const request *r, lp_task *prepare) {
                                .group = r->options.group,
                                .name = r->options.name,
                                .priority = LP_PRIORITY_HIGH};
+    const lp__write *earlier = lp__order_earlier(write);
     lp__ownership ownership = {.tag = &lp__write_tag,
                                .data = write,
                                .drop = lp__free,
-                               .ordered_after = write->earlier ? write->earlier->task : NULL,
+                               .ordered_after = earlier ? earlier->task : NULL,
                                .what = "write",
                                .subject = write->path};
     return lp__submit_owned(r->pool, NULL, write, &options, &ownership, &write->task);
@@ -92,7 +69,7 @@ static int submit_task(lp__write *write, const request *r, lp_task *prepare) {
 
 /* Under the lock, so that the tasks and the chain agree on the order. */
 static int enter(lp__write *write, const request *r, lp_task **prepare, lp_task **out) {
-    write->earlier = lp__order_last(&write->target);
+    write->rank = write->run ? write->run->number : lp__writes.submitted + 1;
     int error = lp__writer_require_thread();
     if (!error && (write->encode || write->parents))
         error = lp__prepare_submit(r->pool, write, &r->options, prepare);
@@ -116,7 +93,7 @@ static int submit_write(lp__write *write, request *r, lp_task **out) {
     bool in_pool = !error;
     if (!error)
         error = copy_arg(write, r->options.arg_size);
-    if (!error && r->source != ENCODER)
+    if (!error && r->source != LP_WRITE_ENCODER)
         error = take_bytes(write, r);
 
     LP_PAUSE("io.admitted");
@@ -145,7 +122,7 @@ static int submit_write(lp__write *write, request *r, lp_task **out) {
 
 static int try_request(request r, lp_task **out) {
     lp__path target;
-    int error = lp__path_read(&target, r.path);
+    int error = lp__path_read(&target, r.path, r.folder);
     lp__write *write = error ? NULL : lp__alloc(sizeof *write);
     if (!write) {
         lp__path_free(&target);
@@ -153,6 +130,7 @@ static int try_request(request r, lp_task **out) {
     }
     *write = (lp__write){.target = target,
                          .path = target.keys[LP_KEY_SPELLING],
+                         .run = r.run,
                          .encode = r.encode,
                          .cleanup = r.options.cleanup,
                          .arg = r.arg,
@@ -167,40 +145,13 @@ static int try_request(request r, lp_task **out) {
     return submit_write(write, &r, out);
 }
 
-/* `out` may point into `after`, so it is written only when that has been read. */
-static int submit(request r, const lp_write_options *options, size_t options_size, lp_task **out) {
-    int error = lp__read_sized(&r.options, sizeof r.options, options, options_size);
-    if (!error)
-        error = check(&r);
-    if (!error && !r.pool)
+int lp__write_submit(request r, lp_task **out) {
+    if (!r.pool)
         r.pool = lp__pool_of_group(r.options.group);
-    if (!error)
-        error = lp__io_init();
-    if (!error)
-        error = lp__pool_from_scope(&r.pool, r.options.group);
+    int error = lp__pool_from_scope(&r.pool, r.options.group);
     if (!error)
         error = try_request(r, out);
     while (error == LP_ERR_CLOSED && !r.pool) /* the default pool comes back after a destroy */
         error = try_request(r, out);
-    if (error && out)
-        *out = NULL;
     return error;
-}
-
-int lp_write_copy_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
-                        const lp_write_options *options, size_t options_size, lp_task **out) {
-    request r = {.source = COPY, .pool = pool, .path = path, .bytes = bytes, .size = size};
-    return submit(r, options, options_size, out);
-}
-
-int lp_write_buffer_sized(lp_pool *pool, const char *path, const void *bytes, size_t size,
-                          const lp_write_options *options, size_t options_size, lp_task **out) {
-    request r = {.source = BUFFER, .pool = pool, .path = path, .bytes = bytes, .size = size};
-    return submit(r, options, options_size, out);
-}
-
-int lp_write_encoded_sized(lp_pool *pool, const char *path, lp_encode_fn *encode, void *arg,
-                           const lp_write_options *options, size_t options_size, lp_task **out) {
-    request r = {.source = ENCODER, .pool = pool, .path = path, .encode = encode, .arg = arg};
-    return submit(r, options, options_size, out);
 }

@@ -22,10 +22,10 @@ void lp__write_free(lp__write *write) {
     lp__bytes_free(&write->copy, false);
     lp__free(write->arg_copy);
     lp__path_free(&write->target);
-    if (write->task)
-        lp_release(write->task); /* the last handle frees the record itself */
-    else
+    lp_task *task = write->task;
+    if (!task || write->stage == LP_WRITE_RUN) /* otherwise the last handle frees the record */
         lp__free(write);
+    lp_release(task);
 }
 
 /* The descriptor is forgotten first, so that a forked child never closes a later use of it. */
@@ -76,6 +76,10 @@ void lp__write_describe(const lp__write *write, int status, char *message) {
     if (write->error.code)
         (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "cannot %s %s%s: %s", write->error.step, cut,
                        path, untranslated(write->error.code));
+    else if (write->stage == LP_WRITE_RUN)
+        (void)snprintf(message, LP_WRITE_MESSAGE_SIZE,
+                       "a run of a plan may not have written its files: status %d (%s)", status,
+                       lp_strerror(status));
     else
         (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "did not write %s%s: status %d (%s)", cut,
                        path, status, lp_strerror(status));

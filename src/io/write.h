@@ -16,7 +16,10 @@ typedef enum lp__write_stage {
     LP_WRITE_NEW,     /* its task is not submitted yet, or was refused */
     LP_WRITE_WAITING, /* for its prepare task */
     LP_WRITE_READY,   /* its bytes exist: it waits for its turn, or is being written */
-    LP_WRITE_ENDED    /* written, failed or skipped; its task is completed */
+    LP_WRITE_ENDED,   /* written, failed or skipped; its task is completed */
+    /* No write: it stands for a run of a plan that has writes. Its `task` is the run, or NULL until
+     * that is submitted. Its `path` and `error` are those of its first write that failed. */
+    LP_WRITE_RUN
 } lp__write_stage;
 
 typedef struct lp__write {
@@ -25,6 +28,8 @@ typedef struct lp__write {
     const char *path; /* its spelling */
     lp_task *task;    /* our own handle */
     uint64_t number;
+    uint64_t rank;         /* its place in the order: its number, or its run's */
+    struct lp__write *run; /* for a step of a plan; it outlasts the step's task */
     lp_encode_fn *encode;
     lp_cleanup_fn *cleanup;
     void *arg, *arg_copy;
@@ -53,6 +58,7 @@ typedef struct lp__write {
     size_t parent_count;
 
     /* order.c */
+    bool in_chain;
     struct lp__write *earlier, *later; /* the unended writes to this file */
     struct lp__order_key {
         lp__hash_link link;
@@ -74,6 +80,7 @@ typedef struct lp__write {
     int stream;           /* the open FIFO or device, or -1 */
 
     /* flush.c and process.c */
+    bool is_over;        /* its task has got to its cleanup */
     bool kept;           /* it failed, and holds a reference for the next flush */
     bool failure_logged; /* set only after the log has it, so that exit cannot lose it */
     bool left_logged;    /* exit has said that it is unfinished */

@@ -46,12 +46,15 @@ void lp__write_enter(lp__write *write) {
     write->references = 1; /* until its cleanup */
     writer.unended++;
     lp__list_append(&lp__writes.all, &write->in_all);
-    lp__order_append(write);
+    if (!write->run)
+        lp__order_join(write);
     lp__budget_set_draining(write, false);
 }
 
 void lp__write_ready(lp__write *write) {
     write->stage = LP_WRITE_READY;
+    if (write->run)
+        lp__order_join(write);
     enqueue(lp__order_advance(write));
 }
 

@@ -76,6 +76,7 @@ typedef struct lp__step_start {
     lp_group *group;
     const char *name;
     lp_priority priority;
+    void *watched; /* what the plan's watcher made for the outermost run, or NULL */
 } lp__step_start;
 
 /* One step of a batch. `arg` and `name` last as long as the plan, and `parents` until `build`
@@ -99,6 +100,15 @@ typedef struct lp__step_type {
     void (*drop_batch)(void *data); /* before its steps' `drop` */
 } lp__step_type;
 
+/* Is told of each run of a plan that has such a step, at any depth of nesting, unless the run is
+ * itself a step. No lock is held. Only one layer may have a watcher. */
+typedef struct lp__run_watcher {
+    void *(*begin)(bool is_detached); /* before the submission; NULL if out of memory */
+    /* After it, and perhaps after the run. `run` is borrowed, or NULL if it was refused. */
+    void (*submitted)(void *watched, lp_task *run);
+    lp_cleanup_fn *ended; /* in the run's cleanup, after the user's */
+} lp__run_watcher;
+
 typedef struct lp__step_kind {
     const lp__step_type *type;
     void *data; /* if recording is refused, it is not dropped */
@@ -110,6 +120,8 @@ typedef struct lp__step_kind {
     /* If set, it gets the static reason for a refusal, which is then not logged. For a caller that
      * holds a lock, and calls lp__plan_refuse later. */
     const char **refusal;
+    void *cleanup_arg; /* if set, the cleanup gets it in place of `arg` */
+    const lp__run_watcher *watcher;
 } lp__step_kind;
 
 /* Records a step in `options->plan`. The plan sees to the parents, the copy of `arg`, the cleanup

@@ -44,7 +44,7 @@ static bool is_borrowed;
 
 static int descriptor_named(const char *path) {
     lp__location location;
-    if (!lp__locate(path, &location))
+    if (!lp__locate(AT_FDCWD, path, &location))
         return -1;
     close(location.folder);
     return location.descriptor;

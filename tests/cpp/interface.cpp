@@ -579,6 +579,27 @@ TEST(a_blocking_region_ends_when_an_exception_leaves_it) {
 
 // ---- Plans ----
 
+TEST(a_recorded_encoder_saves_each_run_under_its_own_name) {
+    struct shot {
+        char path[256];
+    };
+    const folder out;
+    const auto text = std::make_shared<std::string>("frame");
+    {
+        const lp::plan_with<shot> save(pool);
+        lp::write_encoded(
+            pool, save.values()->path, [text](lp::output file) { file.append(text->data(), 5); },
+            lp::options().plan(save));
+        for (const char *name : {"/a", "/b"}) {
+            shot next{};
+            (out.path + name).copy(next.path, sizeof next.path - 1);
+            save.submit(next).wait();
+            EXPECT(text_of(next.path) == "frame");
+        }
+    }
+    EXPECT_EQ(text.use_count(), 1);
+}
+
 struct pass {
     int number;
 };

@@ -140,3 +140,50 @@ SHAPE_TEST(a_pool_that_shrinks_in_a_forked_child_logs_under_no_lock, EIGHT_THREA
     EXPECT(holds("file", "new") && exists("log"));
 }
 #endif
+
+/* ---- Plans ---- */
+
+static int record_and_run(int source, const char *path, int runs) {
+    lp_plan *plan = NULL;
+    int status = lp_plan_create(pool, &plan);
+    if (!status)
+        status = try_write(pool, source, path, "new", WRITE_OPTIONS(.plan = plan), NULL);
+    for (lp_task *run; !status && runs--;)
+        if (!(status = lp_plan_submit(plan, NULL, &run)))
+            status = wait_and_release(run);
+    lp_plan_release(plan);
+    return status;
+}
+
+static int run_with_one_failure(void *turn) {
+    put_file("file", "old");
+    pool = new_shaped_pool(NO_WORKERS);
+    countdown = AS_NUMBER(turn);
+    int status = record_and_run(variant, "file", 1);
+    bool injected = atomic_exchange(&countdown, 0) <= 0;
+    EXPECT(status == 0 || (injected && status == LP_ERR_MEMORY));
+    EXPECT(holds("file", status ? "old" : "new") && open_files() == 0);
+    EXPECT_OK(lp_io_flush(NULL, NULL));
+    destroy_pool(pool);
+    exit(!injected ? ALL_DONE : status ? REFUSED : OVERCOME);
+}
+
+VARIANT_TEST(each_allocation_of_a_plan_with_a_write_fails_in_turn, SOURCES) {
+    int refusals = 0;
+    for (long turn = 1, result = 0; result != ALL_DONE; turn++) {
+        result = run_in_child(run_with_one_failure, AS_ARG(turn));
+        EXPECT(result >= ALL_DONE && result <= OVERCOME);
+        refusals += result == REFUSED;
+    }
+    EXPECT_GE(refusals, 6);
+}
+
+/* The run's record, the write's, two keys of its path, and a segment for what is encoded. */
+VARIANT_TEST(a_run_with_a_write_allocates_a_few_times, SOURCES) {
+    enum { RUNS = 200, FOR_THE_PLAN = 20 };
+    pool = new_shaped_pool(NO_WORKERS);
+    EXPECT_OK(record_and_run(variant, "file", 10));
+    countdown = 0;
+    EXPECT_OK(record_and_run(variant, "file", RUNS));
+    EXPECT_GE(countdown + RUNS * (variant == ENCODER ? 5 : 4) + FOR_THE_PLAN, 0);
+}

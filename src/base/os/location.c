@@ -51,15 +51,15 @@ static bool is_in_proc(int folder) {
     return fstatfs(folder, &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
 }
 
-bool lp__locate(const char *path, lp__location *out) {
+bool lp__locate(int from, const char *path, lp__location *out) {
     if (strlen(path) >= sizeof out->path)
         return false;
     stpcpy(out->path, path);
-    out->folder = AT_FDCWD;
+    out->folder = from;
     out->descriptor = -1;
     for (int links = 0;; links++) {
         int folder = links <= MAX_LINKS ? open_existing(out) : -1;
-        if (out->folder >= 0)
+        if (links)
             close(out->folder);
         if ((out->folder = folder) < 0)
             return false;

@@ -11,8 +11,9 @@ typedef struct lp__location {
     char path[PATH_MAX];
 } lp__location;
 
-/* Follows symlinks, also a last one and one that dangles. False if the way is barred. */
-bool lp__locate(const char *path, lp__location *out);
+/* Follows symlinks, also a last one and one that dangles. False if the way is barred. A relative
+ * path starts from the folder `from`, which may be AT_FDCWD. */
+bool lp__locate(int from, const char *path, lp__location *out);
 
 /* The process's descriptor for which `name`, a link in a folder of /proc, stands; or -1. */
 int lp__descriptor_at(int folder, const char *name);

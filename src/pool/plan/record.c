@@ -320,6 +320,8 @@ static int append(lp_plan *plan, const lp__step *wanted, const lp_task_options *
                                                   (i < options->order_only ? LP_ORDER_ONLY : 0);
     step->parent_count = plan->parent_count - step->first_parent;
     plan->step_count++;
+    if (step->work.layer.watcher)
+        plan->watcher = step->work.layer.watcher;
     return 0;
 }
 

@@ -67,6 +67,7 @@ typedef struct lp__interceptor {
 typedef struct lp__plan_run {
     lp_task *task;
     lp_group *group;
+    void *watched;
     bool is_traced;
     /* The strand that raises the flag writes one of the next two, and the run's end reads them. */
     lp__flag has_failed;
@@ -88,6 +89,7 @@ struct lp_plan {
     size_t values_size;
     struct lp__kept *kept;
     const lp__interceptor *interceptors;
+    const lp__run_watcher *watcher;
     struct lp__plan_chunk *chunks;
     /* Sealing makes these. The entry after the last step is the run's end, whose parents are the
      * steps without children, and whose children are the steps without parents. */

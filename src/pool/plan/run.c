@@ -11,7 +11,11 @@ typedef struct run_head {
     alignas(LP_CACHE_LINE) lp_plan *plan; /* a reference, until the cleanup */
     lp_cleanup_fn *cleanup;
     size_t values_size;
-    lp_task *previous; /* only for the submitter, who has the plan's reference to release */
+    void *watched;
+    bool is_nested; /* `watched` belongs to the run of which this one is a step */
+    /* Only for the submitter, who releases them: the plan's reference to the run before, and one to
+     * this run if it is watched. A step may have released the user's by then. */
+    lp_task *previous, *own;
 } run_head;
 
 static const char run_tag;
@@ -20,13 +24,15 @@ static int start_run(void *arg, lp_task *task) {
     const run_head *head = arg;
     if (head->values_size)
         memcpy(lp__load(&head->plan->values, LP_RELAXED), head + 1, head->values_size);
-    return lp__strands_start(head->plan, task);
+    return lp__strands_start(head->plan, task, head->watched);
 }
 
 static void clean_up(void *arg, int status) {
     run_head *head = arg;
     if (head->cleanup)
         head->cleanup(head->values_size ? head + 1 : NULL, status);
+    if (head->watched && !head->is_nested)
+        head->plan->watcher->ended(head->watched, status);
     lp_plan_release(head->plan);
 }
 
@@ -58,6 +64,8 @@ static int submit_in_order(const lp__run_request *request, lp_task_options optio
     ownership.ordered_after = plan->last_run;
     ownership.second_handle = &plan->last_run;
     error = lp__submit_owned(request->pool, start_run, request->head, &options, &ownership, out);
+    if (!error && request->head->watched)
+        lp_retain(request->head->own = plan->last_run);
     pthread_mutex_unlock(&plan->lock);
     if (error) {
         lp_group_release(ownership.inner);
@@ -76,32 +84,48 @@ int lp__run_submit(const lp__run_request *request, const lp_task_options *option
                       options, out);
 }
 
+static int submit_watched(lp_pool *pool, run_head *head, const lp_task_options *options,
+                          lp_task **out) {
+    const lp__run_watcher *watcher = head->is_nested ? NULL : head->plan->watcher;
+    if (watcher && !(head->watched = watcher->begin(!out)))
+        return LP_ERR_MEMORY;
+    lp_task *detached = NULL;
+    int error = lp__run_submit(&(lp__run_request){pool, head, head->plan->interceptors}, options,
+                               out ? out : &detached);
+    if (watcher)
+        watcher->submitted(head->watched, error ? NULL : head->own);
+    lp_release(detached);
+    lp_release(head->own);
+    return error;
+}
+
 /* The task copies one run of bytes, so the head and the values are put together first. Releasing
  * may run a callback, so it is left until no layer holds a lock. */
-static int submit_admitted(lp_pool *pool, lp_plan *plan, const void *values,
+static int submit_admitted(lp_pool *pool, lp_plan *plan, const void *values, void *watched,
                            const lp_task_options *options, lp_task **out) {
     size_t size = values ? plan->values_size : 0;
     run_head *head = lp__scratch_new(sizeof *head + size);
     if (!head)
         return LP_ERR_MEMORY;
-    *head = (run_head){.plan = plan, .cleanup = options->cleanup, .values_size = size};
+    *head = (run_head){.plan = plan,
+                       .cleanup = options->cleanup,
+                       .values_size = size,
+                       .watched = watched,
+                       .is_nested = watched != NULL};
     if (values)
         memcpy(head + 1, values, size);
-    lp_task *detached = NULL;
     lp__plan_retain(plan); /* a step of this run may release it before we are done */
     int error = seal(plan);
     if (!error)
-        error = lp__run_submit(&(lp__run_request){pool, head, plan->interceptors}, options,
-                               out ? out : &detached);
-    lp_release(detached);
+        error = submit_watched(pool, head, options, out);
     lp_release(head->previous);
     lp__scratch_free(head, sizeof *head + size);
     lp_plan_release(plan);
     return error;
 }
 
-static int submit_run(lp_plan *plan, const void *values, const lp_task_options *options,
-                      lp_task **out) {
+static int submit_run(lp_plan *plan, const void *values, void *watched,
+                      const lp_task_options *options, lp_task **out) {
     lp_pool *pool = plan->pool;
     int error = lp__check_no_step_is_parent(options);
     if (error || (error = lp__pool_from_scope(&pool, options->group)))
@@ -109,7 +133,7 @@ static int submit_run(lp_plan *plan, const void *values, const lp_task_options *
     bool is_outside = !lp__working_thread(lp__pool_or_default(pool));
     if (is_outside && (error = lp__admit(&pool)))
         return error;
-    error = submit_admitted(pool, plan, values, options, out);
+    error = submit_admitted(pool, plan, values, watched, options, out);
     if (is_outside)
         lp__finished_outside(pool);
     return error;
@@ -128,7 +152,7 @@ lp_task *lp__plan_last_run(lp_plan *plan) {
 static int submit_nested(void *plan, const lp__step_start *start, lp_task **out) {
     const lp_task_options options = {
         .group = start->group, .name = start->name, .priority = start->priority};
-    return submit_run(plan, start->arg, &options, out);
+    return submit_run(plan, start->arg, start->watched, &options, out);
 }
 
 static void drop_nested(void *plan) {
@@ -147,7 +171,7 @@ static int record_run(lp_plan *plan, const void *values, lp_task_options options
         return lp__plan_refuse(LP_ERR_INVALID, &options,
                                "a plan with ordered buffers cannot be a step of another");
     options.arg_size = values ? plan->values_size : 0;
-    const lp__step_work work = {.layer = {.type = &nested, .data = plan}};
+    const lp__step_work work = {.layer = {.type = &nested, .data = plan, .watcher = plan->watcher}};
     lp__plan_retain(plan);
     if ((error = lp__step_record(NULL, &work, (void *)values, &options, out)))
         lp_plan_release(plan);
@@ -174,7 +198,7 @@ static int check_and_submit(lp_plan *plan, const void *values, const lp_task_opt
         return LP_ERR_FORKED;
     given = given ? given : &options;
     return given->plan ? record_run(plan, values, *given, out)
-                       : submit_run(plan, values, given, out);
+                       : submit_run(plan, values, NULL, given, out);
 }
 
 int lp_plan_submit_sized(lp_plan *plan, const lp_task_options *options, size_t size,

@@ -33,7 +33,7 @@ static void clean_up(lp__step *step, lp_task *self, int status) {
     lp__frame_enter(&frame, lp__own_frame->thread, self, NULL);
     frame.is_cleanup = true;
     frame.scope = NULL;
-    step->cleanup(step->arg, status);
+    step->cleanup(step->work.layer.cleanup_arg ? step->work.layer.cleanup_arg : step->arg, status);
     lp__frame_leave(&frame);
 }
 
@@ -82,9 +82,12 @@ static int submit(lp_plan *plan, lp_task *self, uint32_t number, lp_task **out) 
     const lp__step *step = &plan->steps[number];
     const lp__step_work *work = &step->work;
     lp__step_label label;
-    const lp__step_start start = {step->pool ? step->pool : self->pool, step->arg, plan->run.group,
+    const lp__step_start start = {step->pool ? step->pool : self->pool,
+                                  step->arg,
+                                  plan->run.group,
                                   lp__step_name(plan, number, &label),
-                                  step->priority ? step->priority : self->entry.priority};
+                                  step->priority ? step->priority : self->entry.priority,
+                                  plan->run.watched};
     if (work->layer.type)
         return work->layer.type->submit(step->batch ? step->batch->data : work->layer.data, &start,
                                         out);

@@ -162,7 +162,7 @@ static int run_strand(void *arg) {
     return 0;
 }
 
-int lp__strands_start(lp_plan *plan, lp_task *run) {
+int lp__strands_start(lp_plan *plan, lp_task *run, void *watched) {
     const lp__replay *roots = &plan->replays[plan->step_count];
     if (!plan->step_count)
         return lp__complete_owned(run, 0, 0, NULL);
@@ -170,8 +170,8 @@ int lp__strands_start(lp_plan *plan, lp_task *run) {
     if ((group->enclosing = lp__group_of(run)))
         lp__wait_group_retain(&group->enclosing->count);
     lp__store(&group->owner, run, LP_RELAXED);
-    plan->run =
-        (lp__plan_run){.task = run, .group = group, .is_traced = run->flags & LP_IS_TRACKED};
+    plan->run = (lp__plan_run){
+        .task = run, .group = group, .watched = watched, .is_traced = run->flags & LP_IS_TRACKED};
     const origin from = {plan, NULL, roots[0].first_child, roots[1].first_child, 0};
     return spawn(run, from, NULL) ? 0 : LP_ERR_MEMORY;
 }

@@ -9,4 +9,4 @@
 #include "pool/plan/record.h"
 
 /* For the `start` of a run, whose inner group gets the strands. The last of them completes it. */
-int lp__strands_start(lp_plan *plan, lp_task *run);
+int lp__strands_start(lp_plan *plan, lp_task *run, void *watched);
