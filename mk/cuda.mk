@@ -36,6 +36,8 @@ $(call objects,tests/cuda/interop.c): FILE_FLAGS += -DPROFILER='"$(abspath $(CUD
 $(CUDA_TESTS)/starting: LINK_FLAGS += -Wl,--wrap=dlopen
 $(CUDA_TESTS)/shared_nodes: LINK_FLAGS += -Wl,--wrap=lp__memory_quota
 $(CUDA_TESTS)/steady_state: LINK_FLAGS += -Wl,--wrap=lp__alloc
+$(CUDA_TESTS)/plans $(CUDA_TESTS)/plan_failures: LINK_FLAGS += \
+	-Wl,--wrap=lp__alloc,--wrap=lp__alloc_zeroed
 $(CUDA_TESTS)/ordinary_failures: LINK_FLAGS += \
 	-Wl,--wrap=lp__alloc,--wrap=lp__alloc_zeroed,--wrap=lp__thread_start
 

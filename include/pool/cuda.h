@@ -80,10 +80,12 @@ typedef struct lp_cuda_options {
  * LP_ERR_NO_GPU if there is no driver or no usable device, with the reason in lp_cuda_error. */
 static inline int lp_cuda_create(lp_pool *pool, const lp_cuda_options *options, lp_cuda **out);
 
-/* Waits for the GPU work and the cleanups of the manager's tasks, then frees its modules, buffers
- * and memory, and releases its contexts. Meanwhile only those tasks and their prerequisites
- * may use the manager. Task handles stay valid; ask lp_wait for their status. What hung work may
- * use after a fault is not freed. NULL is ignored. LP_ERR_DEADLOCK inside one of those tasks. */
+/* Waits for the GPU work and the cleanups of the manager's tasks, and for the submitted runs of
+ * plans that have its steps. Then it frees its modules, buffers and memory, and releases its
+ * contexts. Meanwhile only those tasks and their prerequisites may use the manager. Task handles
+ * stay valid; ask lp_wait for their status. Plans do too, but their GPU steps fail with
+ * LP_ERR_CLOSED. What hung work may use after a fault is not freed. NULL is ignored.
+ * LP_ERR_DEADLOCK inside one of those tasks. */
 LP_API int lp_cuda_destroy(lp_cuda *cuda);
 
 /* The number of devices, which is at least 1, or a negative LP_ERR_ code. */
@@ -135,11 +137,17 @@ LP_API int lp_cuda_trim(lp_cuda *cuda, int device);
 
 /* ---- Buffers that follow tasks ----
  *
- * A task lists the buffers that it uses, and the manager copies them to where it runs. That orders
- * nothing: of two tasks that use a buffer, one must come after the other unless both only read. */
+ * A task lists the buffers that it uses, and the manager copies them to where it runs. Of two tasks
+ * that use a buffer, one must come after the other unless both only read. An `ordered` buffer sees
+ * to that; for any other, the log names two tasks that it finds in no order. */
 
 typedef struct lp_cuda_buffer_options {
     const char *name; /* copied; shown in failures */
+    /* Nonzero: the order of submission gives the buffer's users their parents. A reader follows the
+     * last writer, and a writer also follows the readers since. A writer's failure passes to those
+     * that read after it, up to the next LP_CUDA_WRITE; the other edges only order. Steps are
+     * ordered as they are recorded, and a run counts as one user of all its steps' buffers. */
+    size_t ordered;
 } lp_cuda_buffer_options;
 
 /* Makes a buffer whose first contents, and whose place on the host, are the `size` bytes at `host`.
@@ -230,6 +238,14 @@ typedef struct lp_cuda_task_options {
     const lp_cuda_use *uses; /* a buffer that does not fit fails the task: LP_ERR_GPU, code 2 */
     size_t use_count;
     size_t timed; /* nonzero: record the times for lp_task_times and lp_cuda_task_time */
+    /* Record the task as a step of this plan, as in lp_task_options; that may block. Connected
+     * steps on one device become one CUDA graph: see docs/gpu-plans.md. The plan keeps their
+     * kernels and buffers alive, and all of its GPU steps must be one manager's. */
+    lp_plan *plan;
+    /* Nonzero for a step of lp_cuda_submit: `enqueue` may be captured into the graph. It is then
+     * called only when that is made, so it must do nothing but enqueue, and always the same work.
+     */
+    size_t capturable;
 } lp_cuda_task_options;
 
 typedef struct lp_cuda_arg {

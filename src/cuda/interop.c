@@ -144,6 +144,8 @@ int lp_cuda_stream_wait_task(lp_cuda *cuda, int device, lp_cuda_stream stream, l
     int status = lp__cuda_use(cuda, device, &gpu);
     if (status)
         return status;
+    if (lp__task_is_step(task))
+        return lp__cuda_fail(LP_ERR_STATE, 0, "a stream cannot follow a recorded step, only a run");
     lp__job *job = lp_task_state(task) == LP_STATE_FINISHED ? NULL : lp__job_of(task);
     if (!job || job->cuda != cuda)
         return wait_on_host(task);
@@ -151,6 +153,8 @@ int lp_cuda_stream_wait_task(lp_cuda *cuda, int device, lp_cuda_stream stream, l
     lp__event *event;
     if (status || !borrow_event(job, &event))
         return status ? status : wait_on_host(task);
+    /* Whatever follows the stream is ordered after this call by the application's own means. */
+    lp__fetch_add(&cuda->exports, 1, LP_RELAXED);
     lp__gpu_guard guard;
     status = enter_for_stream(gpu, stream, &guard);
     if (status == 0 && event)

@@ -7,8 +7,13 @@
 #include <string.h>
 
 void lp__needs_free(lp__needs *needs) {
-    if (needs)
-        lp__scratch_free(needs, needs->size);
+    if (!needs)
+        return;
+    if (needs->conflict)
+        lp__free(needs->conflict);
+    if (needs->payload_owner)
+        lp__scratch_free(needs->payload_owner, needs->payload_owner->size);
+    lp__scratch_free(needs, needs->size);
 }
 
 void lp__job_free(void *job) {
@@ -75,7 +80,7 @@ void lp__job_fail(lp__job *job, int status, lp__cuda_error *error) {
     job->will_fail = true;
     job->status = status;
     job->error = error;
-    job->by_fault = error && !error->is_users && lp__cu_error_kind(error->code) == LP_CU_STICKY;
+    job->by_fault = lp__cuda_error_is_fault(error);
 }
 
 void lp__job_fail_by_fault(lp__job *job) {
@@ -100,8 +105,13 @@ void lp__job_describe(const lp__job *job, char *text, size_t size) {
     static const char *const kinds[] = {
         "stream callback", "kernel ", "upload", "download", "copy", "memset", "imported work"};
     const char *kernel = job->kind == LP_JOB_KERNEL ? job->launch.name : "";
+    if (job->kind == LP_JOB_BATCH) {
+        (void)snprintf(text, size, "batch of %zu steps from \"%s\"", job->batch.count, job->name);
+        return;
+    }
+    const char *kind = job->needs && job->needs->on_host ? "host callback" : kinds[job->kind];
     if (job->name)
-        (void)snprintf(text, size, "%s%s of task \"%s\"", kinds[job->kind], kernel, job->name);
+        (void)snprintf(text, size, "%s%s of task \"%s\"", kind, kernel, job->name);
     else
-        (void)snprintf(text, size, "%s%s", kinds[job->kind], kernel);
+        (void)snprintf(text, size, "%s%s", kind, kernel);
 }

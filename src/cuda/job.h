@@ -23,7 +23,8 @@ typedef enum lp__job_kind {
     LP_JOB_DOWNLOAD,
     LP_JOB_COPY,
     LP_JOB_MEMSET,
-    LP_JOB_IMPORT /* work in the application's stream; it is born enqueued */
+    LP_JOB_IMPORT, /* work in the application's stream; it is born enqueued */
+    LP_JOB_BATCH   /* steps of a plan, in one run; see plan/step.h */
 } lp__job_kind;
 
 typedef enum lp__job_stage { LP_JOB_WAITING, LP_JOB_ENQUEUED, LP_JOB_RETIRED } lp__job_stage;
@@ -78,6 +79,8 @@ typedef struct lp__import {
     lp__event borrowed;
 } lp__import;
 
+typedef struct lp__batch lp__batch;
+
 /* One job's use of one buffer. */
 typedef struct lp__claim {
     lp__job *job;
@@ -85,7 +88,8 @@ typedef struct lp__claim {
     lp_cuda_ptr address;        /* what a kernel gets as its argument */
     struct lp__replica *source; /* during its fetch */
     uint64_t version;           /* that the fetch brings */
-    bool reads, writes;
+    lp__list_link live;         /* in the buffer's `live_readers`, if `is_live_reader` */
+    bool reads, writes, is_live_reader;
     bool spills; /* it is no use, but moves another buffer out of the way */
 } lp__claim;
 
@@ -104,8 +108,18 @@ typedef struct lp__needs {
     unsigned claim_count;
     unsigned fetches;     /* under way */
     unsigned passed_over; /* times that a later offer went first */
-    size_t size;          /* for lp__scratch_free */
+    /* So many of the submission's first parents pass no failure on; so many of the job's `parents`.
+     */
+    unsigned order_only, order_only_parents;
+    unsigned exports;                    /* the manager's, when the job became a live user */
+    const struct lp__sequence *sequence; /* during the submission, if it is `ordered` */
+    lp__job
+        *payload_owner; /* a job that lasts only for its payload, which is this one's; or NULL */
+    char *conflict;     /* a line for the log, or NULL */
+    size_t size;        /* for lp__scratch_free */
     bool on_host;
+    bool ordered;          /* it has a place among the users of an ordered buffer */
+    bool is_live;          /* see placement/conflict.h */
     bool held;             /* host.c keeps it from its device */
     bool deferred;         /* it was admitted while held, and must be admitted again */
     bool pending_readback; /* it counts in the `pending_readback` of the buffers that it reads */
@@ -147,6 +161,10 @@ struct lp__job {
         lp__fill fill;
         lp__import *import;
         struct {
+            lp__batch *steps;
+            size_t count;
+        } batch;
+        struct {
             union {
                 lp_cuda_fn *enqueue;
                 lp_fn *run; /* on the host */
@@ -167,6 +185,7 @@ struct lp__job {
     lp__cuda_error *error; /* why it failed, if that is known and is not the fault */
     int status;            /* its own; a parent's failure reaches the task through the scheduler */
     unsigned parents_met;  /* so many of `parents` are far enough along */
+    uint32_t mark;         /* for placement/conflict.c */
     uint8_t weight;        /* what it counts against max_in_flight */
     uint8_t stage;         /* lp__job_stage */
     uint8_t route;         /* lp__route */
@@ -229,6 +248,23 @@ static inline lp__job *const *lp__job_running_parent(const lp__job *job) {
         if (job->parents[i]->stage != LP_JOB_RETIRED)
             return &job->parents[i];
     return NULL;
+}
+
+/* Locked. Whether parents[i] is sure to fail, and to fail the job too. */
+static inline bool lp__job_inherits_failure(const lp__job *job, unsigned i) {
+    return job->parents[i]->will_fail && !(job->needs && i < job->needs->order_only_parents);
+}
+
+/* Locked. A job that fails may not have waited for its parents on the GPU. The later users of an
+ * ordered buffer run all the same, and rely on it for their order. So it keeps them waiting on the
+ * host, and is retired only after its parents. */
+static inline bool lp__job_must_outlast_parents(const lp__job *job) {
+    return job->will_fail && job->needs && job->needs->ordered;
+}
+
+/* A fault is reported late, and so is not the failure of any one job. `error` may be NULL. */
+static inline bool lp__cuda_error_is_fault(const lp__cuda_error *error) {
+    return error && !error->is_users && lp__cu_error_kind(error->code) == LP_CU_STICKY;
 }
 
 /* The bytes to add to a job for its own use, and where they are. They are aligned for any type of

@@ -13,6 +13,8 @@
 #include "cuda/memory/buffer.h"
 #include "cuda/module/folder.h"
 #include "cuda/module/module.h"
+#include "cuda/plan/graph.h"
+#include "cuda/plan/plan.h"
 #include "cuda/stream/direct.h"
 #include "cuda/stream/poller.h"
 #include "cuda/stream/stream.h"
@@ -163,6 +165,7 @@ static void free_manager(lp_cuda *cuda) {
         pthread_mutex_destroy(&cuda->gpus[i].own.lock);
     }
     pthread_mutex_destroy(&cuda->shared.lock);
+    pthread_mutex_destroy(&cuda->order_lock);
     pthread_mutex_destroy(&cuda->resource_lock);
     pthread_cond_destroy(&cuda->changed);
     pthread_cond_destroy(&cuda->trimmed);
@@ -181,6 +184,7 @@ static lp_cuda *new_manager(lp_pool *pool, const lp_cuda_options *options) {
     cuda->background_only = options->background_only != 0;
     cuda->profiled = lp__nvtx_attach();
     pthread_mutex_init(&cuda->shared.lock, NULL);
+    pthread_mutex_init(&cuda->order_lock, NULL);
     pthread_mutex_init(&cuda->resource_lock, NULL);
     pthread_cond_init(&cuda->changed, NULL);
     pthread_cond_init(&cuda->trimmed, NULL);
@@ -247,7 +251,7 @@ static int await_watched(lp_cuda *cuda) {
     return status;
 }
 
-static int drain(lp_cuda *cuda) {
+static int drain(lp_cuda *cuda, bool then_stop) {
     lp__cuda_join_all(cuda);
     pthread_mutex_lock(&cuda->shared.lock);
     int status = lp__cuda_on_own_thread(cuda) ? LP_ERR_DEADLOCK : 0;
@@ -259,9 +263,25 @@ static int drain(lp_cuda *cuda) {
         else
             break;
     }
-    lp__store(&cuda->stopping, status == 0, LP_RELAXED);
+    lp__store(&cuda->stopping, then_stop && status == 0, LP_RELAXED);
     pthread_mutex_unlock(&cuda->shared.lock);
     return lp__cuda_pass(status);
+}
+
+/* A run may submit tasks, and a task may submit runs. The last drain is for the jobs of runs that
+ * were submitted meanwhile. A submitter may still hold the order lock when its task is over. */
+static int finish_work(lp_cuda *cuda) {
+    int status = 0;
+    for (bool found_run = true; status == 0 && found_run;)
+        if ((status = drain(cuda, false)) == 0)
+            status = lp__gpu_plans_await_run(cuda, &found_run);
+    if (status)
+        return status;
+    lp__gpu_plans_close(cuda);
+    status = drain(cuda, true);
+    pthread_mutex_lock(&cuda->order_lock);
+    pthread_mutex_unlock(&cuda->order_lock);
+    return status;
 }
 
 static void join_threads(lp__gpu *gpu) {
@@ -275,12 +295,13 @@ int lp_cuda_destroy(lp_cuda *cuda) {
     /* In a forked child the locks may be held, and the driver must not be called. */
     if (!cuda || cuda->fork_epoch != lp__fork_epoch)
         return 0;
-    int status = drain(cuda);
+    int status = finish_work(cuda);
     if (status)
         return status;
     for (int i = 0; i < cuda->gpu_count; i++)
         join_threads(&cuda->gpus[i]);
     lp__cuda_await_visitors(cuda);
+    lp__graphs_destroy_all(cuda);
     lp__modules_release_all(cuda);
     lp__buffers_release_all(cuda);
     lp__blocks_free_all(cuda);

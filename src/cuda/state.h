@@ -198,7 +198,17 @@ struct lp_cuda {
     lp__domain shared;
     pthread_cond_t changed; /* no job is left, one is watched, or the fault has been reported */
     lp__list buffers;
-    uint64_t fault_reported; /* when, or 0. From then on, no job is enqueued */
+    uint64_t fault_reported;     /* when, or 0. From then on, no job is enqueued */
+    uint32_t last_mark;          /* for placement/conflict.c */
+    LP_ATOMIC(unsigned) exports; /* calls of lp_cuda_stream_wait_task; their threads, at any time */
+
+    /* Guards the histories of ordered buffers. It is held across a submission, and so is taken
+     * before any other lock. */
+    pthread_mutex_t order_lock;
+
+    /* Under plan/plan.c's lock. */
+    lp__list recordings;
+    size_t plan_visitors;
 
     /* No other lock is taken under this one. */
     alignas(LP_CACHE_LINE) pthread_mutex_t resource_lock;
@@ -206,7 +216,7 @@ struct lp_cuda {
     void *blocks[2]; /* search trees of device and of host memory */
     size_t pinned;
     uint64_t frees; /* blocks that have become spare */
-    lp__list modules;
+    lp__list modules, graphs;
 };
 
 /* Locked. The lock orders the load after any change. */

@@ -6,6 +6,8 @@
 #include "cuda/module/module.h"
 #include "cuda/placement/host.h"
 #include "cuda/placement/needs.h"
+#include "cuda/placement/order.h"
+#include "cuda/plan/record.h"
 #include "cuda/stream/copy.h"
 #include "cuda/task.h"
 
@@ -46,6 +48,22 @@ static int create_job(const submission *request, int status, lp__job_kind kind,
     return status;
 }
 
+/* `given` is as for lp__job_record. */
+static LP_RARE int submit_special_job(const submission *request, lp__job *job, const void *given) {
+    const lp_cuda_task_options *options = &request->options;
+    if (options->plan)
+        return lp__job_record(job, options, given, request->out);
+    lp__job_submit_fn *submit = job->needs->on_host ? lp__host_submit : lp__job_submit;
+    return job->needs->ordered ? lp__order_submit(job, options, submit, request->out)
+                               : submit(job, options, request->out);
+}
+
+static inline int submit_job(const submission *request, lp__job *job, const void *given) {
+    return request->options.plan || request->needs
+               ? submit_special_job(request, job, given)
+               : lp__job_submit(job, &request->options, request->out);
+}
+
 static int check_no_arg(const submission *request) {
     if (request->options.arg_size)
         return LP_INVALID("arg_size is only for lp_cuda_submit and lp_cuda_submit_host");
@@ -78,7 +96,7 @@ static int submit_callback(const submission *request, lp_cuda_fn *enqueue, void 
     if (status)
         return status;
     job->callback.enqueue = enqueue;
-    return lp__job_submit(job, &request->options, request->out);
+    return submit_job(request, job, arg);
 }
 
 int lp_cuda_submit_sized(lp_cuda *cuda, int device, lp_cuda_fn *enqueue, void *arg,
@@ -104,7 +122,7 @@ int lp_cuda_submit_host_sized(lp_cuda *cuda, lp_fn *run, void *arg,
     if (status)
         return end(out, status);
     job->callback.run = run;
-    return end(out, lp__host_submit(job, &request.options, out));
+    return end(out, submit_special_job(&request, job, arg));
 }
 
 static LP_RARE int refuse_extent(const lp__gpu *gpu, const char *what, const unsigned extent[3],
@@ -234,7 +252,7 @@ int lp_cuda_launch_sized(lp_cuda *cuda, int device, const lp_cuda_launch_config 
         return end(out, status);
     copy_launch(&job->launch, &config, job->needs, args.bytes);
     lp__kernel_retain(config.kernel);
-    return end(out, lp__job_submit(job, &request.options, out));
+    return end(out, submit_job(&request, job, config.args));
 }
 
 static int begin_copy(submission *request, lp_cuda *cuda, int device,
@@ -274,7 +292,7 @@ static int submit_transfer(const submission *request, lp__job_kind kind, char *h
         return status ? status : submit_callback(request, NULL, NULL);
     lp__job *job;
     status = lp__transfer_create(request->gpu, kind, &request->options, host, device, rows, &job);
-    return status ? status : lp__job_submit(job, &request->options, request->out);
+    return status ? status : submit_job(request, job, NULL);
 }
 
 int lp_cuda_upload_2d_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, const void *from,
@@ -322,7 +340,7 @@ static int submit_copy(const submission *request, const lp__device_copy *copy) {
         return LP_INVALID("the two ranges of the copy overlap");
     lp__job *job;
     status = lp__copy_create(request->gpu, &request->options, *copy, &job);
-    return status ? status : lp__job_submit(job, &request->options, request->out);
+    return status ? status : submit_job(request, job, NULL);
 }
 
 int lp_cuda_copy_2d_sized(lp_cuda *cuda, int to_device, lp_cuda_ptr to, int from_device,
@@ -379,7 +397,7 @@ static int submit_fill(const submission *request, lp__fill fill) {
     if (status)
         return status;
     job->fill = fill;
-    return lp__job_submit(job, &request->options, request->out);
+    return submit_job(request, job, NULL);
 }
 
 int lp_cuda_memset_sized(lp_cuda *cuda, int device, lp_cuda_ptr to, uint32_t value,
@@ -399,6 +417,8 @@ static int begin_import(submission *request, lp_cuda *cuda, int device,
                         const lp_cuda_task_options *theirs, size_t options_size, lp_task **out) {
     const lp_cuda_task_options *options = &request->options;
     int status = begin(request, theirs, options_size, out);
+    if (status == 0 && options->plan)
+        return LP_INVALID("the application's work cannot be recorded; make it a parent of the run");
     if (status == 0 && (options->after_count || options->arg_size || options->use_count ||
                         options->min_memory || options->min_capability || options->timed))
         return LP_INVALID(

@@ -42,17 +42,21 @@ static void end_barrier(void *arg, int status) {
     drop_barrier_ref(job);
 }
 
-/* Fills `parents` from the front. Its back is lent to the other unfinished parents, and their
- * number is returned. */
-static size_t sort_parents(lp__job *job, const lp_cuda_task_options *options, lp_task ***others) {
+static size_t order_only(const lp__job *job) {
+    return job->needs ? job->needs->order_only : 0;
+}
+
+/* Fills `parents` from the front. Its back is lent to the other unfinished parents, which go before
+ * `*others`, and their number is returned. */
+static inline size_t sort_parents(lp__job *job, lp_task *const *after, size_t count, bool may_fail,
+                                  lp_task ***others) {
     size_t other_count = 0;
-    *others = (lp_task **)(job->parents + options->after_count);
-    for (size_t i = 0; i < options->after_count; i++) {
-        lp_task *parent = options->after[i];
+    for (size_t i = 0; i < count; i++) {
+        lp_task *parent = after[i];
         if (lp_task_state(parent) == LP_STATE_FINISHED) {
             int status = 0;
             (void)lp__wait_quietly(parent, &status);
-            job->will_fail |= status != 0;
+            job->will_fail |= may_fail && status != 0;
             continue;
         }
         lp__job *theirs = lp__job_of(parent);
@@ -68,9 +72,28 @@ static size_t sort_parents(lp__job *job, const lp_cuda_task_options *options, lp
     return other_count;
 }
 
+/* Those that only order come first in `parents`, and in `*others` too, where `*first` counts them.
+ */
+static LP_RARE size_t sort_both_kinds(lp__job *job, const lp_cuda_task_options *options,
+                                      lp_task ***others, size_t *first) {
+    size_t split = order_only(job);
+    size_t count = *first = sort_parents(job, options->after, split, false, others);
+    job->needs->order_only_parents = job->parent_count;
+    count += sort_parents(job, options->after + split, options->after_count - split, true, others);
+    for (size_t i = 0; i < count / 2; i++) {
+        lp_task *swapped = (*others)[i];
+        (*others)[i] = (*others)[count - 1 - i];
+        (*others)[count - 1 - i] = swapped;
+    }
+    return count;
+}
+
 static int submit_barrier(lp__job *job, const lp_cuda_task_options *options, lp_task **barrier) {
-    lp_task **others;
-    size_t count = sort_parents(job, options, &others);
+    lp_task **others = (lp_task **)(job->parents + options->after_count);
+    size_t first = 0;
+    size_t count = order_only(job)
+                       ? sort_both_kinds(job, options, &others, &first)
+                       : sort_parents(job, options->after, options->after_count, true, &others);
     if (count == 0)
         return 0;
     lp__store(&job->barrier_refs, 2, LP_RELAXED);
@@ -79,7 +102,8 @@ static int submit_barrier(lp__job *job, const lp_cuda_task_options *options, lp_
                                        .after_count = count,
                                        .cleanup = end_barrier,
                                        .group = &lp__no_scope,
-                                       .priority = LP_PRIORITY_HIGH};
+                                       .priority = LP_PRIORITY_HIGH,
+                                       .order_only = first};
     int status = lp_submit(job->cuda->pool, NULL, job, &barrier_options, barrier);
     job->has_barrier = status == 0;
     return status;
@@ -125,14 +149,15 @@ static void begin_needs(lp__job *job) {
 
 static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_task *barrier) {
     static const char *const kinds[] = {"GPU callback", "GPU kernel", "GPU upload", "GPU download",
-                                        "GPU copy",     "GPU memset", "GPU import"};
+                                        "GPU copy",     "GPU memset", "GPU import", "GPU batch"};
     lp_task_options task_options = {.after = options->after,
                                     .after_count = options->after_count,
                                     .cleanup = job->cleanup ? lp__job_clean_up : NULL,
                                     .group = options->group,
                                     .name = options->name,
                                     .priority = options->priority,
-                                    .timed = job->timed};
+                                    .timed = job->timed,
+                                    .order_only = order_only(job)};
     /* As a parent, the barrier is among the work that a wait for this task helps with. */
     lp__ownership ownership = {.tag = &job_tag,
                                .data = job,
@@ -142,6 +167,19 @@ static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_tas
                                .what = kinds[job->kind],
                                .subject = job->kind == LP_JOB_KERNEL ? job->launch.name : NULL};
     return lp__submit_owned(job->cuda->pool, NULL, job, &task_options, &ownership, &job->task);
+}
+
+int lp__job_check_parents(const lp_cuda_task_options *options) {
+    for (size_t i = 0; i < options->after_count; i++)
+        if (lp__task_is_step(options->after[i]))
+            return LP_INVALID(
+                "after[%zu] is a recorded step, which is a parent only within its plan", i);
+    return 0;
+}
+
+static LP_RARE int explain_refusal(int status, const lp_cuda_task_options *options) {
+    bool is_explained = status == LP_ERR_INVALID && lp__job_check_parents(options) != 0;
+    return is_explained ? status : lp__cuda_pass(status);
 }
 
 int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out) {
@@ -157,7 +195,7 @@ int lp__job_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **
             drop_barrier_ref(job);
         else
             lp__job_free(job);
-        return lp__cuda_pass(status);
+        return explain_refusal(status, options);
     }
     if (out) {
         lp_retain(job->task);

@@ -125,13 +125,14 @@ NO_PADDING(lp_cuda_info, F(name) + F(cpus) + F(cpu_count) + F(memory) + F(uuid) 
 NO_PADDING(lp_cuda_task_options, F(after) + F(after_count) + F(arg_size) + F(cleanup) +
                                      F(cleanup_arg) + F(group) + F(name) + F(priority) +
                                      F(min_capability) + F(min_memory) + F(uses) + F(use_count) +
-                                     F(timed))
+                                     F(timed) + F(plan) + F(capturable))
 #undef F
 #define F(field) BYTES(lp_cuda_launch_config, field)
 NO_PADDING(lp_cuda_launch_config,
            F(kernel) + F(grid) + F(block) + F(shared) + F(args) + F(arg_count))
 #undef F
-NO_PADDING(lp_cuda_buffer_options, BYTES(lp_cuda_buffer_options, name))
+NO_PADDING(lp_cuda_buffer_options,
+           BYTES(lp_cuda_buffer_options, name) + BYTES(lp_cuda_buffer_options, ordered))
 NO_PADDING(lp_cuda_module_options, BYTES(lp_cuda_module_options, name))
 
 /* The version that we ask for gives the very function that the toolkit's header would link. */

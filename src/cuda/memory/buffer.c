@@ -120,13 +120,24 @@ void lp__buffer_drop(lp_cuda_buffer *buffer) {
         free_buffer(buffer);
 }
 
+void lp__buffer_retain(lp_cuda_buffer *buffer) {
+    pthread_mutex_lock(&buffer->cuda->shared.lock);
+    buffer->holders++;
+    buffer->users++;
+    pthread_mutex_unlock(&buffer->cuda->shared.lock);
+}
+
 void lp__buffers_release_all(lp_cuda *cuda) {
-    while (cuda->buffers.first)
-        free_buffer(LP_CONTAINER(cuda->buffers.first, lp_cuda_buffer, link));
+    while (cuda->buffers.first) {
+        lp_cuda_buffer *buffer = LP_CONTAINER(cuda->buffers.first, lp_cuda_buffer, link);
+        lp__history history = buffer->history;
+        free_buffer(buffer);
+        lp__history_clear(&history);
+    }
 }
 
 /* One allocation: the buffer, its replicas, its name. */
-static int new_buffer(lp_cuda *cuda, void *host, size_t size, const char *name,
+static int new_buffer(lp_cuda *cuda, void *host, size_t size, const char *name, bool ordered,
                       lp_cuda_buffer **out) {
     size_t head = sizeof(lp_cuda_buffer) + ((size_t)cuda->gpu_count + 2) * sizeof(lp__replica);
     size_t name_size = strlen(name) + 1;
@@ -137,7 +148,8 @@ static int new_buffer(lp_cuda *cuda, void *host, size_t size, const char *name,
     buffer->host = host;
     buffer->size = size;
     buffer->name = memcpy((char *)buffer + head, name, name_size);
-    buffer->users = 1;
+    buffer->ordered = ordered;
+    buffer->holders = buffer->users = 1;
     for (int i = 0; i < cuda->gpu_count; i++)
         buffer->on[i] = (lp__replica){.buffer = buffer, .gpu = &cuda->gpus[i]};
     *lp__replica_on(buffer, NULL) =
@@ -168,7 +180,7 @@ int lp_cuda_buffer_create_sized(lp_cuda *cuda, void *host, size_t size,
         return LP_PAST_LIMIT("the buffer's name is longer than LP_MAX_NAME");
     bool pinned;
     status = host ? lp__blocks_check_host(cuda, host, size, &pinned) : 0;
-    return status ? status : new_buffer(cuda, host, size, name, out);
+    return status ? status : new_buffer(cuda, host, size, name, options.ordered != 0, out);
 }
 
 static bool is_usable(const lp_cuda_buffer *buffer) {
@@ -179,9 +191,15 @@ void lp_cuda_buffer_release(lp_cuda_buffer *buffer) {
     if (!is_usable(buffer))
         return;
     lp_cuda *cuda = buffer->cuda;
+    lp__history history = {0};
     pthread_mutex_lock(&cuda->shared.lock);
+    if (--buffer->holders == 0) {
+        history = buffer->history;
+        buffer->history = (lp__history){0};
+    }
     lp__buffer_drop(buffer);
     pthread_mutex_unlock(&cuda->shared.lock);
+    lp__history_clear(&history);
 }
 
 lp_cuda_ptr lp_cuda_buffer_address(lp_cuda_buffer *buffer, int device) {

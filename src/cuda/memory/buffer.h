@@ -3,6 +3,7 @@
  * invalid. */
 #pragma once
 
+#include "cuda/memory/history.h"
 #include "cuda/state.h"
 
 /* A buffer in one place: on a device, in the caller's host memory, or spilled to memory of ours.
@@ -24,9 +25,18 @@ struct lp_cuda_buffer {
     char *host; /* or NULL */
     size_t size;
     const char *name;
+    bool ordered;
+
+    lp__history history; /* if it is ordered; under the order lock, and empty with no `holders` */
+
+    /* For placement/conflict.c. */
+    struct lp__claim *live_writer;
+    lp__list live_readers;
+    bool conflict_reported;
 
     lp__list_link link;
-    size_t users;            /* the caller and the claims */
+    size_t holders;          /* the caller and the plans, who may submit more users */
+    size_t users;            /* the holders and the claims */
     size_t writers;          /* jobs that may be writing it now */
     size_t pending_readback; /* jobs that will bring it to the host, and wait for no parent */
     uint64_t version;        /* counts the writes */
@@ -52,6 +62,8 @@ void lp__replica_release(lp__replica *replica);
 void lp__replica_written(lp__replica *replica, bool succeeded);
 /* Frees the spill once nothing needs it. */
 void lp__buffer_tidy(lp_cuda_buffer *buffer);
+/* Without the lock. Adds a holder, for lp_cuda_buffer_release. */
+void lp__buffer_retain(lp_cuda_buffer *buffer);
 void lp__buffer_drop(lp_cuda_buffer *buffer);
 /* For lp_cuda_destroy, once no other thread is left. */
 void lp__buffers_release_all(lp_cuda *cuda);

@@ -1,5 +1,6 @@
 #include "cuda/placement/host.h"
 
+#include "cuda/placement/conflict.h"
 #include "cuda/placement/needs.h"
 #include "cuda/placement/provide.h"
 #include "cuda/stream/ready.h"
@@ -12,7 +13,9 @@ static int run_host_job(void *arg) {
     if (!job->callback.run)
         return 0;
     pthread_mutex_lock(&cuda->shared.lock);
+    lp__conflicts_begin(job);
     lp__needs_grant(job);
+    lp__conflicts_report(job);
     pthread_mutex_unlock(&cuda->shared.lock);
     int status = job->callback.run(job->callback.arg);
     pthread_mutex_lock(&cuda->shared.lock);
@@ -34,17 +37,15 @@ static void end_host_job(void *arg, int status) {
 
 /* The readback is held, so that the host job cannot end before it is set up, and a refusal copies
  * nothing. */
-static int submit_readback(lp_cuda *cuda, const lp_cuda_task_options *theirs, lp__job **out) {
+static int submit_readback(const lp__job *job, const lp_cuda_task_options *theirs, lp__job **out) {
     lp_cuda_task_options options = *theirs;
     options.cleanup = NULL;
     options.group = &lp__no_scope;
     options.timed = 0;
-    lp__gpu *gpu;
-    lp__needs *needs;
-    int status = lp__needs_create_on_host(cuda, &options, &gpu, &needs);
-    if (status)
-        return status;
-    status = lp__job_create(gpu, LP_JOB_CALLBACK, &options, NULL, out);
+    lp__needs *needs = lp__needs_copy(job->needs);
+    if (!needs)
+        return lp__cuda_pass(LP_ERR_MEMORY);
+    int status = lp__job_create(job->gpu, LP_JOB_CALLBACK, &options, NULL, out);
     if (status) {
         lp__needs_free(needs);
         return status;
@@ -65,7 +66,7 @@ static void release_readback(lp__job *readback, bool wanted) {
 int lp__host_submit(lp__job *job, const lp_cuda_task_options *options, lp_task **out) {
     lp_cuda *cuda = job->cuda;
     lp__job *readback;
-    int status = submit_readback(cuda, options, &readback);
+    int status = submit_readback(job, options, &readback);
     if (status) {
         lp__job_free(job);
         return status;

@@ -39,19 +39,40 @@ static void add_claim(lp__needs *needs, const lp_cuda_use *use) {
     claim->buffer = use->buffer;
     claim->reads |= use->access != LP_CUDA_WRITE;
     claim->writes |= use->access != LP_CUDA_READ;
+    needs->ordered |= use->buffer->ordered;
 }
 
 /* One allocation: the needs, its claims, its offers. */
-static int new_needs(const lp_cuda_task_options *options, size_t offers, lp__needs **out) {
-    size_t size =
-        sizeof(lp__needs) + options->use_count * sizeof(lp__claim) + offers * sizeof(lp__candidate);
+lp__needs *lp__needs_allocate(size_t claims, size_t offers) {
+    size_t size = sizeof(lp__needs) + claims * sizeof(lp__claim) + offers * sizeof(lp__candidate);
     lp__needs *needs = lp__scratch_new(size);
     if (!needs)
-        return lp__cuda_pass(LP_ERR_MEMORY);
+        return NULL;
     memset(needs, 0, size);
     needs->size = size;
     needs->claims = (lp__claim *)(needs + 1);
-    needs->offers = offers ? (lp__candidate *)(needs->claims + options->use_count) : NULL;
+    needs->offers = offers ? (lp__candidate *)(needs->claims + claims) : NULL;
+    return needs;
+}
+
+lp__needs *lp__needs_copy(const lp__needs *recorded) {
+    lp__needs *needs = lp__scratch_new(recorded->size);
+    if (!needs)
+        return NULL;
+    memcpy(needs, recorded, recorded->size);
+    needs->claims = (lp__claim *)(needs + 1);
+    if (needs->offers)
+        needs->offers =
+            (lp__candidate *)((char *)needs + ((char *)recorded->offers - (const char *)recorded));
+    needs->ordered = false;
+    needs->sequence = NULL;
+    return needs;
+}
+
+static int new_needs(const lp_cuda_task_options *options, size_t offers, lp__needs **out) {
+    lp__needs *needs = lp__needs_allocate(options->use_count, offers);
+    if (!needs)
+        return lp__cuda_pass(LP_ERR_MEMORY);
     for (size_t i = 0; i < options->use_count; i++)
         add_claim(needs, &options->uses[i]);
     *out = needs;

@@ -2,6 +2,7 @@
 
 #include "base/container.h"
 #include "cuda/memory/buffer.h"
+#include "cuda/placement/conflict.h"
 
 /* A device's window is its part of the offers, as if it were SLOWNESS times slower than the rest.
  * So short jobs get a deep queue, and a slow device holds little when the offers run out. With two,
@@ -176,6 +177,7 @@ bool lp__job_seek_place(lp__job *job) {
     lp__needs *needs = job->needs;
     if (needs->held)
         return needs->deferred = true;
+    lp__conflicts_begin(job);
     for (unsigned i = 0; needs->on_host && !needs->pending_readback && i < needs->claim_count; i++)
         needs->claims[i].buffer->pending_readback += needs->claims[i].reads;
     needs->pending_readback = needs->on_host;

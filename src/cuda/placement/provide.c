@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/container.h"
 #include "cuda/memory/buffer.h"
+#include "cuda/placement/conflict.h"
 #include "cuda/placement/place.h"
 #include "cuda/stream/copy.h"
 #include "cuda/stream/ready.h"
@@ -229,6 +230,8 @@ static lp_cuda_buffer *send_fetches(lp__job *job) {
 }
 
 void lp__needs_begin(lp__job *job) {
+    if (job->needs->sequence)
+        lp__sequence_commit(job->needs->sequence, job->task);
     for (unsigned i = 0; i < job->needs->claim_count; i++) {
         job->needs->claims[i].job = job;
         job->needs->claims[i].buffer->users++;
@@ -284,6 +287,7 @@ void lp__needs_commit(lp__job *job, bool succeeded) {
 void lp__needs_end(lp__job *job) {
     lp__needs *needs = job->needs;
     release_all(needs);
+    lp__conflicts_end(job);
     for (unsigned i = 0; i < needs->claim_count; i++) {
         lp_cuda_buffer *buffer = needs->claims[i].buffer;
         if (needs->provided && needs->claims[i].writes && --buffer->writers == 0)

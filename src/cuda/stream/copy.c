@@ -38,8 +38,7 @@ static size_t pitched(const lp__transfer *transfer, size_t offset, size_t pitch)
     return offset / transfer->width * pitch + offset % transfer->width;
 }
 
-/* The context in which the application has pinned all of the transfer's host memory, or NULL. */
-static lp__cu_context pinned_by_application(const lp__job *job) {
+lp__cu_context lp__transfer_pinned_in(const lp__job *job) {
     const lp__transfer *t = &job->transfer;
     lp__cu_pointer_attribute wanted[] = {
         LP_CU_POINTER_ATTRIBUTE_CONTEXT, LP_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -69,7 +68,7 @@ static void find_staging(lp__gpu *gpu, lp__stream *stream) {
  * for pageable memory is right either way, and is one copy too. */
 lp__route lp__transfer_route(lp__job *job) {
     lp__gpu *gpu = job->gpu;
-    lp__cu_context owner = pinned_by_application(job);
+    lp__cu_context owner = lp__transfer_pinned_in(job);
     if (owner)
         return owner == lp__load(&gpu->context, LP_RELAXED) ? LP_ROUTE_DIRECT : LP_ROUTE_PAGEABLE;
     lp__stream *stream =
@@ -269,15 +268,20 @@ static int copy_row(const lp__job *job, lp__cu_context source, size_t row) {
                        source, rows->width, stream);
 }
 
+int lp__copy_reach_source(const lp__job *job, lp__cu_context *out) {
+    int status = lp__gpu_context(job->copy.source, out);
+    if (status == 0 && job->copy.source != job->gpu)
+        try_peer_access(job->gpu, job->copy.source, *out);
+    return status;
+}
+
 int lp__copy_enqueue(lp__job *job) {
     const lp__device_copy *copy = &job->copy;
     const lp_cuda_rows *rows = &copy->rows;
     lp__cu_context source;
-    int status = lp__gpu_context(copy->source, &source);
+    int status = lp__copy_reach_source(job, &source);
     if (status)
         return status;
-    if (copy->source != job->gpu)
-        try_peer_access(job->gpu, copy->source, source);
     bool by_row = rows->height == 1;
     if (!by_row) {
         const unsigned type = LP_CU_MEMORYTYPE_UNIFIED; /* the address tells the device */

@@ -4,6 +4,7 @@
 #include "base/os/thread.h"
 #include "cuda/driver/context.h"
 #include "cuda/module/module.h"
+#include "cuda/plan/replay.h"
 #include "cuda/stream/dispatch.h"
 #include "cuda/stream/enqueue.h"
 #include "cuda/stream/finish.h"
@@ -77,6 +78,8 @@ static bool is_quick(const lp__job *job) {
         return job->route == LP_ROUTE_DIRECT && job->transfer.size == job->transfer.width;
     case LP_JOB_COPY:
         return job->copy.source == job->gpu && job->copy.rows.height == 1;
+    case LP_JOB_BATCH:
+        return lp__batch_is_quick(job);
     default:
         return true;
     }

@@ -22,7 +22,7 @@ enum { MAX_SKIPS = 64 };
 
 static void update_will_fail(lp__job *job) {
     for (unsigned i = 0; i < job->parent_count && !job->will_fail; i++)
-        job->will_fail = job->parents[i]->will_fail;
+        job->will_fail = lp__job_inherits_failure(job, i);
     if (!job->will_fail && lp__cancel_requested(job->task))
         lp__job_fail(job, LP_ERR_CANCELLED, NULL);
 }
@@ -83,6 +83,16 @@ static void retire(lp__job *job, bool skipped, lp__jobs *retired) {
         pthread_cond_broadcast(&job->cuda->changed);
 }
 
+/* False if the job has gone to wait for a parent first. */
+static bool skip(lp__job *job, lp__jobs *retired) {
+    lp__job *const *parent = lp__job_must_outlast_parents(job) ? lp__job_running_parent(job) : NULL;
+    if (parent)
+        lp__jobs_append(&(*parent)->waiters, job);
+    else
+        retire(job, true, retired);
+    return !parent;
+}
+
 bool lp__job_unprepared(const lp__job *job) {
     return job->needs ? !job->needs->provided : !job->gpu->open || job->route == LP_ROUTE_UNPINNED;
 }
@@ -113,8 +123,7 @@ lp__job *lp__gpu_next_job(lp__gpu *gpu, lp__jobs *retired) {
         if (gpu->cuda->fault_reported)
             lp__job_fail_by_fault(job);
         if (job->will_fail || job->no_op) {
-            retire(lp__jobs_take(queue), true, retired);
-            skips++;
+            skips += skip(lp__jobs_take(queue), retired);
             continue;
         }
         if (skips > 0) /* Skipped jobs are finished first, since the next call may block. */
@@ -180,8 +189,10 @@ void lp__job_dispatch(lp__job *job) {
         gpu->waits[i].event->users++;
 }
 
-static bool has_more_batches(const lp__job *job) {
-    return job->route == LP_ROUTE_STAGED && !job->will_fail && lp__transfer_chunks(job) > 0;
+/* Whether the job goes back to its queue once its event has passed, and its children wait on. */
+static bool comes_back(const lp__job *job) {
+    return job->will_fail ? lp__job_must_outlast_parents(job)
+                          : job->route == LP_ROUTE_STAGED && lp__transfer_chunks(job) > 0;
 }
 
 static void complete(lp__job *job, lp__jobs *retired) {
@@ -190,7 +201,7 @@ static void complete(lp__job *job, lp__jobs *retired) {
     gpu->in_flight -= job->weight;
     if (job->kind == LP_JOB_IMPORT)
         lp__list_remove(&gpu->imports, &job->import->link);
-    if (job->stage == LP_JOB_WAITING && has_more_batches(job))
+    if (job->stage == LP_JOB_WAITING && comes_back(job))
         lp__job_admit(job);
     else
         retire(job, false, retired);
@@ -215,7 +226,7 @@ void lp__job_enqueued(lp__job *job, bool recorded, lp__jobs *retired) {
         stream->last_waiter = job;
     job->serial = stream->appended++;
     lp__jobs_append(&stream->jobs, job);
-    if (!has_more_batches(job))
+    if (!comes_back(job))
         advance(job, LP_JOB_ENQUEUED);
 }
 

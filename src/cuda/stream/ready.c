@@ -11,7 +11,7 @@ static lp__job *awaited_parent(lp__job *job) {
         lp__job *parent = job->parents[job->parents_met];
         if (parent->stage < needed)
             return parent;
-        job->will_fail = parent->will_fail;
+        job->will_fail = lp__job_inherits_failure(job, job->parents_met);
     }
     return NULL;
 }

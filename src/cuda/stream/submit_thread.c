@@ -7,7 +7,9 @@
 #include "cuda/driver/fault.h"
 #include "cuda/memory/blocks.h"
 #include "cuda/module/module.h"
+#include "cuda/placement/conflict.h"
 #include "cuda/placement/provide.h"
+#include "cuda/plan/replay.h"
 #include "cuda/stream/copy.h"
 #include "cuda/stream/dispatch.h"
 #include "cuda/stream/enqueue.h"
@@ -77,12 +79,15 @@ static void prepare(submit_thread *self, lp__job *job) {
 /* The kernel is loaded now, while a job that may run anywhere can still go to another device. */
 static void provide(submit_thread *self, lp__job *job) {
     int status = 0;
+    lp__conflicts_report(job);
     if (!job->needs->on_host && !job->needs->resident) {
         lp__gpu_unlock(self->gpu);
         lp__cu_function function;
         status = open_device(self);
         if (status == 0 && job->kind == LP_JOB_KERNEL)
             status = lp__launch_function(&job->launch, self->gpu, &function);
+        if (status == 0 && job->kind == LP_JOB_BATCH)
+            status = lp__batch_load(job);
         lp__gpu_lock(self->gpu);
     }
     lp__job_provide(job, status);
