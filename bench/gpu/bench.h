@@ -60,11 +60,19 @@ spin_fn spin_by_hand, spin_on_libpool;
 /* idle.c: prints how long each side leaves the device without work. */
 void compare_idleness(const rig *r, bool watchdog);
 
+/* The simulator's count of a driver call, or with NULL of all. */
+typedef uint64_t call_counter(const char *call);
+
+/* plans.c: prints what a pass costs that is submitted again and again. `counted` may be NULL. */
+void compare_passes(const rig *r, bool computes, call_counter *counted);
+
 double nanoseconds(clockid_t clock);
 double median(double *values, size_t count);
 
 void by_hand_open(int device, const void *image);
 void by_hand_close(void);
+/* CHAIN as a graph, which the first call captures. */
+void by_hand_replay_chain(const rig *r);
 void by_hand_clear(lp_cuda_ptr words, size_t count);
 void by_hand_read(uint32_t *to, lp_cuda_ptr words, size_t count);
 

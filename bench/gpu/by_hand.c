@@ -16,6 +16,12 @@
     X(cuStreamCreate)                                                                              \
     X(cuStreamDestroy)                                                                             \
     X(cuStreamSynchronize)                                                                         \
+    X(cuStreamBeginCapture)                                                                        \
+    X(cuStreamEndCapture)                                                                          \
+    X(cuGraphInstantiateWithFlags)                                                                 \
+    X(cuGraphLaunch)                                                                               \
+    X(cuGraphDestroy)                                                                              \
+    X(cuGraphExecDestroy)                                                                          \
     X(cuLaunchKernel)                                                                              \
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpyDtoHAsync)                                                                           \
@@ -35,6 +41,7 @@ static CUdevice gpu;
 static CUmodule module;
 static CUfunction affine, spin;
 static CUstream streams[STREAMS];
+static CUgraphExec chain;
 
 any_fn *driver_symbol(const char *name) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW), *address = driver ? dlsym(driver, name) : NULL;
@@ -57,6 +64,8 @@ void by_hand_open(int device, const void *image) {
 }
 
 void by_hand_close(void) {
+    if (chain)
+        MUST(cu.cuGraphExecDestroy(chain));
     for (int i = 0; i < STREAMS; i++)
         MUST(cu.cuStreamDestroy(streams[i]));
     MUST(cu.cuModuleUnload(module));
@@ -100,6 +109,20 @@ void run_by_hand(const rig *r, workload which) {
             launch(slice_at(r, which == CHAIN ? 0 : i), SLICE, streams[i % used]);
     for (uint32_t i = 0; i < used; i++)
         MUST(cu.cuStreamSynchronize(streams[i]));
+}
+
+void by_hand_replay_chain(const rig *r) {
+    if (!chain) {
+        CUgraph graph;
+        MUST(cu.cuStreamBeginCapture(streams[0], CU_STREAM_CAPTURE_MODE_RELAXED));
+        for (uint32_t i = 0; i < r->kernels; i++)
+            launch(r->slices, SLICE, streams[0]);
+        MUST(cu.cuStreamEndCapture(streams[0], &graph));
+        MUST(cu.cuGraphInstantiateWithFlags(&chain, graph, 0));
+        MUST(cu.cuGraphDestroy(graph));
+    }
+    MUST(cu.cuGraphLaunch(chain, streams[0]));
+    MUST(cu.cuStreamSynchronize(streams[0]));
 }
 
 void spin_by_hand(const rig *r, rhythm how, uint64_t ns, uint32_t count) {

@@ -218,6 +218,8 @@ int main(int argc, char **argv) {
             compare_times(&r, which);
         }
     }
+    if (!only_idleness)
+        compare_passes(&r, computes, simulated_calls);
     if (!simulated_calls)
         compare_idleness(&r, info.watchdog);
     by_hand_close();

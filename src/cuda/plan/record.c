@@ -171,8 +171,11 @@ typedef struct request {
 /* The plan owns the step once this has succeeded. */
 static int append(request *self, lp_task **out) {
     const void *key = key_of(self->step);
-    const lp__step_kind kind = {key ? &batched_type : &lone_type, self->step, key,
-                                self->step->roams, &self->refusal};
+    const lp__step_kind kind = {.type = key ? &batched_type : &lone_type,
+                                .data = self->step,
+                                .key = key,
+                                .only_in_chains = self->step->roams,
+                                .refusal = &self->refusal};
     return lp__plan_record(NULL, &kind, self->step, &self->options, out);
 }
 
