@@ -213,9 +213,11 @@ SPECIALISED uint32_t link_to_parents(lp_task *task, const request *wanted) {
 /* Either a cancel or a destroy finds the task in a task list, or we see here that it has begun. */
 static void enlist(lp_task *task, bool foreign) {
     lp__extras *extras = lp__extras_of(task);
-    if (foreign) /* seq_cst: a waiter reads it after registering with the task list that we then add
-                    to. */
-        lp__store(&task->pool->has_foreign_edge, true, LP_SEQ_CST);
+    /* seq_cst: a waiter reads it after registering with the pool's helpers, or with the task list
+     * that we then add to. A run of a plan can come to depend on another pool during a wait for it.
+     */
+    if (foreign && !lp__exchange(&task->pool->has_foreign_edge, true, LP_SEQ_CST))
+        lp__notify(&task->pool->helpers);
     if (extras->group)
         lp__group_list(task);
     if (!(task->flags & LP_IS_LISTED))

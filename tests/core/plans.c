@@ -407,6 +407,27 @@ POOL_TEST(a_step_that_waits_for_its_own_run_is_told_so) {
     lp_plan_release(plan);
 }
 
+static int pass_once_others_sleep(void *gate) {
+    pass_gate(gate);
+    await_others_asleep();
+    return 0;
+}
+
+/* Only the waiter can run the second step, and it is asleep when that is submitted. */
+VARIANT_TEST(a_sleeping_waiter_wakes_for_a_step_in_a_pool_without_workers, 2) {
+    static struct gate gate;
+    lp_pool *other = new_shaped_pool(NO_WORKERS);
+    pool = new_shaped_pool(TWO_THREADS);
+    create_plan();
+    SUBMIT(other, expect_pool, other, AFTER(STEP(pass_once_others_sleep, &gate)), .plan = plan);
+    lp_group *group = new_group();
+    lp_task *run = RUN(.group = group);
+    await_count(&gate.entered, 1);
+    gate.open = 1;
+    EXPECT_OK(variant ? lp_group_wait(group) : lp_wait(run));
+    lp_plan_release(plan);
+}
+
 static int submit_urgent(void *value) {
     return lp_submit(pool, note_value, value, OPTIONS(.priority = LP_PRIORITY_HIGH), NULL);
 }
