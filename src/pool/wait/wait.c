@@ -88,8 +88,9 @@ static void add_task_list_to_walk(waiter *self) {
     if (added == self->list_added && !again)
         return;
     if (self->wait->group && lp__walk_defers_group(walk, self->wait->group, &self->helper)) {
+        /* A later member may depend on us, and a followed goal would report no deadlock. */
         if (self->helper.registers || !walk->goals.count)
-            lp__follow_members(&self->helper, self->wait->group, UINT64_MAX);
+            lp__follow_members(&self->helper, self->wait->group, added);
         return;
     }
     walk->dropped_one &= !again;
