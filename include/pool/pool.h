@@ -467,7 +467,8 @@ static inline int lp_scope_create(const lp_scope_options *options, lp_group **ou
  *     the reason.
  * In a forked child, a plan from before the fork gives LP_ERR_FORKED. */
 
-/* Runs are tasks of `pool`, which must exist whenever one is submitted. */
+/* Runs are tasks of `pool`, which must exist whenever one is submitted. A pool that a step names
+ * must exist until the runs have finished. */
 LP_API int lp_plan_create(lp_pool *pool, lp_plan **out);
 
 /* Gives the plan a block of `size` bytes for the values that change between runs: zeroed, aligned
@@ -480,7 +481,8 @@ LP_API int lp_plan_values(lp_plan *plan, size_t size, void **out);
 /* Submits one run as one task, which starts after its parents and after the plan's previous run,
  * however that ended. It finishes after every step, and takes the failure of the first that failed,
  * with that step's name. Cancelling it cancels its steps. `cleanup` gets NULL. LP_ERR_INVALID with
- * `arg_size`. With `plan` in the options, the run becomes a step of that other plan. */
+ * `arg_size`. With `plan` in the options, the run becomes a step of that other plan. While that
+ * plan exists, a direct run of this one takes no parents: LP_ERR_STATE. */
 static inline int lp_plan_submit(lp_plan *plan, const lp_task_options *options, lp_task **out);
 
 /* The same, copying `values` now. The run puts them in the block before its first step, and

@@ -99,8 +99,9 @@ struct lp_plan {
     lp__plan_run run;
 
     alignas(LP_CACHE_LINE) pthread_mutex_t lock;
-    lp_task *last_run;            /* a reference; under the lock */
-    LP_ATOMIC(size_t) references; /* the user, each unfinished run, each step of another plan */
+    lp_task *last_run;             /* a reference; under the lock */
+    LP_ATOMIC(size_t) references;  /* the user, each unfinished run, each step of another plan */
+    LP_ATOMIC(size_t) outer_steps; /* those steps; whoever records or drops one */
 };
 
 /* For a task that is not being recorded. It logs a refusal. */

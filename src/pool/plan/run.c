@@ -124,10 +124,21 @@ static int submit_admitted(lp_pool *pool, lp_plan *plan, const void *values, voi
     return error;
 }
 
-static int submit_run(lp_plan *plan, const void *values, void *watched,
+/* A run that is a step takes its place in the order only when that step starts. It would wait for
+ * ever behind an earlier run that has the outer run as a prerequisite. */
+static int check_parents(lp_plan *plan, const lp_task_options *options) {
+    if (lp__load(&plan->outer_steps, LP_RELAXED))
+        for (size_t i = 0; i < options->after_count; i++)
+            if (options->after[i])
+                return lp__plan_refuse(LP_ERR_STATE, options,
+                                       "a plan that is a step of another takes no parents; make it "
+                                       "the only step of a new plan, and give them to that");
+    return lp__check_no_step_is_parent(options);
+}
+
+static int submit_run(lp_pool *pool, lp_plan *plan, const void *values, void *watched,
                       const lp_task_options *options, lp_task **out) {
-    lp_pool *pool = plan->pool;
-    int error = lp__check_no_step_is_parent(options);
+    int error = check_parents(plan, options);
     if (error || (error = lp__pool_from_scope(&pool, options->group)))
         return error;
     bool is_outside = !lp__working_thread(lp__pool_or_default(pool));
@@ -149,13 +160,17 @@ lp_task *lp__plan_last_run(lp_plan *plan) {
 
 /* ---- A run as a step of another plan ---- */
 
-static int submit_nested(void *plan, const lp__step_start *start, lp_task **out) {
+static int submit_nested(void *data, const lp__step_start *start, lp_task **out) {
+    lp_plan *plan = data;
     const lp_task_options options = {
         .group = start->group, .name = start->name, .priority = start->priority};
-    return submit_run(plan, start->arg, start->watched, &options, out);
+    return submit_run(plan->pool ? plan->pool : start->pool, plan, start->arg, start->watched,
+                      &options, out);
 }
 
-static void drop_nested(void *plan) {
+static void drop_nested(void *data) {
+    lp_plan *plan = data;
+    lp__fetch_sub(&plan->outer_steps, 1, LP_RELAXED);
     lp_plan_release(plan);
 }
 
@@ -173,8 +188,9 @@ static int record_run(lp_plan *plan, const void *values, lp_task_options options
     options.arg_size = values ? plan->values_size : 0;
     const lp__step_work work = {.layer = {.type = &nested, .data = plan, .watcher = plan->watcher}};
     lp__plan_retain(plan);
+    lp__fetch_add(&plan->outer_steps, 1, LP_RELAXED);
     if ((error = lp__step_record(NULL, &work, (void *)values, &options, out)))
-        lp_plan_release(plan);
+        drop_nested(plan);
     return error;
 }
 
@@ -198,7 +214,7 @@ static int check_and_submit(lp_plan *plan, const void *values, const lp_task_opt
         return LP_ERR_FORKED;
     given = given ? given : &options;
     return given->plan ? record_run(plan, values, *given, out)
-                       : submit_run(plan, values, NULL, given, out);
+                       : submit_run(plan->pool, plan, values, NULL, given, out);
 }
 
 int lp_plan_submit_sized(lp_plan *plan, const lp_task_options *options, size_t size,
