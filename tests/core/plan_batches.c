@@ -88,7 +88,8 @@ static struct step *add(int key, struct step *a, struct step *b, struct step *c)
     const lp_task_options *options =
         OPTIONS(AFTER(a ? a->handle : NULL, b ? b->handle : NULL, c ? c->handle : NULL),
                 .cleanup = note_status, .plan = plan);
-    const lp__step_kind kind = {&type, step, &keys[key], only_in_chains};
+    const lp__step_kind kind = {
+        .type = &type, .data = step, .key = &keys[key], .only_in_chains = only_in_chains};
     EXPECT_OK(key == CPU ? lp_submit(pool, run_step, step, options, &step->handle)
                          : lp__plan_record(pool, &kind, step, options, &step->handle));
     return step;
