@@ -2,7 +2,8 @@
  *
  *     trace (a loop over tiles)  ->  save (encoded on the pool, then written by an I/O thread)
  *
- * With GPUs, the kernels and downloads of gpus.c take the loop's place.
+ * With GPUs, the kernels and downloads of gpus.c take the loop's place. With --wavefront, the
+ * passes of wavefront.c do.
  *
  * Several frames are in flight, so one frame's last tiles, encoding and saving overlap the next
  * one's tracing. A new frame starts only when the oldest is saved, which bounds the memory. */
@@ -10,6 +11,7 @@
 
 #include "gpus.h"
 #include "output.h"
+#include "wavefront.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +26,7 @@ typedef struct frame {
     shot camera;
     char *path;
     uint8_t *pixels; /* among the animation's pictures; written by trace, each part by one call */
+    atomic_uint passes; /* written by wavefront.c, for the progress bar */
     lp_task *trace, *save;
 } frame;
 
@@ -32,8 +35,9 @@ typedef struct animation {
     const scene *world;
     const render_options *settings;
     lp_group *tasks;
-    gpu_team *gpus;    /* NULL: the CPU traces */
-    uint8_t *pictures; /* one for each of `frames` */
+    gpu_team *gpus;              /* NULL: the CPU traces */
+    wavefront *on_gpus, *on_cpu; /* on_cpu is recorded only if it is needed */
+    uint8_t *pictures;           /* one for each of `frames` */
     size_t picture_size;
     bool gpus_failed, on_terminal;
     uint32_t count;          /* of this process's frames */
@@ -66,8 +70,21 @@ static int encode_frame(void *arg, lp_output *output) {
 
 /* ---- One frame ---- */
 
-static int start_tracing(animation *a, frame *f) {
-    if (a->gpus && !a->gpus_failed)
+static int start_passes(animation *a, frame *f, uint32_t number, bool on_gpus) {
+    int status =
+        on_gpus || a->on_cpu ? 0 : wavefront_open(a->pool, NULL, a->world, a->settings, &a->on_cpu);
+    if (status != 0)
+        return status;
+    return wavefront_trace(on_gpus ? a->on_gpus : a->on_cpu,
+                           (wavefront_frame){number, f->camera, f->pixels, &f->passes}, a->tasks,
+                           &f->trace);
+}
+
+static int start_tracing(animation *a, frame *f, uint32_t number) {
+    bool on_gpus = a->gpus && !a->gpus_failed;
+    if (a->settings->wavefront)
+        return start_passes(a, f, number, on_gpus);
+    if (on_gpus)
         return gpus_trace(a->gpus, (unsigned)(f - a->frames), f->camera, a->tasks, &f->trace);
     size_t tiles = (size_t)tiles_across(f->camera.width) * tiles_across(f->camera.height);
     lp_task_options loop = {.grain = 1, .group = a->tasks, .name = "trace"};
@@ -88,7 +105,7 @@ static int start_frame(animation *a, uint32_t nth) {
         return LP_ERR_MEMORY;
     snprintf(f->path, path_size, "%s/frame-%05u.png", settings->output, number);
 
-    int status = start_tracing(a, f);
+    int status = start_tracing(a, f, number);
     if (status != 0)
         return status;
 
@@ -115,8 +132,10 @@ static void draw_progress(const animation *a) {
     for (const frame *f = a->frames; f < a->frames + IN_FLIGHT; f++) {
         if (!f->trace)
             continue;
-        size_t done, total;
-        lp_task_progress(f->trace, &done, &total);
+        size_t done = atomic_load_explicit(&f->passes, memory_order_relaxed),
+               total = f->camera.samples;
+        if (!a->settings->wavefront)
+            lp_task_progress(f->trace, &done, &total);
         frames_traced += total ? (double)done / (double)total : 0;
     }
     double fraction = frames_traced / a->count;
@@ -177,6 +196,17 @@ static bool finish_oldest_frame(animation *a) {
     return true;
 }
 
+static void open_gpus(animation *a) {
+    a->gpus = gpus_open(a->pool, a->world, a->pictures, a->picture_size);
+    if (!a->gpus || !a->settings->wavefront)
+        return;
+    int status = wavefront_open(a->pool, a->gpus, a->world, a->settings, &a->on_gpus);
+    a->gpus_failed = status != 0;
+    if (a->gpus_failed)
+        printf("Tracing on the CPU: %s\n",
+               status == LP_ERR_GPU ? lp_cuda_error(NULL) : lp_strerror(status));
+}
+
 bool render_frames(lp_pool *pool, const scene *world, const render_options *settings) {
     animation a = {.pool = pool, .world = world, .settings = settings};
     /* Several processes would draw over each other's bars. */
@@ -186,7 +216,7 @@ bool render_frames(lp_pool *pool, const scene *world, const render_options *sett
     a.pictures = malloc(IN_FLIGHT * a.picture_size);
     bool going = report_start(&a, a.pictures ? lp_group_create(&a.tasks) : LP_ERR_MEMORY);
     if (going && !settings->cpu_only)
-        a.gpus = gpus_open(pool, world, a.pictures, a.picture_size);
+        open_gpus(&a);
     fflush(stdout);
     for (uint32_t started = 0; going && a.saved < a.count;) {
         if (started < a.count && started - a.saved < IN_FLIGHT)
@@ -206,6 +236,8 @@ bool render_frames(lp_pool *pool, const scene *world, const render_options *sett
     }
     for (int i = 0; i < IN_FLIGHT; i++)
         clear_frame(&a.frames[i]);
+    wavefront_close(a.on_gpus);
+    wavefront_close(a.on_cpu);
     gpus_close(a.gpus);
     free(a.pictures);
     return a.saved == a.count;

@@ -6,8 +6,6 @@
  */
 #include "gpus.h"
 
-#include <pool/cuda.h>
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,24 +16,6 @@ enum { BLOCK_WIDTH = 16, BLOCK_HEIGHT = 4, MAX_PATHS = 1 << 22 };
 /* kernel.cu, compiled. A build without the CUDA toolkit lacks both. */
 extern const char kernel_fatbin[] __attribute__((weak));
 extern const uint64_t kernel_fatbin_size __attribute__((weak));
-
-typedef struct gpu {
-    int device;
-    scene_view view;
-    lp_cuda_ptr pictures;
-    uint64_t rows; /* that it was given, in all frames */
-} gpu;
-
-struct gpu_team {
-    lp_pool *pool;
-    lp_cuda *cuda; /* owns the module and the device memory */
-    lp_cuda_module *module;
-    lp_cuda_kernel *kernel;
-    uint8_t *pictures;
-    size_t picture_size;
-    gpu *members;
-    unsigned count, turn;
-};
 
 /* ---- Setting up. Each step gives NULL, or why it failed. ---- */
 

@@ -4,9 +4,27 @@
 
 #include "scene.h"
 
+#include <pool/cuda.h>
+
 enum { IN_FLIGHT = 3 }; /* frames at once; each has a slot */
 
-typedef struct gpu_team gpu_team;
+typedef struct gpu {
+    int device;
+    scene_view view;
+    lp_cuda_ptr pictures;
+    uint64_t rows; /* that it was given, in all frames */
+} gpu;
+
+typedef struct gpu_team {
+    lp_pool *pool;
+    lp_cuda *cuda; /* owns the module and the device memory */
+    lp_cuda_module *module;
+    lp_cuda_kernel *kernel;
+    uint8_t *pictures;
+    size_t picture_size;
+    gpu *members;
+    unsigned count, turn;
+} gpu_team;
 
 /* Copies the scene to the GPUs, and pins `pictures`: IN_FLIGHT of `picture_size` bytes, side by
  * side. Prints which GPUs will trace, or why none can, and then gives NULL. */

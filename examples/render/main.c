@@ -1,4 +1,5 @@
-/* A path tracer on libpool. bvh.c shows lp_join, frames.c a task graph, and gpus.c GPU tasks. */
+/* A path tracer on libpool. bvh.c shows lp_join, frames.c a task graph, gpus.c GPU tasks, and
+ * wavefront.c a plan. */
 #include "run.h"
 
 #include <stdlib.h>

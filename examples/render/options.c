@@ -25,6 +25,8 @@ _Noreturn static void show_help(void) {
            "  --samples N   paths a pixel, up to %d (default: %u)\n"
            "  --output DIR  folder for the frames, created if missing (default: %s)\n"
            "  --cpu         trace on the CPU (default: on all GPUs, if there are any)\n"
+           "  --wavefront   trace in passes of one sample, each a run of one plan; same pixels\n"
+           "  --save-passes also save each pass, as frame-00000-pass-00000.png; sets --wavefront\n"
            "  --help        show this text\n\n"
            "Exit status: 0 if every frame was saved, 1 if not, 2 for a wrong command line.\n",
            MAX_THREADS, MAX_FRAMES, defaults.frames, MAX_SIDE, defaults.width, defaults.height,
@@ -72,6 +74,7 @@ render_options parse_options(int argc, char **argv) {
         {"threads", required_argument, NULL, 't'}, {"frames", required_argument, NULL, 'f'},
         {"size", required_argument, NULL, 'z'},    {"samples", required_argument, NULL, 's'},
         {"output", required_argument, NULL, 'o'},  {"cpu", no_argument, NULL, 'c'},
+        {"wavefront", no_argument, NULL, 'w'},     {"save-passes", no_argument, NULL, 'p'},
         {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0}};
     render_options chosen = defaults;
     for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
@@ -93,6 +96,12 @@ render_options parse_options(int argc, char **argv) {
             break;
         case 'c':
             chosen.cpu_only = true;
+            break;
+        case 'w':
+            chosen.wavefront = true;
+            break;
+        case 'p':
+            chosen.wavefront = chosen.save_passes = true;
             break;
         case 'h':
             show_help();

@@ -9,7 +9,7 @@ typedef struct render_options {
     uint32_t frames, width, height, samples;
     uint32_t first_frame, frame_step; /* the frames that are this process's; see ../mpi */
     const char *output;
-    bool cpu_only;
+    bool cpu_only, wavefront, save_passes;
 } render_options;
 
 /* Reads the command line. Exits with 0 after --help, and with 2 after explaining a mistake. */

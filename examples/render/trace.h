@@ -455,16 +455,33 @@ TRACE_FN bool scatter(const scene_view *scene, surface *s, sampler *random, ligh
     return true;
 }
 
-TRACE_FN vec3 trace_path(const scene_view *scene, ray first, sampler *random) {
+TRACE_FN light_path start_path(ray first) {
     light_path p = {first, {1, 1, 1}, {0, 0, 0}, 0, false};
-    for (int bounces = 0; bounces < TRACE_MAX_BOUNCES; bounces++) {
-        hit h = {TRACE_FAR, 0, 0, 0};
-        if (!hit_scene(scene, p.next, false, &h))
-            return add(p.radiance, mul(p.weight, background(scene, p.next, p.density)));
-        surface s = surface_at(scene, p.next, h);
-        if (!scatter(scene, &s, random, &p))
-            break;
+    return p;
+}
+
+/* Its distance is TRACE_FAR if there is none. */
+TRACE_FN hit nearest_hit(const scene_view *scene, ray r) {
+    hit h = {TRACE_FAR, 0, 0, 0};
+    hit_scene(scene, r, false, &h);
+    return h;
+}
+
+/* Takes the path to what its next ray has hit, and on from there. False if it ends. */
+TRACE_FN bool follow_hit(const scene_view *scene, hit h, sampler *random, light_path *p) {
+    if (h.distance == TRACE_FAR) {
+        p->radiance = add(p->radiance, mul(p->weight, background(scene, p->next, p->density)));
+        return false;
     }
+    surface s = surface_at(scene, p->next, h);
+    return scatter(scene, &s, random, p);
+}
+
+TRACE_FN vec3 trace_path(const scene_view *scene, ray first, sampler *random) {
+    light_path p = start_path(first);
+    for (int bounces = 0; bounces < TRACE_MAX_BOUNCES; bounces++)
+        if (!follow_hit(scene, nearest_hit(scene, p.next), random, &p))
+            break;
     return p.radiance;
 }
 
@@ -485,21 +502,33 @@ TRACE_FN uint8_t develop(float x) {
     return (uint8_t)(root / sqrtf(sqrtf(sqrtf(root))) * 255 + 0.5f);
 }
 
+TRACE_FN sampler sampler_for(uint32_t pixel, uint32_t sample) {
+    sampler random = {reverse_bits(sample), mix_bits(pixel)};
+    return random;
+}
+
+TRACE_FN vec3 add_sample(vec3 sum, vec3 radiance) {
+    const float brightest = 8; /* One sample's limit, against sparks. */
+    return along(sum, radiance, brightest / greater(largest(radiance), brightest));
+}
+
+TRACE_FN void develop_pixel(vec3 sum, uint32_t samples, uint8_t *rgb) {
+    vec3 mean = scale(sum, 1 / (float)samples);
+    rgb[0] = develop(mean.x);
+    rgb[1] = develop(mean.y);
+    rgb[2] = develop(mean.z);
+}
+
 /* Writes one pixel of `image`, which has rows of 8-bit RGB from the top down. */
 TRACE_FN void trace_pixel(const scene_view *scene, const shot *camera, uint32_t x, uint32_t y,
                           uint8_t *image) {
-    const float brightest = 8; /* One sample's limit, against sparks. */
     uint32_t pixel = y * camera->width + x;
     vec3 sum = vec(0, 0, 0);
     for (uint32_t i = 0; i < camera->samples; i++) {
-        sampler random = {reverse_bits(i), mix_bits(pixel)};
-        vec3 radiance = trace_path(scene, camera_ray(camera, x, y, &random), &random);
-        sum = along(sum, radiance, brightest / greater(largest(radiance), brightest));
+        sampler random = sampler_for(pixel, i);
+        sum = add_sample(sum, trace_path(scene, camera_ray(camera, x, y, &random), &random));
     }
-    vec3 mean = scale(sum, 1 / (float)camera->samples);
-    image[3 * pixel] = develop(mean.x);
-    image[3 * pixel + 1] = develop(mean.y);
-    image[3 * pixel + 2] = develop(mean.z);
+    develop_pixel(sum, camera->samples, image + 3 * pixel);
 }
 
 #endif

@@ -55,13 +55,17 @@ static int run_piped(const char *const *arguments) {
 #define EXPECT_OUTPUT(text)                                                                        \
     ck_assert_msg(strstr(output, text), "no \"%s\" in: %.1000s", text, output)
 
-static void read_frame(const char *where, int number, uint8_t *pixels) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/frame-%05d.png", where, number);
+static void read_picture(const char *path, uint8_t *pixels) {
     png_image image = {.version = PNG_IMAGE_VERSION};
     ck_assert_msg(png_image_begin_read_from_file(&image, path), "%.100s: %s", path, image.message);
     ck_assert(image.width == WIDTH && image.height == HEIGHT && image.format == PNG_FORMAT_RGB);
     ck_assert(png_image_finish_read(&image, NULL, pixels, 0, NULL));
+}
+
+static void read_frame(const char *where, int number, uint8_t *pixels) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/frame-%05d.png", where, number);
+    read_picture(path, pixels);
 }
 
 static size_t count_files(const char *pattern) {
@@ -88,6 +92,37 @@ START_TEST(pixels_are_identical_at_every_thread_count) {
         expect_same_frames(counts[i], counts[0]);
     }
     EXPECT_OUTPUT("threads: 16");
+}
+END_TEST
+
+START_TEST(the_wavefront_mode_gives_the_same_pixels) {
+    ck_assert_int_eq(RUN(SMALL, "--output=tiles"), 0);
+    ck_assert_int_eq(RUN(SMALL, "--wavefront", _i ? "--threads=5" : "--threads=1"), 0);
+    expect_same_frames("frames", "tiles");
+    ck_assert_uint_eq(count_files("frames/*"), FRAMES);
+}
+END_TEST
+
+/* The first of two passes is the picture that one sample gives. */
+static void expect_progressive_passes(const char *folder) {
+    ck_assert_int_eq(RUN(SMALL, "--cpu", "--samples=1", "--output=one"), 0);
+    for (int i = 0; i < 2 * FRAMES; i++) {
+        char path[PATH_MAX];
+        uint8_t expected[PICTURE_BYTES], actual[PICTURE_BYTES];
+        snprintf(path, sizeof path, "%s/frame-%05d-pass-%05d.png", folder, i / 2, i % 2);
+        read_picture(path, actual);
+        read_frame(i % 2 ? folder : "one", i / 2, expected);
+        ck_assert_mem_eq(actual, expected, PICTURE_BYTES);
+    }
+}
+
+START_TEST(each_pass_can_be_saved_and_one_that_cannot_ends_the_run) {
+    ck_assert_int_eq(RUN(SMALL, "--save-passes", "--output=100%s"), 0);
+    expect_progressive_passes("100%s");
+    ck_assert(mkdir("frames", 0700) == 0 && mkdir("frames/frame-00001-pass-00000.png", 0700) == 0);
+    ck_assert_int_eq(RUN(SMALL, "--save-passes"), 1);
+    EXPECT_OUTPUT("cannot save a pass of frames/frame-00001.png: Is a directory");
+    ck_assert_uint_eq(count_files("frames/frame-00001.png"), 0);
 }
 END_TEST
 
@@ -202,8 +237,8 @@ END_TEST
 
 #ifdef HAVE_CUDA
 
-/* A broken rule or a leak would turn the exit status into 99. */
-static void expect_the_cpu_picture_on(const char *machine) {
+/* A broken rule or a leak would turn the exit status into 99. `mode` is a flag, or NULL. */
+static void expect_the_cpu_picture_on(const char *machine, const char *mode) {
     char settings[256];
     snprintf(settings, sizeof settings, "%s,fail_on_leaks=1", machine);
     setenv("CUDASIM", settings, 1);
@@ -212,17 +247,21 @@ static void expect_the_cpu_picture_on(const char *machine) {
     unsetenv("CUDA_VISIBLE_DEVICES");
     ck_assert_int_eq(RUN(SMALL, "--cpu", "--output=cpu"), 0);
     ck_assert_ptr_null(strstr(output, "GPU"));
-    ck_assert_msg(RUN(SMALL, "--output=gpu") == 0, "%.1000s", output);
+    ck_assert_msg(RUN(SMALL, "--output=gpu", mode) == 0, "%.1000s", output);
     expect_same_frames("gpu", "cpu");
 }
 
-static const int gpu_counts[] = {1, 2, 8};
+static const struct {
+    int count;
+    const char *mode;
+} gpu_runs[] = {{1, NULL},          {2, NULL},          {8, NULL},
+                {1, "--wavefront"}, {2, "--wavefront"}, {4, "--wavefront"}};
 
 START_TEST(gpus_give_the_cpu_picture) {
     char text[64];
-    int count = gpu_counts[_i];
+    int count = gpu_runs[_i].count;
     snprintf(text, sizeof text, "shuffle=%d,devices=%d", count, count);
-    expect_the_cpu_picture_on(text);
+    expect_the_cpu_picture_on(text, gpu_runs[_i].mode);
     ck_assert_msg(!strstr(output, "CPU"), "%.1000s", output);
     for (int device = 0; device < count; device++) {
         snprintf(text, sizeof text, "Tracing on GPU %d (", device);
@@ -237,17 +276,30 @@ START_TEST(gpus_give_the_cpu_picture) {
 }
 END_TEST
 
-/* A machine, and what the program must say on it. */
-static const char *const troubles[][2] = {
+/* Any kernel launched by itself, or a graph beyond one for each GPU and pass, would hand the
+ * frames to the CPU. */
+START_TEST(a_pass_is_one_graph_on_each_gpu_and_is_read_back) {
+    expect_the_cpu_picture_on("devices=2,fail=cuLaunchKernel:1:701,fail=cuGraphLaunch:21:701",
+                              "--save-passes");
+    ck_assert_msg(!strstr(output, "CPU"), "%.1000s", output);
+    expect_progressive_passes("gpu");
+}
+END_TEST
+
+/* A machine, what the program must say on it, and perhaps a mode. */
+static const char *const troubles[][3] = {
     {"profile=2", "Tracing on the CPU: no GPU: the driver finds no device"},
     {"device0.compute_mode=2", "Tracing on the CPU: no GPU"},
     {"devices=2,device0.compute_mode=2", "Leaving out GPU 0"},
     {"devices=2,device.no_register=1", "Tracing on GPU 1"},
     {"devices=2,fail=cuLaunchKernel:3:701", "the CPU takes over"},
-    {"devices=2,fault=cuLaunchKernel:3:700", "the CPU takes over"}};
+    {"devices=2,fault=cuLaunchKernel:3:700", "the CPU takes over"},
+    {"devices=2,no_graphs=1", "GPU 1 traced", "--wavefront"},
+    {"fail=cuMemAlloc:5:2:0", "Tracing on the CPU: ", "--wavefront"},
+    {"devices=2,fault=cuGraphLaunch:7:700", "the CPU takes over", "--wavefront"}};
 
 START_TEST(trouble_with_a_gpu_is_explained_and_costs_no_frame) {
-    expect_the_cpu_picture_on(troubles[_i][0]);
+    expect_the_cpu_picture_on(troubles[_i][0], troubles[_i][2]);
     EXPECT_OUTPUT(troubles[_i][1]);
 }
 END_TEST
@@ -275,6 +327,8 @@ Suite *test_suite(void) {
     TCase *tests = tcase_create("program");
     tcase_add_checked_fixture(tests, enter_scratch_folder, remove_scratch_folder);
     tcase_add_test(tests, pixels_are_identical_at_every_thread_count);
+    tcase_add_loop_test(tests, the_wavefront_mode_gives_the_same_pixels, 0, 2);
+    tcase_add_test(tests, each_pass_can_be_saved_and_one_that_cannot_ends_the_run);
     tcase_add_test(tests, every_frame_is_a_picture_of_its_own);
     tcase_add_test(tests, a_terminal_gets_one_progress_line);
     tcase_add_test(tests, help_renders_nothing);
@@ -285,10 +339,10 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_write_that_fails_halfway_keeps_the_old_frame);
     tcase_add_test(tests, with_no_gpu_the_cpu_traces_and_says_why);
 #ifdef HAVE_CUDA
-    tcase_add_loop_test(tests, gpus_give_the_cpu_picture, 0,
-                        sizeof gpu_counts / sizeof *gpu_counts);
+    tcase_add_loop_test(tests, gpus_give_the_cpu_picture, 0, sizeof gpu_runs / sizeof *gpu_runs);
     tcase_add_loop_test(tests, trouble_with_a_gpu_is_explained_and_costs_no_frame, 0,
                         sizeof troubles / sizeof *troubles);
+    tcase_add_test(tests, a_pass_is_one_graph_on_each_gpu_and_is_read_back);
     tcase_add_test(tests, the_kernel_rounds_each_operation);
 #endif
     Suite *suite = suite_create("render: the program");
