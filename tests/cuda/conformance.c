@@ -1,7 +1,7 @@
 /* What must hold on any driver. It uses only the public API and the driver's own, so the same
  * program runs on the simulator and on real GPUs. Each test is a process of its own. */
 #include "cuda/support/application.h"
-#include "cuda/support/following.h"
+#include "cuda/support/planning.h"
 #include "support/process.h"
 #include "support/scratch.h"
 
@@ -594,6 +594,66 @@ GPU_TEST(a_broken_capture_gives_no_graph_and_leaves_its_stream_usable) {
     leave_application();
 }
 
+/* ---- Plans ---- */
+
+typedef struct relay {
+    uint32_t *host, total;
+} relay;
+
+static int add_up(void *arg) {
+    relay *r = arg;
+    EXPECT(is_series(r->host, WORDS, r->host[0], 0));
+    r->total = r->total * 3 + r->host[0];
+    return 0;
+}
+
+/* Run n fills with 7, and adds n on each device in turn. Variant 1 captures its callback, and
+ * variant 2 downloads to pageable memory. */
+GPU_TEST_WITH(queued_runs_of_a_plan_keep_their_values_over_all_devices, 3, 0) {
+    lp_plan *plan = new_plan();
+    const uint32_t *term = plan_words(plan, 1);
+    relay r = {variant == 2 ? plain_words(WORDS) : pinned_words(gpu, WORDS), 0};
+    lp_cuda_ptr first = device_words(gpu, WORDS), words = first;
+    lp_task *last =
+        CALLBACK(gpu, fill_with_sevens, &first, .plan = plan, .capturable = variant == 1);
+    for (int i = 0; i < device_count; i++) {
+        lp_cuda_ptr from = words;
+        words = device_words(devices[i], WORDS);
+        last =
+            COPY(devices[i], words, devices[i ? i - 1 : 0], from, WORDS, .plan = plan, AFTER(last));
+        last = SPIN(devices[i], 1, .plan = plan, AFTER(last));
+        last = ADD(devices[i], words, WORDS, term, .plan = plan, AFTER(last));
+    }
+    last = DOWNLOAD(devices[device_count - 1], r.host, words, WORDS, .plan = plan, AFTER(last));
+    SUBMIT(pool, add_up, &r, .plan = plan, AFTER(last));
+    uint32_t total = 0;
+    for (uint32_t n = 0; n < 5; n++) {
+        last = RUN_WITH(plan, n, AFTER(n ? last : NULL));
+        total = total * 3 + 7 + n * (uint32_t)device_count;
+    }
+    lp_plan_release(plan);
+    EXPECT_DONE(last);
+    EXPECT_EQ(r.total, total);
+}
+
+GPU_TEST(the_branches_of_a_plan_join_and_its_uploads_read_each_runs_values) {
+    lp_plan *plan = new_plan();
+    const uint32_t *value = plan_words(plan, 1);
+    uint32_t *host = pinned_words(gpu, 2);
+    lp_cuda_ptr words = device_words(gpu, 2);
+    lp_task *branches[] = {
+        UPLOAD(gpu, words, value, 1, .plan = plan, AFTER(SPIN(gpu, 2, .plan = plan))),
+        MEMSET(gpu, words + sizeof *value, 1, 5, .plan = plan)};
+    lp_task *joined =
+        AFFINE(gpu, words, words, 2, 2, 1, .plan = plan, .after = branches, .after_count = 2);
+    DOWNLOAD(gpu, host, words, 2, .plan = plan, AFTER(joined));
+    for (uint32_t n = 0; n < 3; n++) {
+        EXPECT_DONE(RUN_WITH(plan, n));
+        EXPECT(host[0] == 2 * n + 1 && host[1] == 11);
+    }
+    lp_plan_release(plan);
+}
+
 /* ---- Failures ---- */
 
 static int refuse(void *arg, int device, lp_cuda_stream stream) {
@@ -646,6 +706,17 @@ GPU_TEST(a_fault_is_reported_once_and_every_wait_returns) {
     close_manager();
     EXPECT_EQ(log_lines_with("kernel poke of task \"culprit\""), 1);
     EXPECT_EQ(log_lines_with(""), 1);
+}
+
+GPU_TEST(a_fault_inside_a_graph_fails_its_run_and_the_next) {
+    lp_plan *plan = new_plan();
+    NOTHING(gpu, .plan = plan, AFTER(CRASH(gpu, .plan = plan)));
+    lp_task *first = RUN(plan), *next = RUN(plan);
+    lp_plan_release(plan);
+    expect_failure_among(wrong_address, first);
+    EXPECT_EQ(lp_wait(next), LP_ERR_GPU);
+    close_manager();
+    EXPECT_EQ(log_lines_with("faulted"), 1);
 }
 
 /* ---- The suite ---- */
