@@ -8,7 +8,7 @@
 
 /* The argument of a run's task. Its values follow it, if it has any. All fixed. */
 typedef struct run_head {
-    alignas(LP_CACHE_LINE) lp_plan *plan; /* a reference, until the cleanup */
+    alignas(max_align_t) lp_plan *plan; /* a reference, until the cleanup */
     lp_cleanup_fn *cleanup;
     size_t values_size;
     void *watched;
@@ -17,6 +17,9 @@ typedef struct run_head {
      * this run if it is watched. A step may have released the user's by then. */
     lp_task *previous, *own;
 } run_head;
+
+/* The task aligns its copy only as far as the size of the whole asks. */
+_Static_assert(sizeof(run_head) % LP_CACHE_LINE == 0, "the head keeps the values' alignment");
 
 static const char run_tag;
 
