@@ -21,7 +21,8 @@ void *__wrap_mmap(void *at, size_t size, int protection, int flags, int fd, off_
     return __real_mmap(at, size, protection, flags, fd, offset);
 }
 
-/* A ladder of plain steps, some with a copied argument, and now and then a loop. */
+/* A ladder of plain steps, some with a copied argument, and now and then a loop. That has one unit,
+ * since a longer one is dealt whenever it is preempted, and the first deal allocates. */
 static lp_plan *new_plan(long steps) {
     lp_plan *plan;
     lp_task *recent[2] = {0};
@@ -33,7 +34,7 @@ static lp_plan *new_plan(long steps) {
         const lp_task_options *options = OPTIONS(AFTER(older, i % 4 ? NULL : recent[1]),
                                                  .arg_size = i % 2 * sizeof i, .plan = plan);
         recent[i % 2] = i % 100 ? submit_task(pool, succeed, &i, options)
-                                : submit_loop(pool, 8, succeed_range, values, options);
+                                : submit_loop(pool, 1, succeed_range, values, options);
         lp_release(older);
     }
     lp_release(recent[0]);
