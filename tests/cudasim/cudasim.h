@@ -86,8 +86,11 @@ typedef struct cudasim_config {
     int max_delay_us; /* of late work that finds its queue empty; default 200, negative: none */
     int kernel_us;    /* simulated time added to every kernel */
     /* Queries report nothing done until nothing has been enqueued for this long, and then in seeded
-     * order. So a caller's polls cannot put in order, by luck, what its edges leave unordered. */
+     * order. */
     int quiet_us;
+    /* Queries report nothing new until every thread polls or sleeps. So a caller's polls cannot put
+     * in order, by luck, what its edges leave unordered. On, unless cudasim_reset configures. */
+    int patient;
     int deadlock_ms;   /* a call blocked this long with nothing running gives 999; default 30000 */
     int fail_on_leaks; /* leaks at exit also give CUDASIM_EXIT_STATUS */
 

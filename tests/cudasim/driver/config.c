@@ -27,6 +27,7 @@ static const struct field config_fields[] = {
     FIELD(max_delay_us),
     FIELD(kernel_us),
     FIELD(quiet_us),
+    FIELD(patient),
     FIELD(deadlock_ms),
     FIELD(fail_on_leaks),
     FIELD(queues),
@@ -241,7 +242,7 @@ void configure(const cudasim_config *config) {
 }
 
 void configure_from_environment(void) {
-    cudasim_config config = {0};
+    cudasim_config config = {.patient = 1};
     const char *settings = getenv("CUDASIM"), *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (settings && !parse(&config, settings, true)) {
         fprintf(stderr, "cudasim: cannot understand CUDASIM=%s\n", settings);

@@ -93,6 +93,8 @@ struct op *enqueue(struct stream *stream, enum op_kind kind) {
     self.fault = CUDA_SUCCESS;
     self.enqueued = true;
     sim.enqueued_at = now();
+    sim.patience.is_over = false;
+    sim.patience.count = 0;
     if (!queue->first && sim.config.timing == CUDASIM_LATE && sim.config.max_delay_us > 0)
         op->due = now() + next_random(&sim.random) % ((uint64_t)sim.config.max_delay_us * 1000);
     *(queue->first ? &queue->last->next : &queue->first) = op;

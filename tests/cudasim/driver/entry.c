@@ -42,6 +42,10 @@ void unlock(void) {
     pthread_mutex_unlock(&mutex);
 }
 
+bool is_the_lock(uintptr_t address) {
+    return address == (uintptr_t)&mutex;
+}
+
 void forget_threads(void) {
     epoch++;
 }

@@ -7,6 +7,7 @@
 #include "image.h"
 
 #include <pthread.h>
+#include <sys/types.h>
 
 #define NEVER UINT64_MAX
 
@@ -257,6 +258,19 @@ struct text {
     size_t length;
 };
 
+enum { MAX_ASKERS = 64 };
+
+/* Since the last operation was enqueued. */
+struct patience {
+    bool is_over;
+    unsigned count;
+    struct asker {
+        pid_t thread;
+        struct point point;
+        bool polls;
+    } askers[MAX_ASKERS];
+};
+
 extern struct sim {
     cudasim_config config;
     bool configured, under_test, initialized, forked, exiting, capturing;
@@ -269,7 +283,8 @@ extern struct sim {
     unsigned slots;        /* ever used */
     struct clock observed; /* what some host thread has seen finish */
     uint64_t open_gates, ops, progress;
-    uint64_t enqueued_at;   /* of the last operation */
+    uint64_t enqueued_at; /* of the last operation */
+    struct patience patience;
     bool executing;         /* some thread runs an operation without the lock; only one does */
     struct graph *captures; /* in progress */
     struct op *calling;     /* what the callback thread runs */
@@ -329,6 +344,7 @@ void leave(const CUresult *entered);
 void lock(void); /* the first one reads the environment */
 void lock_for_fork(void);
 void unlock(void);
+bool is_the_lock(uintptr_t address);
 void renew_lock(void); /* in a forked child */
 void forget_threads(void);
 /* Sleeps until the condition is signalled, or until `deadline` by now(). */
@@ -447,6 +463,11 @@ void note_use(struct clock *uses, struct point point);
 void check_unused(const struct clock *uses, const struct clock *seen, const char *what);
 /* Flags an earlier access that conflicts with this one and is not ordered before it. */
 void check_access(struct region *region, const struct op *op, size_t offset, size_t size, int mode);
+
+/* ---- patience.c ---- */
+
+/* For a query that would report something new. */
+bool program_waits(struct point asked);
 
 /* ---- engine.c ---- */
 

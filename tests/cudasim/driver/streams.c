@@ -135,7 +135,11 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
 /* ---- Learning of completion ---- */
 
 static bool is_withheld(struct point point) {
-    if (!sim.config.quiet_us || point.number <= sim.observed.at[point.slot])
+    if (point.number <= sim.observed.at[point.slot])
+        return false;
+    if (sim.config.patient && !program_waits(point))
+        return true;
+    if (!sim.config.quiet_us)
         return false;
     return now() - sim.enqueued_at < (uint64_t)sim.config.quiet_us * 1000 ||
            next_random(&sim.random) % 2;
