@@ -12,6 +12,8 @@
 
 /* Tasks past MAX_CELLS in a round become barriers. */
 enum { MAX_DEVICES = 16, MAX_CELLS = 4096, WORDS = 4, CELL_BYTES = WORDS * sizeof(uint32_t) };
+/* A copy of rows has a gap after each word on one side. Each cell has room behind it for that. */
+enum { PITCH = 2 * sizeof(uint32_t), CELL_STRIDE = 3 * CELL_BYTES, GAP = 0x5a5a5a5a };
 
 CUDASIM_IMAGES(kernels);
 
@@ -40,9 +42,12 @@ typedef struct job {
     test_gpus *gpus;
     const struct job *source; /* a parent that has a cell, or NULL */
     int device;
+    unsigned number;      /* of its cell */
+    bool has_gaps;        /* in `host` */
     lp_cuda_ptr cell;     /* 0 if it writes none */
     uint32_t *host;       /* what a copy reads or writes */
     uint32_t first, step; /* word i is to become first + i * step */
+    CUevent event;        /* of a detour, or NULL */
     /* In place of a cell. Children either all read it, or the first one changes it in place. */
     lp_cuda_buffer *buffer;
     bool handed_on;
@@ -81,7 +86,7 @@ static void open_devices(test_gpus *gpus, lp_cuda_module *module) {
     for (int device = 0; device < lp_cuda_devices(gpus->cuda); device++) {
         if (device >= MAX_DEVICES || lp_cuda_module_load(module, device) != 0)
             continue;
-        MUST(lp_cuda_alloc(gpus->cuda, device, MAX_CELLS * CELL_BYTES,
+        MUST(lp_cuda_alloc(gpus->cuda, device, MAX_CELLS * CELL_STRIDE,
                            &gpus->cells[gpus->device_count]));
         open_stream(gpus, device);
         gpus->devices[gpus->device_count++] = device;
@@ -113,7 +118,7 @@ test_gpus *gpus_open(test_pool *pool, rng *random) {
     MUST(lp_cuda_module_kernel(module, "affine", &gpus->affine));
     open_devices(gpus, module);
     void *pinned;
-    MUST(lp_cuda_alloc_host(gpus->cuda, gpus->devices[0], MAX_CELLS * CELL_BYTES, &pinned));
+    MUST(lp_cuda_alloc_host(gpus->cuda, gpus->devices[0], MAX_CELLS * CELL_STRIDE, &pinned));
     gpus->pinned = pinned;
     return gpus;
 }
@@ -177,8 +182,9 @@ static int copy(job *self, lp_cuda_task_options *options, lp_task **out) {
 static void check_download(void *arg, int status) {
     const job *self = arg;
     for (uint32_t i = 0; i < WORDS && status == 0; i++)
-        REQUIRE(self->host[i] == self->source->first + i * self->source->step, "visibility",
-                "download %zu brought a wrong word %u", id_of(self->task), i);
+        REQUIRE(self->host[i << self->has_gaps] == self->source->first + i * self->source->step &&
+                    (!self->has_gaps || self->host[2 * i + 1] == GAP),
+                "visibility", "download %zu brought a wrong word %u", id_of(self->task), i);
     if (self->task->plan.cleanup)
         oracle_cleanup(self->task, status);
 }
@@ -192,6 +198,63 @@ static int download(job *self, lp_cuda_task_options *options, lp_task **out) {
     return lp_cuda_download(self->gpus->cuda, self->source->device, self->host, self->source->cell,
                             CELL_BYTES, options, out);
 }
+
+/* ---- Copies of rows ---- */
+
+static void spread_on_host(job *self) {
+    self->has_gaps = true;
+    for (uint32_t i = 0; i < 2 * WORDS; i++)
+        self->host[i] = i % 2 ? GAP : self->first + i / 2 * self->step;
+}
+
+static int upload_rows(job *self, lp_cuda_task_options *options, lp_task **out) {
+    spread_on_host(self);
+    lp_cuda_rows rows = {sizeof(uint32_t), WORDS, .from_pitch = PITCH};
+    return lp_cuda_upload_2d(self->gpus->cuda, self->device, self->cell, self->host, &rows, options,
+                             out);
+}
+
+static int download_rows(job *self, lp_cuda_task_options *options, lp_task **out) {
+    if (!self->source)
+        return upload_rows(self, options, out);
+    spread_on_host(self);
+    self->cell = 0;
+    options->cleanup = check_download;
+    options->cleanup_arg = self;
+    lp_cuda_rows rows = {sizeof(uint32_t), WORDS, .to_pitch = PITCH};
+    return lp_cuda_download_2d(self->gpus->cuda, self->source->device, self->host,
+                               self->source->cell, &rows, options, out);
+}
+
+/* Gives the place of one more parent, which the oracle does not know of. */
+static lp_task **add_parent(lp_cuda_task_options *options) {
+    size_t count = options->after_count++;
+    lp_task **after = round_alloc((count + 1) * sizeof(lp_task *));
+    for (size_t i = 0; i < count; i++)
+        after[i] = options->after[i];
+    options->after = after;
+    return &after[count];
+}
+
+/* Takes every second word of what a kernel has written behind this cell on some device. */
+static int copy_rows(job *self, lp_cuda_task_options *options, lp_task **out) {
+    const test_gpus *gpus = self->gpus;
+    unsigned index = self->first % gpus->device_count;
+    lp_cuda_ptr wide = gpus->cells[index] + self->number * CELL_STRIDE + CELL_BYTES;
+    uint32_t count = 2 * WORDS;
+    lp_cuda_arg args[] = {LP_CUDA_ARG(wide), LP_CUDA_ARG(count), LP_CUDA_ARG(self->first)};
+    lp_cuda_launch_config config = {gpus->iota, {1}, {count}, 0, args, COUNT_OF(args)};
+    lp_task **written = add_parent(options);
+    MUST(lp_cuda_launch(gpus->cuda, gpus->devices[index], &config, NULL, written));
+    self->step = 2;
+    lp_cuda_rows rows = {sizeof(uint32_t), WORDS, .from_pitch = PITCH};
+    int status = lp_cuda_copy_2d(gpus->cuda, self->device, self->cell, gpus->devices[index], wide,
+                                 &rows, options, out);
+    lp_release(*written);
+    return status;
+}
+
+/* ---- The application's own calls ---- */
 
 static job *job_of(const probe *task, const test_gpus *gpus) {
     job *found = task ? jobs[id_of(task)] : NULL;
@@ -224,6 +287,14 @@ static int fill(job *self, lp_cuda_task_options *options, lp_task **out) {
                           WORDS, options, out);
 }
 
+static void destroy_event(void *arg, int status) {
+    (void)status;
+    const job *self = arg;
+    MUST(DRIVER(cuCtxPushCurrent)(self->gpus->contexts[self->device]));
+    MUST(DRIVER(cuEventDestroy)(self->event));
+    MUST(DRIVER(cuCtxPopCurrent)(&(CUcontext){0}));
+}
+
 /* A task of ours, the application's stream and a kernel write the cell in turn. The first has no
  * parents, since the submitter waits until it is enqueued. */
 static int detour(job *self, lp_cuda_task_options *options, lp_task **out) {
@@ -231,25 +302,25 @@ static int detour(job *self, lp_cuda_task_options *options, lp_task **out) {
         return fill(self, options, out);
     lp_cuda *cuda = self->gpus->cuda;
     CUstream stream = self->gpus->streams[self->device];
-    size_t count = options->after_count;
-    lp_task *first, **after = round_alloc((count + 1) * sizeof(lp_task *));
-    for (size_t i = 0; i < count; i++)
-        after[i] = options->after[i];
+    lp_task *first, **theirs = add_parent(options);
     MUST(lp_cuda_memset(cuda, self->device, self->cell, 0, 1, CELL_BYTES, NULL, &first));
     MUST(lp_cuda_stream_wait_task(cuda, self->device, stream, first));
     lp_release(first);
     MUST(DRIVER(cuCtxPushCurrent)(self->gpus->contexts[self->device]));
     MUST(DRIVER(cuMemsetD32Async)(self->cell, self->first, WORDS, stream));
+    if (self->first % 2)
+        MUST(DRIVER(cuEventCreate)(&self->event, CU_EVENT_DISABLE_TIMING) ||
+             DRIVER(cuEventRecord)(self->event, stream));
     MUST(DRIVER(cuCtxPopCurrent)(&(CUcontext){0}));
-    MUST(lp_cuda_task_from_stream(cuda, self->device, stream, NULL, &after[count]));
+    lp_cuda_task_options destroying = {.cleanup = destroy_event, .cleanup_arg = self};
+    MUST(self->event ? lp_cuda_task_from_event(cuda, self->device, self->event, &destroying, theirs)
+                     : lp_cuda_task_from_stream(cuda, self->device, stream, NULL, theirs));
 
-    options->after = after;
-    options->after_count++;
     job written = {.device = self->device, .cell = self->cell, .first = self->first};
     self->source = &written;
     int status = launch(self, options, out);
     self->source = NULL;
-    lp_release(after[count]);
+    lp_release(*theirs);
     return status;
 }
 
@@ -329,8 +400,10 @@ static job *new_job(test_gpus *gpus, probe *task, unsigned cell, rng *random) {
     *self = (job){.task = task, .gpus = gpus, .device = gpus->devices[index], .step = 1};
     self->first = (uint32_t)rng_next(random) + cell;
     self->handed_on = rng_one_in(random, 2);
-    self->cell = gpus->cells[index] + cell * CELL_BYTES;
-    self->host = rng_one_in(random, 2) ? gpus->pinned + cell * WORDS : round_alloc(CELL_BYTES);
+    self->number = cell;
+    self->cell = gpus->cells[index] + cell * CELL_STRIDE;
+    self->host = rng_one_in(random, 2) ? gpus->pinned + cell * CELL_STRIDE / sizeof(uint32_t)
+                                       : round_alloc(CELL_STRIDE);
     for (unsigned i = 0; i < task->plan.after_count; i++) {
         const job *parent = job_of(task->plan.after[i], gpus);
         if (parent && parent->cell && (!self->source || rng_one_in(random, 2)))
@@ -341,10 +414,10 @@ static job *new_job(test_gpus *gpus, probe *task, unsigned cell, rng *random) {
 
 probe *gpus_submit(test_gpus *gpus, task_plan plan, uint64_t choice) {
     typedef int kind_fn(job *, lp_cuda_task_options *, lp_task **);
-    static kind_fn *const kinds[] = {launch,     launch,     launch,    upload,    copy,
-                                     copy,       download,   download,  download,  callback,
-                                     barrier,    transform,  transform, transform, transform,
-                                     visit_host, visit_host, fill,      detour};
+    static kind_fn *const kinds[] = {
+        launch,     launch,   launch,  upload,    copy,        copy,          download,  download,
+        download,   callback, barrier, transform, transform,   transform,     transform, visit_host,
+        visit_host, fill,     detour,  detour,    upload_rows, download_rows, copy_rows};
     rng random = {choice};
     unsigned cell = bump(&gpus->cells_used, 1);
     kind_fn *kind = plan.status ? callback : kinds[rng_range(&random, 0, COUNT_OF(kinds) - 1)];
