@@ -27,7 +27,8 @@ lint-cpp: ## Compile all of pool.hpp with strict warnings, in g++ and clang++, a
 		echo 'void block() { lp::blocking_region(); }' | $$compiler -std=c++$$standard -Iinclude \
 			-include pool/pool.hpp -fsyntax-only -x c++ - 2>&1 | grep -q 'warning: .*nodiscard' || \
 			{ echo "$$compiler lets a blocking_region without a name pass" >&2; exit 1; }; done; done
-	@clang++ -std=c++17 -Iinclude -fsyntax-only -fno-rtti -Werror -x c++ include/pool/io.hpp
+	@clang++ -std=c++17 -Iinclude -fsyntax-only -fno-rtti -Werror -x c++ include/pool/io.hpp \
+		include/pool/cuda.hpp
 
 bench-cpp: $(CPP_OVERHEAD) ## Time pool.hpp against the C calls that it wraps
 	$<

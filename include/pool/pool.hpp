@@ -600,27 +600,36 @@ template <class F> int run_start(void *arg, lp_task *handle) noexcept {
     return submitted<F>::run(arg, task(handle));
 }
 
-// Reports a refused submission. Call it while errno is still that of the C call.
-inline task refused([[maybe_unused]] lp_pool *on, [[maybe_unused]] lp_group *joined, int status) {
-    const int code = status == LP_ERR_IO ? errno : 0;
+// What a C call gave. Make it from a status while errno is still that of the call.
+struct outcome {
+    outcome(int result) noexcept : outcome(result, result == LP_ERR_IO ? errno : 0, nullptr) {}
+    outcome(int result, int detail, const char *reason) noexcept
+        : status(result), code(detail), message(reason) {}
+
+    int status, code;
+    const char *message; // or null
+};
+
+// Reports a refused submission.
+inline task refused([[maybe_unused]] lp_pool *on, [[maybe_unused]] lp_group *joined, outcome why) {
 #ifdef __cpp_exceptions
-    throw error(status, code);
+    throw error(why.status, why.code, why.message);
 #else
     lp_task_options used{};
     used.group = joined;
     lp_task *handle;
-    check(lp_submit_manual(on, nullptr, nullptr, &used, &handle) ? status : 0);
-    lp_complete_with(handle, status, code, nullptr);
+    check(lp_submit_manual(on, nullptr, nullptr, &used, &handle) ? why.status : 0);
+    lp_complete_with(handle, why.status, why.code, why.message);
     return task(handle);
 #endif
 }
 
-// Calls `c_call(options, out)`.
+// Calls `c_call(options, out)`, which gives a status or an outcome.
 template <class CCall> task submit_plain(lp_pool *on, maybe_options how, CCall c_call) {
     const lp_task_options used = how.get();
     lp_task *handle = nullptr;
-    const int status = c_call(&used, &handle);
-    return status ? refused(on, used.group, status) : task(handle);
+    const outcome made = c_call(&used, &handle);
+    return made.status ? refused(on, used.group, made) : task(handle);
 }
 
 // Gives a copy of `object` to the plan, which will destroy it. On an error it is gone already.
@@ -641,19 +650,19 @@ inline task submit_stored(lp_pool *on, F &&callback, maybe_options how, CCall c_
     lp_task *handle;
     if (used.plan) {
         stored *kept;
-        int status = keep(used.plan, std::forward<F>(callback), &kept);
-        if (status || (status = c_call(kept, &used, &handle)))
-            return refused(on, used.group, status);
+        outcome made = keep(used.plan, std::forward<F>(callback), &kept);
+        if (made.status || (made = c_call(kept, &used, &handle)).status)
+            return refused(on, used.group, made);
     } else if constexpr (std::is_trivially_copyable_v<stored> && alignof(stored) <= 64) {
         stored copy(std::forward<F>(callback));
         used.arg_size = sizeof copy;
-        if (const int status = c_call(std::addressof(copy), &used, &handle))
-            return refused(on, used.group, status);
+        if (const outcome made = c_call(std::addressof(copy), &used, &handle); made.status)
+            return refused(on, used.group, made);
     } else {
         auto copy = std::make_unique<stored>(std::forward<F>(callback));
         used.cleanup = [](void *arg, int) { delete static_cast<stored *>(arg); };
-        if (const int status = c_call(copy.get(), &used, &handle))
-            return refused(on, used.group, status);
+        if (const outcome made = c_call(copy.get(), &used, &handle); made.status)
+            return refused(on, used.group, made);
         [[maybe_unused]] const stored *owned_by_the_task = copy.release();
     }
     return task(handle);
