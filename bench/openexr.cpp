@@ -11,6 +11,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <random>
 #include <sys/resource.h>
@@ -54,6 +55,7 @@ void measure(const char *path, int threads, const contender &who) {
     for (float &value : pixels)
         value = static_cast<float>(random()) * 0x1p-31f;
 
+    const std::clock_t cpu_start = std::clock();
     const auto start = std::chrono::steady_clock::now();
     if (who.on_libpool) {
         const lp::pool pool(static_cast<unsigned>(threads));
@@ -71,17 +73,19 @@ void measure(const char *path, int threads, const contender &who) {
     rusage used{};
     getrusage(RUSAGE_SELF, &used);
     const double peak = static_cast<double>(used.ru_maxrss) * 1024;
-    std::printf("| %d | %s | %.2f s | %.0f MiB | %.0f MiB | %.2f |\n", threads, who.name,
-                took.count(), static_cast<double>(std::filesystem::file_size(path)) / mib,
-                peak / mib, peak / static_cast<double>(pixels.size() * sizeof(float)));
+    std::printf("| %d | %s | %.2f s | %.2f s | %.0f MiB | %.0f MiB | %.2f |\n", threads, who.name,
+                took.count(), static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC,
+                static_cast<double>(std::filesystem::file_size(path)) / mib, peak / mib,
+                peak / static_cast<double>(pixels.size() * sizeof(float)));
     std::filesystem::remove(path);
 }
 
 } // namespace
 
 int main(int argc, char **argv) try {
-    std::puts("| Threads | Saved by | Time | File | Peak memory | Peak over the image |\n"
-              "|---:|---|---:|---:|---:|---:|");
+    std::puts(
+        "| Threads | Saved by | Time | CPU time | File | Peak memory | Peak over the image |\n"
+        "|---:|---|---:|---:|---:|---:|---:|");
     for (int i = 2; i < argc; i++) {
         const int threads = std::atoi(argv[i]);
         if (threads < 1)

@@ -31,6 +31,7 @@ class Column(NamedTuple):
 
 COLUMNS = [
     Column("First pass", "{:.3f} s"),
+    Column("Without loading", "{:.3f} s"),
     Column("Frames a second", "{:.2f}", more_is_better=True),
     Column("CPU time", "{:.2f} s"),
     Column("Peak memory", "{:.1f} MiB"),
@@ -64,8 +65,15 @@ def measure(command: list[str]) -> tuple[list[float], str]:
         frames = hashlib.sha256()
         for frame in sorted(Path(folder).iterdir()):
             frames.update(frame.read_bytes())
-    first_pass, rate = figure(r"First pass after (\S+)", output), figure(r"(\S+) a second", output)
-    figures = [first_pass, rate, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, threads]
+    first_pass = figure(r"First pass after (\S+)", output)
+    figures = [
+        first_pass,
+        first_pass - figure(r"triangles after (\S+)", output),
+        figure(r"(\S+) a second", output),
+        used.ru_utime + used.ru_stime,
+        used.ru_maxrss / 1024,
+        threads,
+    ]
     return figures, frames.hexdigest()
 
 

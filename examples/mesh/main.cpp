@@ -77,6 +77,13 @@ void write_exr(const film &image, Imf::OStream &to) {
     file.writePixels(static_cast<int>(image.height));
 }
 
+mesh load_and_report(const std::string &path, steady_clock::time_point launch) {
+    mesh loaded = load_mesh(path);
+    std::fprintf(stderr, "Read %zu triangles after %.4f s\n", loaded.corners.size() / 3,
+                 seconds_since(launch));
+    return loaded;
+}
+
 // Returns the number of whole passes, which is less than was asked for after a cancel.
 unsigned render_frame(const scene &world, const options &given, unsigned frame, film &image,
                       steady_clock::time_point launch) {
@@ -99,7 +106,7 @@ unsigned render_frame(const scene &world, const options &given, unsigned frame, 
 
 // `films` has one for each save slot.
 void render_orbit(const options &given, film *films, steady_clock::time_point launch) {
-    const scene world(load_mesh(given.mesh));
+    const scene world(load_and_report(given.mesh, launch));
     std::filesystem::create_directories(given.output);
 
     const auto start = steady_clock::now();
