@@ -140,11 +140,16 @@ static void begin_needs(lp__job *job) {
     lp_cuda *cuda = job->cuda;
     pthread_mutex_lock(&cuda->shared.lock);
     lp__needs_begin(job);
+    lp__gpu *gpu = job->gpu;
+    bool direct = !job->has_barrier && lp__direct_begin(job);
     if (!job->has_barrier) {
         cuda->shared.unretired++;
         lp__job_admit(job);
     }
-    pthread_mutex_unlock(&cuda->shared.lock);
+    if (direct)
+        lp__direct_end(gpu);
+    else
+        pthread_mutex_unlock(&cuda->shared.lock);
 }
 
 static int submit_task(lp__job *job, const lp_cuda_task_options *options, lp_task *barrier) {

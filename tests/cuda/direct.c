@@ -1,6 +1,6 @@
 /* Submitters that enqueue, waiters that poll, and devices that do not share a lock. */
 #include "cuda/state.h"
-#include "cuda/support/following.h"
+#include "cuda/support/planning.h"
 #include "cuda/support/sim.h"
 
 /* Only the application's threads leave a context while the manager lives. */
@@ -81,6 +81,45 @@ SIM_VARIANTS(a_wait_for_what_follows_a_gpu_task_polls_too, 3) {
         EXPECT_OK(variant == 1 ? lp_wait(last) : lp_group_wait(all));
         lp_group_release(all);
     } while (turns() == before);
+}
+
+/* The callback leaves the enqueuing to the manager's thread. */
+SIM_TEST(a_wait_for_the_last_of_many_runs_polls_for_the_one_at_work) {
+    pool = new_shaped_pool(NO_WORKERS); /* whose timed waits help, and so may poll */
+    begin(1);
+    lp_plan *plan = new_plan();
+    counter calls = 0;
+    CALLBACK(0, count_enqueue, &calls, AFTER(GATE(0, 0, .plan = plan)), .plan = plan);
+    lp_task *last = NULL;
+    for (int i = 0; i < 100; i++)
+        last = RUN(plan);
+    lp_plan_release(plan);
+    for (uint64_t before = turns(); turns() == before;)
+        EXPECT_EQ(lp_wait_timeout(last, MILLISECOND, NULL), LP_ERR_TIMEOUT);
+    cudasim_open_gate(0);
+    EXPECT_DONE(last);
+}
+
+/* A thread that polls exchanges its capture mode twice, and one that only enqueues never does. */
+static int64_t enqueuing_turns(void) {
+    return (int64_t)turns() - (int64_t)cudasim_calls("cuThreadExchangeStreamCaptureMode") / 2;
+}
+
+SIM_VARIANTS(a_graph_whose_buffers_are_in_place_is_launched_by_the_pool, 2) {
+    pool = new_shaped_pool(NO_WORKERS);
+    begin(1);
+    lp_plan *plan = new_plan();
+    word_buffer words = ordered_words("words", 4, 0);
+    NOTHING(0, AFTER(variant ? MAP(0, words, words, 1, 1, .plan = plan) : NOTHING(0, .plan = plan)),
+            .plan = plan);
+    EXPECT_DONE(RUN(plan));
+    uint32_t runs = 1;
+    for (int64_t before = enqueuing_turns(); enqueuing_turns() <= before; runs++) {
+        AWAIT(lp__load(&cuda->gpus[0].submit_asleep, LP_RELAXED));
+        EXPECT_DONE(RUN(plan));
+    }
+    EXPECT(words_are(words, variant ? runs : 0, 1, NULL));
+    lp_plan_release(plan);
 }
 
 SIM_TEST(a_wait_for_unrelated_work_leaves_the_driver_alone) {

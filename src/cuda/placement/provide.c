@@ -244,6 +244,18 @@ void lp__needs_grant(lp__job *job) {
         job->needs->claims[i].buffer->writers += job->needs->claims[i].writes;
 }
 
+bool lp__needs_are_in_place(const lp__job *job) {
+    const lp__needs *needs = job->needs;
+    for (unsigned i = 0; i < needs->claim_count; i++) {
+        const lp__claim *claim = &needs->claims[i];
+        const lp__replica *replica = lp__replica_on(claim->buffer, job->gpu);
+        if (!replica->address || replica->arriving || (claim->reads && !replica->valid) ||
+            lp__replica_spilled(claim->buffer)->arriving)
+            return false;
+    }
+    return !needs->offers && !needs->conflict;
+}
+
 /* False if the job has gone to wait, or to fail. */
 static bool find_memory(lp__job *job) {
     int status = retain_all(job->needs);

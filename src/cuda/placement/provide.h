@@ -13,8 +13,11 @@
 
 /* The job's submission has been accepted. */
 void lp__needs_begin(lp__job *job);
-/* On the submit thread, which has tried to open the device with this `status`. It unlocks
- * meanwhile. The job comes back to a queue: provided, failed, or for another try. */
+/* Whether the job names its device, and nothing has to be allocated, copied or logged for it. */
+bool lp__needs_are_in_place(const lp__job *job);
+/* On the submit thread, which has tried to open the device with this `status`; or if the needs are
+ * in place, on any enqueuing thread. Only the former unlocks meanwhile.
+ * The job comes back to a queue: provided, failed, or for another try. */
 void lp__job_provide(lp__job *job, int status);
 /* The job's buffers are in place, and from now on it may write them. */
 void lp__needs_grant(lp__job *job);

@@ -4,6 +4,7 @@
 #include "base/os/thread.h"
 #include "cuda/driver/context.h"
 #include "cuda/module/module.h"
+#include "cuda/placement/provide.h"
 #include "cuda/plan/replay.h"
 #include "cuda/stream/dispatch.h"
 #include "cuda/stream/enqueue.h"
@@ -65,7 +66,10 @@ static void end_turn(lp__gpu *gpu, turn *own) {
 
 /* ---- Enqueuing ---- */
 
+/* Locked, if the job has needs. */
 static bool is_quick(const lp__job *job) {
+    if (job->kind == LP_JOB_BATCH)
+        return lp__batch_is_quick(job) && (!job->needs || lp__needs_are_in_place(job));
     if (job->needs || job->timed || job->parent_count > MAX_PARENTS)
         return false;
     switch (job->kind) {
@@ -78,8 +82,6 @@ static bool is_quick(const lp__job *job) {
         return job->route == LP_ROUTE_DIRECT && job->transfer.size == job->transfer.width;
     case LP_JOB_COPY:
         return job->copy.source == job->gpu && job->copy.rows.height == 1;
-    case LP_JOB_BATCH:
-        return lp__batch_is_quick(job);
     default:
         return true;
     }
@@ -112,7 +114,9 @@ static void enqueue_quick_jobs(lp__gpu *gpu, turn *own) {
     unsigned depth = ENOUGH;
     for (int turns = 0; turns < ENOUGH && lp__gpu_has_queued(gpu); turns++) {
         lp__job *job = gpu->in_flight < depth ? lp__gpu_next_job(gpu, &own->retired) : NULL;
-        if (job && is_quick(job)) {
+        if (job && job->needs && !job->needs->provided && is_quick(job)) {
+            lp__job_provide(job, 0);
+        } else if (job && is_quick(job)) {
             lp__job_enqueue(job, &own->guard, &own->retired);
         } else if (job) {
             lp__jobs_prepend(lp__job_queue(job), job);

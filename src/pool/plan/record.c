@@ -91,6 +91,7 @@ int lp_plan_create(lp_pool *pool, lp_plan **out) {
     plan->serial = lp__fetch_add(&last_serial, 1, LP_RELAXED);
     plan->epoch = lp__fork_epoch;
     pthread_mutex_init(&plan->lock, NULL);
+    pthread_mutex_init(&plan->series.lock, NULL);
     lp__store(&plan->references, 1, LP_RELAXED);
     return 0;
 }
@@ -124,6 +125,7 @@ static void free_plan(lp_plan *plan) {
     }
     lp_release(plan->last_run);
     pthread_mutex_destroy(&plan->lock);
+    pthread_mutex_destroy(&plan->series.lock);
     lp__free(plan->steps);
     lp__free(plan->parents);
     lp__free(plan->replays);

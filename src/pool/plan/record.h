@@ -4,7 +4,7 @@
 #pragma once
 
 #include "pool/task/failure.h"
-#include "pool/task/task.h"
+#include "pool/task/group.h"
 #include "queue/step_count.h"
 
 #include <pthread.h>
@@ -97,6 +97,7 @@ struct lp_plan {
     uint32_t *children;
 
     lp__plan_run run;
+    lp__series series;
 
     alignas(LP_CACHE_LINE) pthread_mutex_t lock;
     lp_task *last_run;             /* a reference; under the lock */

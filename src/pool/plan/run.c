@@ -62,6 +62,7 @@ static int submit_in_order(const lp__run_request *request, lp_task_options optio
         return error;
     options.arg_size = sizeof(run_head) + request->head->values_size;
     options.cleanup = clean_up;
+    ownership.inner->series = &plan->series;
     lp__plan_retain(plan);
     pthread_mutex_lock(&plan->lock);
     ownership.ordered_after = plan->last_run;

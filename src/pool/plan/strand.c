@@ -76,6 +76,7 @@ static inline uint32_t follow_step(strand *self, uint32_t number, int status) {
 static LP_RARE void end_run(lp_plan *plan) {
     lp__plan_run *run = &plan->run;
     lp__store(&run->group->owner, NULL, LP_RELAXED);
+    lp__series_set(&plan->series, NULL);
     if (run->failed_task) {
         lp__task_inherit_failure(run->task, run->failed_task);
         lp__task_release(run->failed_task);
@@ -173,5 +174,9 @@ int lp__strands_start(lp_plan *plan, lp_task *run, void *watched) {
     plan->run = (lp__plan_run){
         .task = run, .group = group, .watched = watched, .is_traced = run->flags & LP_IS_TRACKED};
     const origin from = {plan, NULL, roots[0].first_child, roots[1].first_child, 0};
-    return spawn(run, from, NULL) ? 0 : LP_ERR_MEMORY;
+    lp__series_set(&plan->series, run);
+    if (spawn(run, from, NULL))
+        return 0;
+    lp__series_set(&plan->series, NULL);
+    return LP_ERR_MEMORY;
 }

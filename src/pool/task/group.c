@@ -24,8 +24,24 @@ int lp_group_create(lp_group **out) {
     lp__flag_init(&group->is_walked);
     group->is_scope = false;
     group->enclosing = NULL;
+    group->series = NULL;
     group->epoch = lp__fork_epoch;
     return 0;
+}
+
+void lp__series_set(lp__series *series, lp_task *at_work) {
+    pthread_mutex_lock(&series->lock);
+    series->at_work = at_work;
+    pthread_mutex_unlock(&series->lock);
+}
+
+bool lp__series_visit(lp__series *series, lp__task_fn *call, void *arg) {
+    pthread_mutex_lock(&series->lock);
+    bool found = series->at_work != NULL;
+    if (found)
+        call(series->at_work, arg);
+    pthread_mutex_unlock(&series->lock);
+    return found;
 }
 
 static void free_group(lp_group *group) {

@@ -5,6 +5,15 @@
 #include "pool/task/task.h"
 #include "queue/wait_group.h"
 
+#include <pthread.h>
+
+/* Tasks with inner groups that run one after the other: the runs of a plan. It lasts while any of
+ * them is unfinished. Through it, a waiter finds the one at work however many are queued. */
+typedef struct lp__series {
+    pthread_mutex_t lock;
+    lp_task *at_work; /* or NULL; under the lock, by that task's work */
+} lp__series;
+
 struct lp_group {
     LP_ATOMIC(lp_task *) first_failed; /* a reference; set by that member, taken by the release */
     LP_ATOMIC(lp_pool *) pool;         /* of the first member; its submitter */
@@ -18,11 +27,16 @@ struct lp_group {
     uint8_t priority;    /* of a scope's work */
     lp_pool *scope_pool; /* or NULL */
     lp_group *enclosing; /* a reference to the group whose cancellation reaches this one, or NULL */
+    lp__series *series;  /* of the task whose inner group it is, or NULL */
     unsigned epoch;
 
     alignas(LP_CACHE_LINE) lp__wait_group count; /* loops and manual members also hold references */
     alignas(LP_CACHE_LINE) lp__task_list members; /* but see sched/credit.h */
 };
+
+void lp__series_set(lp__series *series, lp_task *at_work);
+/* Calls `call` under the lock for the task that is at work. False if none is. */
+bool lp__series_visit(lp__series *series, lp__task_fn *call, void *arg);
 
 /* For each member, while its submitter still keeps it from running. Counting it is up to that. */
 void lp__group_add(lp_group *group, lp_task *task);

@@ -187,8 +187,10 @@ bool lp__for_last_parents(lp_task *task, uint32_t most, lp__task_fn *call, void 
     if (!lp__node_hold(&task->node))
         return false;
     uint32_t edge = task->edge_count > most ? task->edge_count - most : 0;
-    for (lp_task *parent; (parent = unfinished_parent(task, &edge)); edge++)
-        call(parent, arg);
+    lp__series *series = lp__inner_of(task) ? lp__inner_of(task)->series : NULL;
+    if (!series || !lp__series_visit(series, call, arg))
+        for (lp_task *parent; (parent = unfinished_parent(task, &edge)); edge++)
+            call(parent, arg);
     let_go(task);
     return true;
 }

@@ -50,6 +50,6 @@ bool lp__walk_defers_group(lp__walk *walk, lp_group *group, lp__helper *helper);
 bool lp__walk_help(lp__walk *walk, lp__helper *helper);
 void lp__walk_end(lp__walk *walk);
 
-/* Calls `call` for the unfinished ones among the `most` last parents. False unless the task is
- * waiting. */
+/* Calls `call` for the unfinished ones among the `most` last parents; or for a queued run of a
+ * plan, for the run that is at work, if one is. False unless the task is waiting. */
 bool lp__for_last_parents(lp_task *task, uint32_t most, lp__task_fn *call, void *arg);
