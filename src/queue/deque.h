@@ -44,17 +44,41 @@ static inline int64_t lp__deque_top(lp__deque *deque) {
     return lp__load(&deque->top, LP_RELAXED);
 }
 
-/* False if the deque is full. */
-static inline bool lp__deque_push(lp__deque *deque, uintptr_t item) {
-    int64_t bottom = lp__deque_bottom(deque);
+/* Writes the cell at `bottom`, unless the deque is full. */
+static inline bool lp__deque_fill(lp__deque *deque, int64_t bottom, uintptr_t item) {
     /* acquire: from lp__deque_take, so that its thief has read a cell before we fill it again. */
     if (bottom - lp__load(&deque->top, LP_ACQUIRE) >= LP_DEQUE_SIZE)
         return false;
     lp__store(lp__deque_cell(deque, bottom), item, LP_RELAXED);
     LP_PAUSE("deque.push");
-    /* seq_cst: releases the item to lp__deque_peek, and precedes the look for sleepers (idle.h). */
-    lp__store(&deque->bottom, bottom + 1, LP_SEQ_CST);
     return true;
+}
+
+static inline void lp__deque_publish(lp__deque *deque, int64_t bottom) {
+    /* seq_cst: releases the item to lp__deque_peek, and precedes the look for sleepers (idle.h). */
+    lp__store(&deque->bottom, bottom, LP_SEQ_CST);
+}
+
+/* False if the deque is full. */
+static inline bool lp__deque_push(lp__deque *deque, uintptr_t item) {
+    int64_t bottom = lp__deque_bottom(deque);
+    if (!lp__deque_fill(deque, bottom, item))
+        return false;
+    lp__deque_publish(deque, bottom + 1);
+    return true;
+}
+
+/* lp__deque_push without its fence, for an item that the owner will take back anyway. It returns
+ * about how many items the deque then holds, or 0 if it was full. A thread that is going to sleep
+ * may miss the new one, unless the owner goes on to lp__deque_publish. */
+static inline int64_t lp__deque_offer(lp__deque *deque, uintptr_t item) {
+    int64_t bottom = lp__deque_bottom(deque);
+    if (!lp__deque_fill(deque, bottom, item))
+        return 0;
+    /* release: the item, to lp__deque_peek. */
+    lp__store(&deque->bottom, bottom + 1, LP_RELEASE);
+    int64_t size = bottom + 1 - lp__deque_top(deque);
+    return size > 0 ? size : 1;
 }
 
 /* The newest item, or 0. */

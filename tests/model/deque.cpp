@@ -14,11 +14,11 @@ struct deque_scenario : model::scenario {
     }
 
     /* If the deque is full, the owner runs the job itself. */
-    void push() {
+    void push(bool is_half = false) {
         uintptr_t item = ++pushed;
         int64_t position = lp__deque_bottom(&deque);
         jobs[item].prepare();
-        if (!lp__deque_push(&deque, item))
+        if (is_half ? !lp__deque_offer(&deque, item) : !lp__deque_push(&deque, item))
             return run(item);
         /* Relacy cannot show a thief that reads a later push, so we check what rules that out. */
         if (position >= LP_DEQUE_SIZE)
@@ -61,6 +61,21 @@ struct last_item : deque_scenario {
     }
 };
 MODEL(last_item, 2, model::exhaustive, model::exhaustive);
+
+/* Halves of joins go in without a fence, and are popped with one. */
+struct offered_halves : deque_scenario {
+    void thread(unsigned index) override {
+        if (index > 0) {
+            steal();
+            return steal();
+        }
+        push(true);
+        push(true);
+        pop();
+        pop();
+    }
+};
+MODEL(offered_halves, 2, 3, 5);
 
 /* The owner takes the second item with no CAS, unless it notices that the first is gone. */
 struct both_ends : deque_scenario {

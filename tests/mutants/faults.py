@@ -29,7 +29,7 @@ FAULTS = [
     Fault("torn.injector_link", "src/queue/stack.h", "lp__stack_push_chain",
           "lp__link *head = ... LP_RELAXED));",
           "last->next = lp__exchange(&stack->head, first, LP_SEQ_CST);"),
-    Fault("torn.deque_cell", "src/queue/deque.h", "lp__deque_push",
+    Fault("torn.deque_cell", "src/queue/deque.h", "lp__deque_fill",
           "lp__store(lp__deque_cell(...);",
           """lp__store(&deque->bottom, bottom + 1, LP_SEQ_CST);
              lp__store(lp__deque_cell(deque, bottom), item, LP_SEQ_CST);"""),
@@ -100,7 +100,7 @@ FAULTS = [
     # One for each remaining guard.
     Fault("guard.last_item_not_contested", "src/queue/deque.h", "lp__deque_pop",
           "if (top < last)", "if (top <= last)"),
-    Fault("guard.full_deque", "src/queue/deque.h", "lp__deque_push",
+    Fault("guard.full_deque", "src/queue/deque.h", "lp__deque_fill",
           ">= LP_DEQUE_SIZE", "> LP_DEQUE_SIZE"),
     Fault("guard.ready_node_held", "src/queue/node.h", "lp__node_hold",
           "pending == 0 ||", ""),

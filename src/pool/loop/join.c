@@ -49,7 +49,7 @@ static inline int join(lp__thread_state *thread, lp_fn *a, void *a_arg, lp_fn *b
     lp__waiters_init(&second.done.waiters);
     int64_t position = lp__deque_bottom(&thread->deque);
     bool offered = lp__load(&thread->pool->threads, LP_RELAXED) > 1 &&
-                   lp__ready_push_local(thread, &second.entry, LP_HALF);
+                   lp__ready_offer_half(thread, &second.entry);
     int a_status = a(a_arg);
     int b_status = !offered || take_back(thread, &second, position) ? second.run(second.arg)
                                                                     : await_thief(&second);

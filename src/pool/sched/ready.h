@@ -22,16 +22,32 @@ static inline void lp__ready_notify(lp_pool *pool) {
         lp__ready_wake(pool);
 }
 
+static inline void lp__ready_notify_local(lp__thread_state *thread, uintptr_t marks) {
+    if (lp__has_waiters(&thread->waiters) && !(marks & LP_UNRELATED))
+        lp__ready_tell_waiters(thread);
+    lp__ready_notify(thread->pool);
+}
+
 /* False if the deque is full. */
 static inline bool lp__ready_push_local(lp__thread_state *thread, lp__entry *entry,
                                         uintptr_t marks) {
     marks |= thread->marks;
     if (!lp__deque_push(&thread->deque, (uintptr_t)entry | marks))
         return false;
-    if (lp__has_waiters(&thread->waiters) && !(marks & LP_UNRELATED))
-        lp__ready_tell_waiters(thread);
-    lp__ready_notify(thread->pool);
+    lp__ready_notify_local(thread, marks);
     return true;
+}
+
+/* The same for half of a join, which needs no other thread in order to run. Behind older entries it
+ * skips the fence and the look for sleepers: whoever takes those passes the wake-up on. */
+static inline bool lp__ready_offer_half(lp__thread_state *thread, lp__entry *half) {
+    lp__deque *deque = &thread->deque;
+    int64_t size = lp__deque_offer(deque, (uintptr_t)half | LP_HALF | thread->marks);
+    if (size && (size <= LP_ANNOUNCED_HALVES || lp__has_waiters(&thread->waiters))) {
+        lp__deque_publish(deque, lp__deque_bottom(deque));
+        lp__ready_notify_local(thread, thread->marks);
+    }
+    return size != 0;
 }
 
 /* Puts a member that is leaving its submitter's deque on its group's list (see credit.h). */

@@ -12,6 +12,10 @@
 #define LP_PICKS_PER_TURN 64
 #define LP_TURN_NS 1000000
 
+/* Half of a join is announced to sleepers only if its deque then holds no more entries than this.
+ * Thieves would have to take all the older ones within one store's delay for it to be missed. */
+#define LP_ANNOUNCED_HALVES 2
+
 /* Stale entries that may be left in the injectors before a thread clears them out. */
 #define LP_STALE_ALLOWANCE 256
 
@@ -50,8 +54,8 @@
 /* A stream of tasks that are shorter than this is taken from the injector in batches. */
 #define LP_TINY_TASK_NS 300
 
-/* Any injector that held several tasks is left alone for this long. With 64 modelled cores, that
- * took a quarter off the time to submit a group. */
+/* An injector that a stream of tasks goes through is left alone for this long. With 64 modelled
+ * cores, that took a quarter off the time to submit a group. */
 #define LP_STREAM_HOLD_NS 1500
 
 /* The longest back-off. Longer ones made the wavefront slower, and prefetching its parents,
@@ -148,7 +152,8 @@
 #define LP_STRAND_EDGES 4
 
 /* A strand returns to the scheduler after this long, as ordinary tasks do after each one. It looks
- * at the clock after 1, 2, 4 and more steps, up to so many, since a look costs as much as a step.
+ * at the clock after its first two steps, and then after every so many, since a look costs as much
+ * as a step.
  */
 #define LP_STRAND_NS 50000
-#define LP_STEPS_PER_CLOCK 32
+#define LP_STEPS_PER_CLOCK 4
