@@ -23,18 +23,29 @@ static inline void lp__chunker_restart(lp__chunker *self) {
         self->read_at = lp__rough_ns();
 }
 
-static inline void lp__chunker_start(lp__chunker *self, const lp__loop *loop, bool is_dealt) {
+/* `was_quick` says that the last run of this loop came to skip the clock, so this one starts so. */
+static inline void lp__chunker_start(lp__chunker *self, const lp__loop *loop, bool is_dealt,
+                                     bool was_quick) {
     uint32_t chunks = lp__working_cpus(loop->task.pool) * LP_CHUNKS_PER_THREAD;
     uint32_t part = loop->blocks > chunks * LP_SMALL_CHUNK ? loop->blocks / chunks : 0;
     uint32_t small = lp__at_most(loop->blocks / LP_SMALL_CHUNK, LP_SMALL_CHUNK);
     self->largest = loop->has_grain || !(part | small) ? 1 : part > small ? part : small;
     self->is_dealt = is_dealt;
+    if (was_quick) {
+        self->size = self->largest;
+        self->period = 0;
+        return;
+    }
     lp__chunker_restart(self);
     self->started_at = self->read_at;
 }
 
 static inline void lp__chunker_note_deal(lp__chunker *self) {
     self->is_dealt = true;
+    if (!self->started_at) { /* it was not quick after all */
+        lp__chunker_restart(self);
+        self->started_at = self->read_at = lp__rough_ns();
+    }
     self->period = self->until_reading = self->largest > 1;
 }
 
@@ -56,6 +67,10 @@ static inline bool lp__chunker_advance(lp__chunker *self) {
                  self->largest <= 2 * LP_SMALL_CHUNK;
     self->period = self->until_reading = skips ? LP_UNTIMED_CHUNKS : 1;
     return true;
+}
+
+static inline bool lp__chunker_skips_clock(const lp__chunker *self) {
+    return self->period == LP_UNTIMED_CHUNKS;
 }
 
 /* Whether the last reading was long enough after the start to tell the pace. */

@@ -31,7 +31,7 @@ typedef struct participant {
 
     lp__chunker chunker;
     uint32_t trust; /* that the starter had in its memory of the loop */
-    bool is_starter, has_stolen;
+    bool is_starter, was_quick, has_stolen;
 } participant;
 
 int lp__loop_check(size_t count, size_t grain) {
@@ -62,6 +62,8 @@ void lp__loop_init(lp__loop *loop, size_t count, const lp_task_options *options)
 
 /* ---- Telling short loops from long ones ---- */
 
+#define QUICK_NS 1 /* remembered of a loop that was too quick to be timed */
+
 static uintptr_t signature_of(const lp__loop *loop) {
     return (uintptr_t)loop->task.run.range ^ loop->count;
 }
@@ -77,13 +79,18 @@ static uint64_t scaled(uint64_t ns, uint32_t times, uint32_t over) {
     return (uint64_t)lp__at_most(ns, UINT32_MAX) * times / over;
 }
 
-/* Returns what the whole loop takes at our pace so far. A single slow run may be chance, so the
- * starter trusts this for longer each time that it is confirmed. */
-static uint64_t estimate(const participant *self, uint64_t spent_ns) {
-    uint64_t work_ns = scaled(spent_ns, self->loop->blocks, self->blocks);
+/* A single run may be chance, so the starter trusts this for longer each time that it is
+ * confirmed. */
+static void remember(const participant *self, uint64_t work_ns) {
     uint32_t trust = lp__at_most(4 * self->trust + 1, LP_MOST_TRUST);
     if (self->is_starter)
         *memory_of(self) = (lp__loop_memory){signature_of(self->loop), work_ns, trust, trust};
+}
+
+/* Returns what the whole loop takes at our pace so far. */
+static uint64_t estimate(const participant *self, uint64_t spent_ns) {
+    uint64_t work_ns = scaled(spent_ns, self->loop->blocks, self->blocks);
+    remember(self, work_ns);
     return work_ns;
 }
 
@@ -280,8 +287,13 @@ static inline bool run_undealt(participant *self, lp__blocks *first) {
     } while ((stays = !is_interrupted(self)) &&
              lp__range_take(&loop->range, self->chunker.size, &blocks));
     self->done = self->blocks;
-    if (!stays || !(self->share = lp__loop_workshare(loop)))
+    if (!stays || !(self->share = lp__loop_workshare(loop))) {
+        if (lp__chunker_skips_clock(&self->chunker) && !memory_of(self)->signature)
+            remember(self, QUICK_NS);
         return false;
+    }
+    if (self->was_quick)
+        memory_of(self)->signature = 0;
     lp__chunker_note_deal(&self->chunker);
     return claim_dealt(self, first);
 }
@@ -355,7 +367,7 @@ LP_FLAT static lp__entry *take_part(participant *self, lp__blocks blocks) {
     lp__float_mode mode = thread->float_mode;
     lp__float_mode outer_mode =
         self->is_starter && self->loop->starter_has_mode ? mode : lp__float_switch(mode);
-    lp__chunker_start(&self->chunker, self->loop, self->share != NULL);
+    lp__chunker_start(&self->chunker, self->loop, self->share != NULL, self->was_quick);
     if (self->share || run_undealt(self, &blocks))
         run_dealt(self, blocks);
     if (outer_mode != mode)
@@ -379,7 +391,8 @@ lp__entry *lp__loop_start(lp__thread_state *thread, lp__loop *loop, const lp__in
     loop->starter = thread->number;
     if (loop->blocks > 1) {
         uint64_t work_ns = recall(&self);
-        lp__loop_open(thread, loop, work_ns && is_worth_dealing(&self, work_ns));
+        self.was_quick = work_ns == QUICK_NS;
+        lp__loop_open(thread, loop, work_ns > QUICK_NS && is_worth_dealing(&self, work_ns));
     }
     if (activity) /* only now, since a follower may take a reference */
         lp__activity_begin(activity, activity->frame);
