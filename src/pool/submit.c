@@ -309,9 +309,12 @@ SPECIALISED int submit(lp_pool *pool, const request *wanted, lp_task **out) {
     return 0;
 }
 
+SPECIALISED bool names_scope(const lp_task_options *options) {
+    return options->group && (options->group->is_scope || options->group == &lp__no_scope);
+}
+
 SPECIALISED bool may_be_scoped(const lp_task_options *options) {
-    return lp__own_scope() || options->priority == LP_PRIORITY_BACKGROUND ||
-           (options->group && (options->group->is_scope || options->group == &lp__no_scope));
+    return lp__own_scope() || options->priority == LP_PRIORITY_BACKGROUND || names_scope(options);
 }
 
 static LP_RARE int submit_scoped(lp_pool *pool, request wanted, lp_task **out) {
@@ -367,8 +370,28 @@ static bool is_small(const lp_task_options *options) {
            options->arg_size <= LP_CACHE_LINE;
 }
 
+typedef struct small_options {
+    lp_task *const *after;
+    size_t after_count, arg_size;
+    lp_group *group;
+} small_options;
+
+/* The options come by value, so that the caller's stay in registers. */
+static LP_RARE int submit_small_in_scope(lp_pool *pool, lp_fn *run, void *arg, lp_task **out,
+                                         small_options given) {
+    const lp_task_options options = {.after = given.after,
+                                     .after_count = given.after_count,
+                                     .arg_size = given.arg_size,
+                                     .group = given.group};
+    return submit_with_options(pool, run, arg, &options, sizeof options, out);
+}
+
 SPECIALISED int submit_small(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
                              lp_task **out) {
+    if (lp__own_scope())
+        return submit_small_in_scope(pool, run, arg, out,
+                                     (small_options){options->after, options->after_count,
+                                                     options->arg_size, options->group});
     request wanted = {.kind = LP_TASK_PLAIN, .plain = run, .arg = arg, .never_tracked = true};
     wanted.options = options;
     int error = submit(pool, &wanted, out);
@@ -402,17 +425,17 @@ static LP_RARE int submit_bare(lp_pool *pool, lp_fn *run, void *arg, lp_task **o
 }
 
 /* Most tasks have no options, or only a small argument and a few parents or a group. Those get
- * copies of submit() from which the compiler has removed all else. */
+ * copies of submit() from which the compiler has removed all else. This function reads no
+ * thread-local variable, for which the compiler would save all the arguments. */
 int lp_submit_sized(lp_pool *pool, lp_fn *run, void *arg, const lp_task_options *options,
                     size_t size, lp_task **out) {
-    if (lp__may_be_tracking() || lp__own_scope() ||
-        (options && (size != sizeof *options || !is_small(options))))
+    if (lp__may_be_tracking() || (options && (size != sizeof *options || !is_small(options))))
         return submit_with_options(pool, run, arg, options, size, out);
     if (!options)
         return submit_bare(pool, run, arg, out);
     if (!options->after_count && !options->group)
         return submit_closure(pool, run, arg, options->arg_size, out);
-    if (!options->after_count && options->group->epoch == lp__fork_epoch && !may_be_scoped(options))
+    if (!options->after_count && options->group->epoch == lp__fork_epoch && !names_scope(options))
         return submit_member(pool, run, arg, options, out);
     if (!options->group && options->after_count <= FEW_PARENTS && options->after)
         return submit_with_parents(pool, run, arg, options, out);
