@@ -177,13 +177,14 @@ static inline bool lp__idle_wake_one(lp__idle *idle) {
     return true;
 }
 
-/* Wakes up to `count` of the workers below `limit`, even if there are searchers. Others may have
- * relied on the count of a failed attempt, so the caller must go on as if it had added work. */
+/* Wakes up to `count` of the workers below `limit`, even if there are searchers. It gives up when
+ * it loses a sleeper to another waker, since many wakers only stall each other. Others may have
+ * relied on the count of that attempt, so the caller must go on as if it had added work. */
 static inline void lp__idle_wake_some(lp__idle *idle, size_t count, unsigned limit) {
     for (int worker;
          count && (worker = lp__idle_first_asleep(idle)) >= 0 && (unsigned)worker < limit;) {
         lp__idle_start_search(idle);
-        count -= lp__idle_unpark(idle, (unsigned)worker);
+        count = lp__idle_unpark(idle, (unsigned)worker) ? count - 1 : 0;
     }
 }
 
