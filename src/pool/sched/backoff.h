@@ -13,6 +13,8 @@
 /* One for each pool. Any thread that takes the injector writes it; it publishes nothing. */
 typedef struct lp__injector_hold {
     LP_ATOMIC(uint64_t) until, length_ns;
+    LP_ATOMIC(uint64_t) taken_at;
+    LP_ATOMIC(const struct lp__backoff *) taker;
 } lp__injector_hold;
 
 /* Only its own thread touches it. */
@@ -32,13 +34,22 @@ static inline uint64_t lp__backoff_cap(uint64_t hold_ns) {
 
 /* ---- The injector ---- */
 
+/* Tasks come as a stream if a thread finds several, or finds one just after another thread did.
+ * Many idle threads would otherwise take each task singly, and slow its submitter down enough for
+ * that to last. */
 static inline void lp__backoff_took_injector(lp__backoff *backoff, lp__injector_hold *hold,
                                              uint32_t picks, bool only_one) {
     backoff->injector_taken_at = lp__rough_ns();
     backoff->picks_then = picks;
     backoff->took_only_one = only_one;
     uint64_t length_ns = lp__load(&hold->length_ns, LP_RELAXED);
-    if (!only_one && length_ns < LP_STREAM_HOLD_NS)
+    bool is_stream =
+        !only_one ||
+        (lp__load(&hold->taker, LP_RELAXED) != backoff &&
+         backoff->injector_taken_at - lp__load(&hold->taken_at, LP_RELAXED) < LP_STREAM_HOLD_NS);
+    lp__store(&hold->taker, backoff, LP_RELAXED);
+    lp__store(&hold->taken_at, backoff->injector_taken_at, LP_RELAXED);
+    if (is_stream && length_ns < LP_STREAM_HOLD_NS)
         length_ns = LP_STREAM_HOLD_NS;
     if (length_ns)
         lp__store(&hold->until, backoff->injector_taken_at + length_ns, LP_RELAXED);
