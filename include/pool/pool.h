@@ -65,6 +65,7 @@ LP_API const char *lp_strerror(int status);
 #define LP_MAX_NAME 1024            /* bytes in a task's name, without the NUL */
 #define LP_MAX_STEPS 0x4000000      /* in one plan */
 #define LP_MAX_EDGES 0x40000000     /* parents of all the steps of one plan */
+#define LP_MAX_PLAN_DEPTH 64        /* plans that run one inside another */
 
 /* ---- Types ---- */
 
@@ -481,8 +482,9 @@ LP_API int lp_plan_values(lp_plan *plan, size_t size, void **out);
 /* Submits one run as one task, which starts after its parents and after the plan's previous run,
  * however that ended. It finishes after every step, and takes the failure of the first that failed,
  * with that step's name. Cancelling it cancels its steps. `cleanup` gets NULL. LP_ERR_INVALID with
- * `arg_size`. With `plan` in the options, the run becomes a step of that other plan. While that
- * plan exists, a direct run of this one takes no parents: LP_ERR_STATE. */
+ * `arg_size`. With `plan` in the options, the run becomes a step of that other plan; this counts as
+ * a submission even if that plan refuses it. While that plan exists, a direct run of this one takes
+ * no parents: LP_ERR_STATE. */
 static inline int lp_plan_submit(lp_plan *plan, const lp_task_options *options, lp_task **out);
 
 /* The same, copying `values` now. The run puts them in the block before its first step, and

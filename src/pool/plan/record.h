@@ -101,6 +101,7 @@ struct lp_plan {
 
     alignas(LP_CACHE_LINE) pthread_mutex_t lock;
     lp_task *last_run;             /* a reference; under the lock */
+    unsigned inner_depth;          /* of the plans inside it; under the lock */
     LP_ATOMIC(size_t) references;  /* the user, each unfinished run, each step of another plan */
     LP_ATOMIC(size_t) outer_steps; /* those steps; whoever records or drops one */
 };

@@ -178,6 +178,20 @@ static void drop_nested(void *data) {
     lp_plan_release(plan);
 }
 
+static unsigned depth_of(lp_plan *plan) {
+    pthread_mutex_lock(&plan->lock);
+    unsigned depth = plan->inner_depth + 1;
+    pthread_mutex_unlock(&plan->lock);
+    return depth;
+}
+
+static void note_inner_depth(lp_plan *outer, unsigned depth) {
+    pthread_mutex_lock(&outer->lock);
+    if (outer->inner_depth < depth)
+        outer->inner_depth = depth;
+    pthread_mutex_unlock(&outer->lock);
+}
+
 /* The inner plan is sealed first, so no plan can come to contain itself. */
 static int record_run(lp_plan *plan, const void *values, lp_task_options options, lp_task **out) {
     static const lp__step_type nested = {.submit = submit_nested, .drop = drop_nested};
@@ -189,12 +203,17 @@ static int record_run(lp_plan *plan, const void *values, lp_task_options options
     if (plan->interceptors)
         return lp__plan_refuse(LP_ERR_INVALID, &options,
                                "a plan with ordered buffers cannot be a step of another");
+    unsigned depth = depth_of(plan);
+    if (depth >= LP_MAX_PLAN_DEPTH)
+        return lp__plan_refuse(LP_ERR_LIMIT, &options, "plans are nested too deeply");
     options.arg_size = values ? plan->values_size : 0;
     const lp__step_work work = {.layer = {.type = &nested, .data = plan, .watcher = plan->watcher}};
     lp__plan_retain(plan);
     lp__fetch_add(&plan->outer_steps, 1, LP_RELAXED);
     if ((error = lp__step_record(NULL, &work, (void *)values, &options, out)))
         drop_nested(plan);
+    else
+        note_inner_depth(options.plan, depth);
     return error;
 }
 
