@@ -34,7 +34,8 @@ class Installs(WithMitsuba):
     def test_the_mitsuba_command_renders_the_same_image(self):
         """It starts a native program, whose libraries the loader's log shows."""
         (self.root / "scene.xml").write_text(SCENE)
-        command = (self.env.folder / "bin/mitsuba", "-t", "3", "scene.xml", "-o")
+        # In Mitsuba 3.8, the command cannot render a scalar variant, on stock nanothread either.
+        command = (self.env.folder / "bin/mitsuba", "-m", "llvm_ad_rgb", "-t3", "scene.xml", "-o")
         for switch in ("on", "off"):
             log = self.env.run(*command, f"{switch}.exr", LD_DEBUG="libs", LP_DROP_IN=switch).stderr
             (native,) = re.findall(
