@@ -27,6 +27,9 @@ lint-cpp: ## Compile all of pool.hpp with strict warnings, in g++ and clang++, a
 		echo 'void block() { lp::blocking_region(); }' | $$compiler -std=c++$$standard -Iinclude \
 			-include pool/pool.hpp -fsyntax-only -x c++ - 2>&1 | grep -q 'warning: .*nodiscard' || \
 			{ echo "$$compiler lets a blocking_region without a name pass" >&2; exit 1; }; done; done
+	@set -e; for compiler in 'g++ -std=c++20' 'clang++ -std=c++17'; do \
+		$$compiler -Iinclude -iquote tests -fsyntax-only -fno-rtti -Wall -Wextra -Wpedantic -Wshadow \
+			-Wconversion -Werror tests/cpp/algorithms.cpp; done
 	@clang++ -std=c++17 -Iinclude -fsyntax-only -fno-rtti -Werror -x c++ include/pool/io.hpp \
 		include/pool/cuda.hpp
 

@@ -23,6 +23,7 @@ MAY_INCLUDE = {
     "pool/task/": ABOVE_THE_POOL,
     "pool/layer.h": CORE,
     "pool/": CORE,
+    "algorithm/": ABOVE_THE_POOL,
     "io/": ABOVE_THE_POOL,
     "cuda/": ABOVE_THE_POOL,
     "nanothread/": ABOVE_THE_POOL,

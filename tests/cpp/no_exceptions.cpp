@@ -1,5 +1,8 @@
 // The C++ headers with -fno-exceptions and -fno-rtti.
+#include <pool/algorithm.hpp>
+#include <pool/future.hpp>
 #include <pool/io.hpp>
+#include <pool/local.hpp>
 
 #include <csignal>
 #include <string>
@@ -87,6 +90,20 @@ TEST(writes_report_their_status) {
     FILE *file = fopen(path, "r");
     EXPECT(file && fgets(text, sizeof text, file) && fclose(file) == 0 && unlink(path) == 0);
     EXPECT_TEXT(text, "abc");
+}
+
+TEST(algorithms_futures_and_local_values_report_their_status) {
+    std::array<int, 3> keys{3, 1, 2};
+    const auto gives_up = [](auto &&...) { return fails(), false; };
+    EXPECT_EQ(lp::partition(pool, keys.begin(), keys.end(), gives_up).status, 7);
+    EXPECT_OK(lp::stable_sort(pool, keys.begin(), keys.end()));
+    EXPECT_OK(lp::inclusive_scan(pool, keys.begin(), keys.end(), keys.begin()));
+    EXPECT(keys[0] == 1 && keys[2] == 6);
+    EXPECT_EQ(lp::scan(pool, 9, 0, length, add, fails).status, 7);
+    lp::local<int> sums;
+    EXPECT_OK(lp::for_each(pool, keys.begin(), keys.begin() + 1, [&](int key) { *sums += key; }));
+    EXPECT_EQ(lp::async(pool, [&] { return *sums.begin(); }).get(), 1);
+    EXPECT_EQ(lp::async(pool, gives_up).take().status, 7);
 }
 
 TEST(a_refused_constructor_says_why_and_aborts) {
