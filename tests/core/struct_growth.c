@@ -3,6 +3,7 @@
 #include "support/fixture.h"
 
 #include <pool/io.h>
+#include <pool/local.h>
 #include <pool/trace.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -122,9 +123,11 @@ TEST(no_struct_that_may_grow_ends_in_padding) {
     EXPECT_LAST(lp_pool_options, rescue);
     EXPECT_LAST(lp_task_options, plan);
     EXPECT_LAST(lp_failure, code);
-    EXPECT_LAST(lp_write_options, no_block);
+    EXPECT_LAST(lp_write_options, plan);
     EXPECT_LAST(lp_io_options, threads);
     EXPECT_LAST(lp_counters, spares);
+    EXPECT_LAST(lp_scope_options, independent);
+    EXPECT_LAST(lp_local_options, drop);
 }
 
 /* Compiled programs have these built in. */
