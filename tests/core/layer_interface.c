@@ -292,6 +292,47 @@ SHAPE_TEST(help_until_asks_between_callbacks, NO_WORKERS) {
     EXPECT_EQ(calls, 1);
 }
 
+/* ---- Polling, as for a GPU that other work keeps busy ---- */
+
+static bool poll_for_good(void *data, uint64_t *state) {
+    (void)data, ++*state;
+    return true;
+}
+
+static lp_task *submit_polled(lp_start_fn *start, const lp_task_options *options) {
+    lp__ownership ownership = {.tag = &tag, .poll = poll_for_good};
+    lp_task *task = NULL;
+    EXPECT_OK(lp__submit_owned(pool, start, &calls, options, &ownership, &task));
+    return keep(task);
+}
+
+POOL_TEST(a_waiter_that_polls_still_runs_a_parent_in_another_pool) {
+    lp_task *parent = SUBMIT(new_shaped_pool(NO_WORKERS), succeed, NULL);
+    EXPECT_OK(lp_wait(submit_polled(complete_owned, OPTIONS(AFTER(parent)))));
+}
+
+static lp_task *polled;
+static counter holders;
+
+static int hold_or_seek_a_slot(void *number, size_t begin, size_t end) {
+    (void)begin, (void)end;
+    bool seeks = AS_NUMBER(number) == 2;
+    await_count(&holders, seeks ? 2 : 0);
+    EXPECT_GE(lp_slot(), 0);
+    holders++;
+    return seeks ? lp__complete_owned(polled, 0, 0, NULL) : lp_wait(polled);
+}
+
+static int enter_the_pool(void *number) {
+    return lp_for(pool, 1, hold_or_seek_a_slot, number, NULL);
+}
+
+TEST(a_waiter_that_polls_still_gives_its_slot_to_a_seeker) {
+    pool = new_pool((lp_pool_options){.no_workers = 1, .slots = 2});
+    polled = submit_polled(NULL, NULL);
+    run_threads(3, enter_the_pool);
+}
+
 /* ---- The process ---- */
 
 static int check_epochs(void *arg) {

@@ -100,6 +100,10 @@
 #define LP_WAIT_SPIN_NS 30000
 #define LP_WAIT_POLL_NS 500000
 
+/* A waiter that polls a device instead of sleeping takes a sleeper's full look this often. That
+ * costs some system calls, so short waits take none. */
+#define LP_LONGEST_POLLING_NS 2000000
+
 /* What is stolen back may be detached, wait, and steal back its own successor, without end. No wait
  * needs stealing back to finish, so a cap bounds the stack and costs only some help. */
 #define LP_MOST_STOLEN_BACK 16

@@ -25,6 +25,7 @@ typedef struct waiter {
     uint64_t rest_until;
     lp__entry *next; /* a child that we readied there */
     lp__polling polling;
+    uint64_t look_at; /* lp__rough_ns at which polling stops for a full look, or 0 */
 } waiter;
 
 static bool has_expired(const lp__wait *wait) {
@@ -191,8 +192,8 @@ static bool is_resting(waiter *self, uint64_t now) {
 }
 
 /* One more attempt, which registers with whatever it looks at; sleeps if that finds nothing
- * either. */
-static bool help_or_sleep(waiter *self) {
+ * either. Without `may_sleep` it only gives up a slot that is sought, as a sleep does. */
+static bool help_or_sleep(waiter *self, bool may_sleep) {
     const lp__wait *wait = self->wait;
     unsigned event = lp__own_event();
     uint32_t key = lp__event_key(event);
@@ -213,6 +214,10 @@ static bool help_or_sleep(waiter *self) {
     if (progress)
         return true;
     uint64_t now = lp__now_ns();
+    if (!may_sleep) {
+        lp__sleep(key, now);
+        return false;
+    }
     if (self->slept_since && now - start >= LP_COSTLY_LOOK_NS &&
         self->walk.goals.count > LP_SMALL_WALK)
         self->rest_until = now + (now - start) * LP_REST_FACTOR;
@@ -223,6 +228,16 @@ static bool help_or_sleep(waiter *self) {
     return false;
 }
 
+/* Polling can put off the sleep for as long as a device is busy with other work. What is awaited
+ * may meanwhile need something that only the last look before a sleep does. */
+static bool look_between_polls(waiter *self) {
+    bool is_due = self->look_at && lp__rough_ns() >= self->look_at;
+    bool progress = is_due && help_or_sleep(self, false);
+    if (is_due || !self->look_at)
+        self->look_at = lp__rough_ns() + LP_LONGEST_POLLING_NS;
+    return progress;
+}
+
 static int keep_helping(waiter *self) {
     const lp__wait *wait = self->wait;
     uint64_t spin_until = 0;
@@ -230,15 +245,17 @@ static int keep_helping(waiter *self) {
         if (!(progress && wait->is_costly) && wait->done(wait->arg))
             return 0;
         if (self->slept_since || (spin_until && lp__rough_ns() >= spin_until))
-            progress = help_or_sleep(self);
+            progress = help_or_sleep(self, true);
         else if (!(progress = help(self)) && spin_until)
             lp__cpu_relax();
         else if (!progress)
             spin_until = lp__rough_ns() + LP_WAIT_SPIN_NS;
-        if (progress)
+        if (progress) {
             spin_until = self->slept_since = self->rest_until = 0;
-        else if (!self->slept_since && lp__wait_poll(&self->polling, wait))
+        } else if (!self->slept_since && lp__wait_poll(&self->polling, wait)) {
             spin_until = 0;
+            progress = look_between_polls(self);
+        }
         if (self->helper.deadlock)
             return LP_ERR_DEADLOCK;
         if (has_expired(wait))
