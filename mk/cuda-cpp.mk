@@ -13,4 +13,5 @@ $(call objects,tests/cpp/cuda/no_exceptions.cpp): FILE_FLAGS += -fno-exceptions 
 $(CUDA_CPP_SUITE): $(call objects,$(wildcard tests/cpp/cuda/*.cpp) tests/support/main.c \
 		tests/support/expect.c) $(TEST_KERNELS) $(LIB) $(CUDASIM)
 	@mkdir -p $(@D)
-	$(CXX) $(ALL_LDFLAGS) $(filter %.o,$^) $(LIB) $(LIB_LIBS) $(CHECK_LIBS) $(CUDASIM_LIBS) -o $@
+	$(CXX) $(ALL_LDFLAGS) $(filter %.o,$^) $(LIB) $(LIB_LIBS) $(CHECK_LIBS) $(CUDASIM_LIBS) \
+		-Wl,--wrap=_Znwm -o $@

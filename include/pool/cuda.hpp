@@ -3,9 +3,8 @@
 //
 //   - A refusal is thrown with the CUresult as its code, and lp_cuda_error as its message.
 //   - Memory, modules and buffers may be destroyed at any time: before their tasks have run, while
-//   a
-//     plan has their steps, or after their manager. That waits for nothing. Using them needs the
-//     manager.
+//     a plan has their steps, or after their manager. That waits for nothing. Once the manager has
+//     gone, they have been freed with it, and may only be destroyed.
 //   - Counts are in elements, which are copied as bytes.
 //   - `how` is an lp::options. Its `grain`, `concurrency` and `order_only` give LP_ERR_INVALID.
 #ifndef LP_CUDA_HPP
@@ -69,7 +68,8 @@ class gpu_link {
 
     void close() noexcept {
         unless_closed([this] { closed_ = true; });
-        lp_cuda_destroy(cuda);
+        if (lp_cuda_destroy(cuda) == 0)
+            cuda = nullptr; // so that a late submission is refused
     }
 
     lp_pool *const pool;
@@ -92,23 +92,17 @@ template <class Handle, auto Release> struct gpu_releaser {
 class gpu_block : public std::enable_shared_from_this<gpu_block> {
   public:
     gpu_block(std::shared_ptr<gpu_link> of, int device, bool on_host) noexcept
-        : link(std::move(of)), place_{link->cuda, 0, on_host}, device_(device) {}
+        : link(std::move(of)), place_{link ? link->cuda : nullptr, 0, on_host}, device_(device) {}
     gpu_block(const gpu_block &) = delete;
     gpu_block &operator=(const gpu_block &) = delete;
 
-    // If the barrier is refused, the memory stays until the manager goes.
+    // If a task could not be noted, or the barrier is refused, the memory stays until the manager
+    // goes.
     ~gpu_block() {
+        if (!place_.address || has_unknown_user_)
+            return;
         forget_finished();
-        link->unless_closed([this] {
-            if (users_.empty())
-                return give_back(&place_, 0);
-            lp_cuda_task_options barrier{};
-            barrier.after = reinterpret_cast<lp_task *const *>(users_.data());
-            barrier.after_count = users_.size();
-            barrier.arg_size = sizeof place_;
-            barrier.cleanup = give_back;
-            lp_cuda_submit(place_.cuda, device_, nullptr, &place_, &barrier, nullptr);
-        });
+        link->unless_closed([this] { users_.empty() ? give_back(&place_, 0) : submit_barrier(); });
     }
 
     int allocate(size_t count, size_t element_size) noexcept {
@@ -125,13 +119,18 @@ class gpu_block : public std::enable_shared_from_this<gpu_block> {
         return reinterpret_cast<T *>(static_cast<uintptr_t>(place_.address));
     }
 
-    void keep_for(const task &user) {
+    // The task has been submitted, so an exception would free the memory beneath it.
+    void keep_for(const task &user) noexcept {
         const std::lock_guard<std::mutex> held(lock_);
-        if (users_.size() == users_.capacity()) {
-            forget_finished();
-            users_.reserve(2 * users_.size() + 1);
-        }
-        users_.push_back(user);
+        const auto note = [&] {
+            if (users_.size() == users_.capacity()) {
+                forget_finished();
+                users_.reserve(2 * users_.size() + 1);
+            }
+            users_.push_back(user);
+        };
+        if (attempt(note, [](const std::exception_ptr &) { return int{LP_ERR_MEMORY}; }))
+            has_unknown_user_ = true;
     }
 
     const std::shared_ptr<gpu_link> link;
@@ -152,6 +151,21 @@ class gpu_block : public std::enable_shared_from_this<gpu_block> {
             lp_cuda_free(freed.cuda, freed.address);
     }
 
+    // In a scope of its own, or the caller's would wait for the users and take their failures.
+    void submit_barrier() noexcept {
+        lp_scope_options apart{};
+        apart.independent = 1;
+        lp_cuda_task_options barrier{};
+        if (lp_scope_create(&apart, &barrier.group))
+            return;
+        barrier.after = reinterpret_cast<lp_task *const *>(users_.data());
+        barrier.after_count = users_.size();
+        barrier.arg_size = sizeof place_;
+        barrier.cleanup = give_back;
+        lp_cuda_submit(place_.cuda, device_, nullptr, &place_, &barrier, nullptr);
+        lp_group_release(barrier.group);
+    }
+
     void forget_finished() noexcept {
         const auto is_over = [](const task &user) {
             return lp_task_state(user) == LP_STATE_FINISHED;
@@ -163,6 +177,7 @@ class gpu_block : public std::enable_shared_from_this<gpu_block> {
     int device_;
     std::mutex lock_;
     std::vector<task> users_;
+    bool has_unknown_user_ = false;
 };
 
 // One thing that a task touches: a buffer, memory of ours, both, or neither.
@@ -535,7 +550,7 @@ namespace detail {
 
 // One submission, with N operands beside those in its needs.
 template <size_t N> struct gpu_submission {
-    const gpu_link *link; // null for empty memory
+    const gpu_link *link; // null for empty memory, or a manager that was moved from
     const cuda::needs &wanted;
     std::array<gpu_operand, N> own;
     const char *mistake; // of the caller's, or null
@@ -599,7 +614,7 @@ template <size_t N> struct gpu_submission {
     template <class F, class CCall>
     task stored(F &&callback, maybe_options how, const CCall &c_call) const {
         return keep_memory_for(submit_stored(
-            link->pool, std::forward<F>(callback), how,
+            link ? link->pool : nullptr, std::forward<F>(callback), how,
             [&](void *arg, const lp_task_options *given, lp_task **out) {
                 return submit(*given, out, [&](auto... rest) { return c_call(arg, rest...); });
             }));

@@ -13,6 +13,8 @@ template <class... Tasks> lp::options after(const Tasks &...parents) {
     return lp::options().after(parents...);
 }
 
+thread_local bool out_of_memory; // for the next operator new
+
 struct rig {
     explicit rig(lp_pool *pool) : gpus(pool) {}
 
@@ -137,6 +139,57 @@ TEST(memory_lasts_for_its_tasks_and_then_goes_back) {
     EXPECT_EQ(cudasim_get_stats(0).device_bytes, 0);
 }
 
+TEST(memory_that_ends_in_a_scope_leaves_nothing_in_it) {
+    const rig r(pool);
+    const lp::task gate = lp::submit_manual(pool, nullptr);
+    const lp::scope other_work(pool);
+    device_words data(r.gpus, 0, words);
+    const lp::task user = gpu::clear(data, after(gate));
+    lp::submit(
+        pool, [&] { data = {}; }, lp::options().group(other_work))
+        .wait();
+    gate.complete(5);
+    other_work.wait();
+    EXPECT_EQ(status_from([&] { user.wait(); }), 5);
+    pool.wait();
+    r.gpus.trim(0);
+    EXPECT_EQ(cudasim_get_stats(0).device_bytes, 0);
+}
+
+TEST(memory_lasts_even_if_its_task_cannot_be_noted) {
+    const rig r(pool);
+    const lp::task gate = lp::submit_manual(pool, nullptr);
+    const uint32_t *address;
+    lp::task user;
+    {
+        const device_words brief(r.gpus, 0, words);
+        address = brief.data();
+        out_of_memory = true;
+        user = gpu::clear(brief, after(gate));
+        EXPECT(!std::exchange(out_of_memory, false));
+    }
+    EXPECT(device_words(r.gpus, 0, words).data() != address);
+    gate.complete();
+    user.wait();
+}
+
+TEST(what_has_no_manager_is_refused) {
+    const simulator driver;
+    gpu::manager gpus(pool);
+    const device_words data(gpus, 0, words);
+    const auto iota = gpu::module(gpus, kernels_ptx, kernels_ptx_size).kernel<iota_type>("iota");
+    gpu::manager(std::move(gpus)).trim(0);
+    const auto refused = [](const auto &action) {
+        expect_error(LP_ERR_INVALID, 0, "the manager is NULL", action);
+    };
+    refused([&] { gpu::clear(data); });
+    refused([&] { iota.launch(0, {1, 1}, data, 1, 0); });
+    // NOLINTBEGIN(bugprone-use-after-move)
+    refused([&] { device_words(gpus, 0, words); });
+    refused([&] { gpu::submit_host(gpus, [] {}); });
+    // NOLINTEND(bugprone-use-after-move)
+}
+
 TEST(all_may_outlive_the_manager) {
     const simulator driver;
     std::optional<gpu::manager> gpus = gpu::manager::try_create(pool);
@@ -237,6 +290,15 @@ TEST(having_no_gpu_need_not_throw) {
 }
 
 } // namespace
+
+// The linker sends this program's operator new through this.
+extern "C" void *__real__Znwm(size_t size);
+
+extern "C" void *__wrap__Znwm(size_t size) {
+    if (std::exchange(out_of_memory, false))
+        throw std::bad_alloc();
+    return __real__Znwm(size);
+}
 
 Suite *test_suite() {
     return registered_suite("cuda.hpp");
