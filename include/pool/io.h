@@ -95,7 +95,7 @@ LP_API uint64_t lp_output_size(const lp_output *output);
 /* From now on, the output goes to the file's draft while the encoder runs, so that it takes at most
  * about 18 MiB of memory. It can still seek anywhere. lp_output_append may then wait for the I/O
  * threads, but never for a task, and gives LP_ERR_IO or LP_ERR_CANCELLED once the write has ended
- * that way. The output of a FIFO, a device or a descriptor stays in memory. */
+ * that way. It stays in memory for a FIFO, a device or a descriptor, or if no draft opens. */
 LP_API int lp_output_stream(lp_output *output);
 
 /* ---- All the writes of the process ---- */

@@ -6,8 +6,8 @@
  * Unless a call says otherwise:
  *   - Any thread may make it at any time, also inside a task, but not in a signal handler.
  *   - It returns 0 or an LP_ERR_ code, and a call that is refused has no effect.
- *   - A NULL pool is the default pool, which is created on first use.
- *     In a scope that has a pool, it is that pool.
+ *   - A NULL pool is the default pool, which is created on first use. In a scope that has a pool,
+ *     it is that pool. A plan or a CUDA manager keeps the NULL, for each submission to resolve.
  *   - A NULL task counts as finished with status 0.
  *   - Options may be NULL, and a zero field is the default. They are not kept after the call.
  *

@@ -173,6 +173,21 @@ TEST(memory_lasts_even_if_its_task_cannot_be_noted) {
     user.wait();
 }
 
+TEST(a_manager_or_plan_without_a_pool_takes_that_of_each_submission) {
+    const rig r(nullptr);
+    const lp::plan frame;
+    const lp::scope on_ours(pool);
+    lp_pool *ran_on = nullptr;
+    const auto note = [&] { ran_on = lp::current_pool(); };
+    lp::submit(nullptr, note, lp::options().plan(frame));
+    for (lp_group *scope : std::array<lp_group *, 2>{on_ours, nullptr}) {
+        gpu::submit_host(r.gpus, note, lp::options().group(scope)).wait();
+        EXPECT(ran_on && (std::exchange(ran_on, nullptr) == pool) == (scope != nullptr));
+        frame.submit(lp::options().group(scope)).wait();
+        EXPECT(ran_on && (std::exchange(ran_on, nullptr) == pool) == (scope != nullptr));
+    }
+}
+
 TEST(what_has_no_manager_is_refused) {
     const simulator driver;
     gpu::manager gpus(pool);
