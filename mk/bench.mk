@@ -1,4 +1,4 @@
-# The benchmarks. Each file in bench/libraries/ is one program, linked once for each allocator.
+# The benchmarks. Each library in bench/libraries/ is one program, linked once for each allocator.
 
 PACKAGES += libbenchmark-dev libjemalloc-dev python3
 
@@ -73,7 +73,7 @@ $(BENCH_OBJ)/libgomp.o $(BENCH_OBJ)/libomp.o: bench/libraries/openmp.c $(BUILD)/
 
 BENCH_LINKER = $(CXX)
 $(BENCH)/jemalloc/%: BENCH_MALLOC := $(JEMALLOC_LIBS)
-$(call bench_programs,libpool): $(BENCH_OBJ)/libpool.c.o $(LIB)
+$(call bench_programs,libpool): $(BENCH_OBJ)/libpool.c.o $(BENCH_OBJ)/libpool_algorithms.cpp.o $(LIB)
 $(call bench_programs,libpool): BENCH_LIBS = $(LIB_LIBS)
 $(call bench_programs,onetbb): $(BENCH_OBJ)/onetbb.cpp.o
 $(call bench_programs,onetbb): BENCH_LIBS = -ltbb

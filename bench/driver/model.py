@@ -83,6 +83,8 @@ ROWS = (
     Row("wavefront", "256 x 256 wavefront, per task", 0.5, allocates=True),
     Row("replay-chain", "That chain, built once and run again", 0.5, 1.0, allocates=True),
     Row("replay-wavefront", "That wavefront, built once and run again", 0.5, 1.0, allocates=True),
+    Row("sort", "Sorting 10M keys", 0.8, target_peer=ONETBB),
+    Row("scan", "Running sums of 10M keys", 1.0, target_peer=ONETBB),
     Row("frame", "CPU time per 16 ms frame", 0.5),
     Row("create", "Creating a pool, to its first task", 2.0, allocates=True, min_threads=2),
 )

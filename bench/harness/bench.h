@@ -1,6 +1,6 @@
 /* What a file in bench/libraries/ sees: the work to schedule, and how to offer ways of doing so.
  *
- * Each file is one program, and each run of it measures one form. The harness repeats the form's
+ * Each library is one program, and each run of it measures one form. The harness repeats the form's
  * step, times it and checks the result. The driver tries all forms and keeps the fastest. */
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H
@@ -33,7 +33,9 @@ typedef enum bench_job {
     JOB_CHAIN,      /* TASK_COUNT tasks of one chain_unit(), each after the one before */
     JOB_WAVEFRONT,  /* WAVE_COUNT tasks of one wave_unit(), each after those left of and above it */
     JOB_CHAIN_AGAIN, /* those two, from a graph that the first step, which is not timed, builds */
-    JOB_WAVE_AGAIN
+    JOB_WAVE_AGAIN,
+    JOB_SORT, /* the library's sort of bench_keys */
+    JOB_SCAN  /* its inclusive scan of bench_keys into bench_sums */
 } bench_job;
 
 typedef void bench_fn(void);
@@ -76,6 +78,7 @@ enum {
     EVEN_PER_THREAD = 20,
     LOPSIDED_PER_THREAD = 64,
     GROUP_COUNT = 10000,
+    KEY_COUNT = 10000000,
     MAX_THREADS = 4096,
     CACHE_LINE = 64,
     CELLS_PER_LINE = CACHE_LINE / sizeof(uint32_t),
@@ -85,6 +88,10 @@ enum {
 /* Each unit adds to its own cell how often it ran. Volatile, so that no compiler vectorizes the
  * loop of one library and not that of another. */
 extern volatile uint32_t bench_cells[CELL_COUNT];
+
+/* A sort or a scan takes the first bench_key_count of these, which are new in each step. */
+extern uint32_t bench_keys[KEY_COUNT], bench_sums[KEY_COUNT];
+extern size_t bench_key_count;
 
 void probe_unit(void);
 void busy_unit(size_t i);

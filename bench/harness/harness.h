@@ -25,8 +25,15 @@ uint64_t probe(bench_fn *step, bool yield);
 /* How many units, forks or tasks one step of `job` is divided by in the report. */
 size_t job_items(bench_job job);
 
-/* Checks what `steps` steps of `job` have left behind. */
+/* Checks what `steps` steps of `job` have left behind; for a sort or a scan, the last. */
 void job_check(bench_job job, uint64_t steps);
+
+/* keys.c */
+
+/* Makes the input of one step of JOB_SORT or JOB_SCAN, whose result one of the others checks. */
+void keys_prepare(bench_job job, size_t count);
+void keys_check_sorted(void);
+void keys_check_sums(void);
 
 /* workloads.c */
 

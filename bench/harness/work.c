@@ -180,6 +180,12 @@ void job_check(bench_job job, uint64_t steps) {
     case JOB_SPAWN_1US:
         check_values(GROUP_COUNT, one_us_value, (uint32_t)steps);
         break;
+    case JOB_SORT:
+        keys_check_sorted();
+        break;
+    case JOB_SCAN:
+        keys_check_sums();
+        break;
     case JOB_FIB:
     case JOB_FIB_SUBMIT:
         bench_check(fib_total == steps * fibonacci(FIB_N), "fib gives the Fibonacci number");

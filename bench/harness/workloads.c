@@ -19,7 +19,9 @@ enum {
     HOT_RATE = 250000,
     COLD_RATE = 100,
     COLD_LOOP_RATE = 50,
-    FRAME_RATE = 150
+    FRAME_RATE = 150,
+    SORT_RATE = 5,
+    SCAN_RATE = 100
 };
 
 /* A process runs one trial, and only the thread that measures it touches these. */
@@ -171,6 +173,27 @@ static void measure_cold_loop(const bench_trial *trial) {
     job_check(form->job, steps);
 }
 
+/* ---- Sorts and scans, whose input is made and whose result is checked outside the time ---- */
+
+static void prepare_keys(size_t index) {
+    (void)index;
+    keys_prepare(form->job, KEY_COUNT);
+}
+
+static uint64_t time_checked_step(void) {
+    uint64_t time = time_step();
+    job_check(form->job, steps);
+    return time;
+}
+
+/* A part of the keys is enough to start the threads. */
+static void measure_keys(const bench_trial *trial) {
+    keys_prepare(trial->form->job, KEY_COUNT / 16);
+    warm_up(trial);
+    measure_samples(trial, form->job == JOB_SORT ? SORT_RATE : SCAN_RATE, prepare_keys,
+                    time_checked_step);
+}
+
 /* ---- Creating the process's first pool, until another thread starts its first task ---- */
 
 static void report_first_start(shim_state *state) {
@@ -208,6 +231,8 @@ const workload workloads[] = {
     {"wavefront", JOB_WAVEFRONT, measure_throughput},
     {"replay-chain", JOB_CHAIN_AGAIN, measure_throughput},
     {"replay-wavefront", JOB_WAVE_AGAIN, measure_throughput},
+    {"sort", JOB_SORT, measure_keys},
+    {"scan", JOB_SCAN, measure_keys},
     {"frame", JOB_TINY, measure_frames},
     {"create", JOB_PROBE, measure_creation},
     {NULL, JOB_PROBE, NULL},

@@ -1,5 +1,6 @@
 /* libpool, through its public API and with default options. */
 #include "harness/bench.h"
+#include "libpool_algorithms.h"
 
 #include <pool/pool.h>
 
@@ -194,6 +195,14 @@ static void replay(lp_task *add(lp_plan *)) {
 GRAPH(chain)
 GRAPH(wavefront)
 
+static void sort(void) {
+    sort_keys(pool);
+}
+
+static void scan(void) {
+    scan_keys(pool);
+}
+
 static const bench_form forms[] = {
     {JOB_PROBE, "submit", in_pool, probe},
     {JOB_TINY, "for", in_pool, tiny},
@@ -214,6 +223,8 @@ static const bench_form forms[] = {
     {JOB_WAVEFRONT, "submit", in_pool, wavefront},
     {JOB_CHAIN_AGAIN, "plan", in_pool, chain_again},
     {JOB_WAVE_AGAIN, "plan", in_pool, wavefront_again},
+    {JOB_SORT, "sort", in_pool, sort},
+    {JOB_SCAN, "scan", in_pool, scan},
 };
 
 int main(int argc, char **argv) {

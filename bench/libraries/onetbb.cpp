@@ -2,11 +2,14 @@
 #include "harness/bench.h"
 
 #include <deque>
+#include <functional>
 #include <iterator>
 #include <oneapi/tbb/flow_graph.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/parallel_invoke.h>
+#include <oneapi/tbb/parallel_scan.h>
+#include <oneapi/tbb/parallel_sort.h>
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_group.h>
 
@@ -121,6 +124,25 @@ template <class Graph> void again() {
     graph->run();
 }
 
+void sort() {
+    tbb::parallel_sort(bench_keys, bench_keys + bench_key_count);
+}
+
+// Each pass has a loop of its own, so that the first is vectorized.
+template <class Partitioner, size_t grain> void scan() {
+    auto body = [](const tbb::blocked_range<size_t> &range, uint32_t sum, bool is_final) {
+        if (is_final)
+            for (size_t i = range.begin(), end = range.end(); i < end; i++)
+                bench_sums[i] = sum += bench_keys[i];
+        else
+            for (size_t i = range.begin(), end = range.end(); i < end; i++)
+                sum += bench_keys[i];
+        return sum;
+    };
+    tbb::parallel_scan(tbb::blocked_range<size_t>(0, bench_key_count, grain), uint32_t{0}, body,
+                       std::plus<>(), Partitioner());
+}
+
 using Affinity = tbb::affinity_partitioner;
 using Auto = tbb::auto_partitioner;
 using Simple = tbb::simple_partitioner;
@@ -160,6 +182,9 @@ const bench_form forms[] = {
     {JOB_CHAIN_AGAIN, "flow", in_arena, again<Chain>},
     {JOB_WAVE_AGAIN, "flow", in_arena, again<Wave>},
     {JOB_WAVE_AGAIN, "light", in_arena, again<LightWave>},
+    {JOB_SORT, "sort", in_arena, sort},
+    {JOB_SCAN, "auto", in_arena, scan<Auto, 1>},
+    {JOB_SCAN, "simple", in_arena, scan<Simple, 32768>},
 };
 
 } // namespace

@@ -2,6 +2,8 @@
 #include "harness/bench.h"
 
 #include <taskflow/algorithm/for_each.hpp>
+#include <taskflow/algorithm/scan.hpp>
+#include <taskflow/algorithm/sort.hpp>
 #include <taskflow/taskflow.hpp>
 
 namespace {
@@ -166,6 +168,18 @@ template <void add(tf::Taskflow &)> void again() {
     run(graph);
 }
 
+void sort() {
+    tf::Taskflow graph;
+    graph.sort(bench_keys, bench_keys + bench_key_count);
+    run(graph);
+}
+
+void scan() {
+    tf::Taskflow graph;
+    graph.inclusive_scan(bench_keys, bench_keys + bench_key_count, bench_sums, std::plus<>());
+    run(graph);
+}
+
 using Dynamic = tf::DynamicPartitioner<>;
 using Guided = tf::GuidedPartitioner<>;
 using Static = tf::StaticPartitioner<>;
@@ -207,6 +221,8 @@ const bench_form forms[] = {
     {JOB_WAVEFRONT, "graph" BUILD, in_worker, anew<add_wavefront>},
     {JOB_CHAIN_AGAIN, "graph" BUILD, in_worker, again<add_chain>},
     {JOB_WAVE_AGAIN, "graph" BUILD, in_worker, again<add_wavefront>},
+    {JOB_SORT, "sort", in_worker, sort},
+    {JOB_SCAN, "scan", in_worker, scan},
 };
 
 } // namespace
