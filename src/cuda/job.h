@@ -163,6 +163,8 @@ struct lp__job {
         struct {
             lp__batch *steps;
             size_t count;
+            const char *culprit; /* the name of the step that failed; the enqueuing thread */
+            bool copies_across;  /* some step copies from another device */
         } batch;
         struct {
             union {
@@ -240,6 +242,11 @@ static inline lp__gpu *lp__job_lock(const lp__job *job) {
 
 static inline bool lp__job_is_copy(const lp__job *job) {
     return job->kind == LP_JOB_UPLOAD || job->kind == LP_JOB_DOWNLOAD || job->kind == LP_JOB_COPY;
+}
+
+static inline bool lp__job_copies_across(const lp__job *job) {
+    return job->kind == LP_JOB_BATCH ? job->batch.copies_across
+                                     : job->kind == LP_JOB_COPY && job->copy.source != job->gpu;
 }
 
 /* Locked. One of its parents that has not been retired, or NULL. */

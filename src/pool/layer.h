@@ -129,6 +129,9 @@ typedef struct lp__step_kind {
 int lp__plan_record(lp_pool *pool, const lp__step_kind *kind, void *arg,
                     const lp_task_options *options, lp_task **out);
 
+/* Why no step may have these options, or NULL. For a layer that must prepare the plan first. */
+const char *lp__plan_fault_in(const lp_task_options *options);
+
 /* Logs why a call with these options is refused, and returns `error`. Hold no lock. */
 int lp__plan_refuse(int error, const lp_task_options *options, const char *reason);
 

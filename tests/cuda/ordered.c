@@ -66,6 +66,26 @@ SIM_VARIANTS(steps_runs_and_tasks_take_turns_in_that_order, 6) {
     EXPECT_EQ(log_lines_with(""), 0);
 }
 
+static void add_four_terms(word_buffer sum, int devices, lp_plan *plan) {
+    for (int i = 0; i < 4; i++)
+        MAP(i % devices, sum, sum, 1, 1u << i, .plan = plan);
+}
+
+SIM_VARIANTS(four_updates_without_edges_give_their_sum, 6) {
+    int devices = 1 << variant / 2;
+    start_shuffled(devices);
+    for (int attempt = 0; attempt < 20; attempt++) {
+        word_buffer sum = ordered_words("sum", WORDS, 0);
+        lp_plan *plan = variant % 2 ? new_plan() : NULL;
+        add_four_terms(sum, devices, plan);
+        if (plan)
+            RUN(plan);
+        lp_plan_release(plan);
+        EXPECT(words_are(sum, 15, 1, NULL));
+    }
+    EXPECT_EQ(log_lines_with(""), 0);
+}
+
 SIM_TEST(readers_run_together_and_a_writer_follows_them_on_the_gpu) {
     start(2);
     word_buffer words = ordered_words("words", WORDS, 0);
@@ -90,6 +110,21 @@ SIM_TEST(the_steps_of_an_ordered_buffer_make_one_graph) {
     RUN(plan);
     RUN(plan);
     EXPECT(words_are(b, 2, 2, NULL) && words_are(a, 2, 1, NULL));
+    EXPECT_EQ(cudasim_calls("cuGraphLaunch"), 2);
+    EXPECT_EQ(cudasim_calls("cuLaunchKernel"), 0);
+    lp_plan_release(plan);
+}
+
+/* Each step has its one parent for several reasons. */
+SIM_TEST(ordered_steps_for_any_device_make_one_graph_too) {
+    start(2);
+    word_buffer a = ordered_words("a", WORDS, 0), b = ordered_words("b", WORDS, 0);
+    lp_plan *plan = new_plan();
+    for (int i = 0; i < 3; i++)
+        MAP(ANY, a, b, 1, 2, AFTER(MAP(ANY, b, a, 1, 1, .plan = plan)), .plan = plan);
+    RUN(plan);
+    RUN(plan);
+    EXPECT(words_are(a, 18, 1, NULL));
     EXPECT_EQ(cudasim_calls("cuGraphLaunch"), 2);
     EXPECT_EQ(cudasim_calls("cuLaunchKernel"), 0);
     lp_plan_release(plan);
@@ -216,7 +251,102 @@ SIM_TEST(a_failed_run_fails_the_tasks_that_read_its_buffer_but_not_the_next_run)
     lp_plan_release(plan);
 }
 
+SIM_TEST(a_cancelled_run_still_keeps_its_neighbours_apart) {
+    start(2);
+    warm_up();
+    word_buffer words = ordered_words("words", WORDS, 0);
+    lp_plan *plan = new_plan();
+    NOTHING(1, USING(words, LP_CUDA_WRITE), .plan = plan);
+    uint64_t kernels = STATS(1).kernels;
+    await_enqueued(0, HOLD(0, 0, words, LP_CUDA_WRITE));
+    lp_task *run = RUN(plan), *last = NOTHING(1, USING(words, LP_CUDA_WRITE));
+    lp_cancel(run);
+    for (int i = 0; i < 3; i++)
+        EXPECT_DONE(CALLBACK(1, NULL, NULL));
+    cudasim_settle();
+    EXPECT_EQ(STATS(1).kernels, kernels);
+    cudasim_open_gate(0);
+    EXPECT_DONE(last);
+    EXPECT_EQ(lp_wait(run), LP_ERR_CANCELLED);
+    EXPECT_EQ(STATS(1).kernels, kernels + 1);
+    lp_plan_release(plan);
+}
+
+static int wait_for_a_reader(void *arg) {
+    const word_buffer *words = arg;
+    return lp_wait(NOTHING(0, USING(*words, LP_CUDA_READ)));
+}
+
+SIM_VARIANTS(a_writer_that_waits_for_a_later_user_is_told_of_the_deadlock, 2) {
+    start(1);
+    word_buffer words = ordered_words("words", WORDS, 0);
+    lp_plan *plan = variant ? new_plan() : NULL;
+    lp_task *writer =
+        ON_HOST(wait_for_a_reader, &words, USING(words, LP_CUDA_READ_WRITE), .plan = plan);
+    EXPECT_EQ(lp_wait(plan ? RUN(plan) : writer), LP_ERR_DEADLOCK);
+    lp_plan_release(plan);
+}
+
+/* The buffer holds the task's last handle, until it is written anew or goes. */
+SIM_VARIANTS(a_failure_that_nobody_sees_is_logged_once, 3) {
+    start(1);
+    word_buffer words = ordered_words("words", WORDS, 0);
+    EXPECT_CUDA(lp_cuda_submit(cuda, 0, refuse, NULL,
+                               GPU_OPTIONS(USING(words, LP_CUDA_WRITE), .name = "lost"), NULL));
+    if (variant == 0)
+        EXPECT_DONE(NOTHING(0, USING(words, LP_CUDA_WRITE)));
+    else if (variant == 1)
+        lp_cuda_buffer_release(words.buffer);
+    else
+        close_manager();
+    AWAIT(log_lines_with("\"lost\"") > 0);
+    close_manager();
+    EXPECT_EQ(log_lines_with(""), 1);
+}
+
 /* ---- Reports for other buffers ---- */
+
+/* The devices are held, so that all four are under way together. */
+SIM_VARIANTS(four_updates_without_edges_are_reported, 4) {
+    int devices = variant / 2 ? 4 : 1;
+    start(devices);
+    warm_up();
+    word_buffer sum = new_words("sum", WORDS, 0);
+    lp_plan *plan = variant % 2 ? new_plan() : NULL;
+    for (int device = 0; device < devices; device++)
+        cudasim_hold(device);
+    add_four_terms(sum, devices, plan);
+    if (plan)
+        RUN(plan);
+    lp_plan_release(plan);
+    AWAIT(REPORTS > 0);
+    for (int device = 0; device < devices; device++)
+        cudasim_release(device);
+    close_manager();
+    EXPECT_EQ(log_lines_with("buffer \"sum\" is used by kernel affine"), 1);
+    cudasim_clear_violations(); /* the simulator may have seen the race too */
+}
+
+static int hold_the_submit_thread(void *gate, int device, lp_cuda_stream stream) {
+    (void)device, (void)stream;
+    return pass_gate(gate);
+}
+
+/* A buffer has only one report, which must not go with the task. */
+SIM_TEST(a_user_that_is_cancelled_in_its_queue_is_still_reported) {
+    start(2);
+    word_buffer words = new_words("film", WORDS, 0);
+    struct gate gate = {0};
+    CALLBACK(1, hold_the_submit_thread, &gate);
+    await_count(&gate.entered, 1);
+    HOLD(0, 0, words, LP_CUDA_WRITE);
+    lp_task *second = NOTHING(1, USING(words, LP_CUDA_WRITE));
+    lp_cancel(second);
+    gate.open = 1;
+    EXPECT_EQ(lp_wait(second), LP_ERR_CANCELLED);
+    cudasim_open_gate(0);
+    EXPECT_EQ(REPORTS, 1);
+}
 
 SIM_VARIANTS(two_unordered_users_are_reported_once_if_one_writes, 4) {
     start(2);

@@ -9,20 +9,33 @@ enum { WORDS = 8, BYTES = WORDS * sizeof(uint32_t) };
 
 /* ---- Failed and cancelled runs ---- */
 
-SIM_VARIANTS(a_kernel_that_cannot_run_fails_the_run_in_its_own_name, 2) {
-    sim.no_graphs = variant;
-    start(1);
+/* A batch for any device meets the error earlier, while it may still go to another. */
+SIM_VARIANTS(a_kernel_that_cannot_run_fails_the_run_in_its_own_name, 4) {
+    int device = variant / 2 ? ANY : 0;
+    sim.no_graphs = variant % 2;
+    start(2);
     lp_plan *plan = new_plan();
     struct outcome after = {0};
-    lp_task *last = NOTHING(0, .name = "first", .plan = plan);
-    last = LAUNCH_ONE(0, "iota", int, 0, AFTER(last), .name = "wrong", .plan = plan);
-    last = NOTHING(0, AFTER(last), .plan = plan);
+    lp_task *last = NOTHING(device, .name = "first", .plan = plan);
+    last = LAUNCH_ONE(device, "iota", int, 0, AFTER(last), .name = "wrong", .plan = plan);
+    last = NOTHING(device, AFTER(last), .plan = plan);
     SUBMIT(pool, note_run, &after, AFTER(last), .cleanup = note_cleanup, .plan = plan);
     lp_task *run = RUN(plan);
     EXPECT_FAILURE(run, LP_ERR_INVALID, 0, "kernel iota takes 3 arguments");
     EXPECT_TEXT(failed_step(run), "wrong");
     EXPECT_OUTCOME(after, 0, LP_ERR_INVALID);
     EXPECT_EQ(log_lines_with(""), 0);
+    lp_plan_release(plan);
+}
+
+SIM_TEST(a_kernel_that_no_device_has_fails_the_run_in_its_own_name) {
+    start(2);
+    lp_plan *plan = new_plan();
+    launch_task(ANY, launch_config("absent", 1, NULL, 0),
+                GPU_OPTIONS(AFTER(NOTHING(ANY, .plan = plan)), .name = "wrong", .plan = plan));
+    lp_task *run = RUN(plan);
+    EXPECT_FAILURE(run, LP_ERR_GPU, 500, "absent");
+    EXPECT_TEXT(failed_step(run), "wrong");
     lp_plan_release(plan);
 }
 
@@ -110,7 +123,52 @@ SIM_TEST(a_fault_in_a_graph_fails_every_run_and_is_logged_once) {
     EXPECT_EQ(log_lines_with(""), 1);
 }
 
+/* The gate stands for the copy's wait for the ruined device, which never ends. */
+SIM_VARIANTS(a_batch_that_copies_from_a_ruined_device_is_given_up, 2) {
+    sim.no_graphs = variant;
+    settings.overrun_ns = 20 * MILLISECOND;
+    start(2);
+    warm_up();
+    lp_plan *plan = new_plan();
+    COPY(1, device_words(1, WORDS), 0, device_words(0, WORDS), WORDS,
+         AFTER(GATE(1, 0, .plan = plan)), .plan = plan);
+    uint64_t records = cudasim_calls("cuEventRecord");
+    lp_task *run = RUN(plan);
+    cudasim_await_calls("cuEventRecord", records + 1);
+    EXPECT_EQ(lp_wait(CRASH(0)), LP_ERR_GPU);
+    EXPECT_FAILURE(run, LP_ERR_GPU, 700, "faulted");
+    lp_plan_release(plan);
+    close_manager();
+    cudasim_open_gate(0);
+    cudasim_settle();
+    excuse_leaks();
+}
+
 /* ---- Misuse ---- */
+
+SIM_VARIANTS(a_refused_step_ties_its_plan_to_no_manager_or_buffer, 2) {
+    start(1);
+    lp_cuda *other;
+    lp_cuda_buffer *buffer;
+    EXPECT_CUDA(lp_cuda_create(pool, NULL, &other));
+    EXPECT_CUDA(lp_cuda_buffer_create(other, NULL, BYTES, &(lp_cuda_buffer_options){.ordered = 1},
+                                      &buffer));
+    lp_plan *plan = new_plan(), *outer = new_plan();
+    lp_cuda_task_options options = {.uses = &(lp_cuda_use){buffer, LP_CUDA_WRITE},
+                                    .use_count = 1,
+                                    .arg_size = variant ? 0 : 8,
+                                    .group = variant ? new_group() : NULL,
+                                    .plan = plan};
+    EXPECT_EQ(lp_cuda_submit(other, 0, count_enqueue, plan_words(plan, 1), &options, NULL),
+              LP_ERR_INVALID);
+    NOTHING(0, .plan = plan);
+    RUN(plan, .plan = outer);
+    EXPECT_DONE(RUN(outer));
+    EXPECT_EQ(STATS(0).kernels, 1);
+    EXPECT_CUDA(lp_cuda_destroy(other));
+    lp_plan_release(plan);
+    lp_plan_release(outer);
+}
 
 SIM_TEST(misuse_is_refused_with_its_reason_and_changes_nothing) {
     sim.default_stream = 1;
@@ -185,9 +243,10 @@ SIM_VARIANTS(destroying_the_manager_lets_submitted_runs_finish, 4) {
     if (variant % 2)
         lp_plan_release(plan);
     close_manager();
-    EXPECT_EQ(lp_task_state(last), LP_STATE_FINISHED);
-    EXPECT_DONE(last);
     EXPECT_EQ(STATS(0).kernels, 5);
+    /* A run that frees its plan is done with the manager a moment before it finishes. */
+    EXPECT(variant % 2 || lp_task_state(last) == LP_STATE_FINISHED);
+    EXPECT_DONE(last);
     if (variant % 2 == 0)
         lp_plan_release(plan);
 }

@@ -1,8 +1,10 @@
 /* GPU steps of plans: what a run does, and what it costs. */
+#include "cuda/state.h"
 #include "cuda/support/planning.h"
 #include "cuda/support/sim.h"
 
 #include <cuda.h>
+#include <sys/prctl.h>
 
 enum { WORDS = 16, BYTES = WORDS * sizeof(uint32_t), STEPS = 50 };
 
@@ -275,6 +277,9 @@ SIM_VARIANTS(buffers_follow_steps_over_devices_and_the_host, 8) {
 
 static int fill_buffer(void *arg, int device, lp_cuda_stream stream) {
     const word_buffer *words = arg;
+    char thread[16];
+    EXPECT_OK(prctl(PR_GET_NAME, thread));
+    EXPECT_TEXT(thread, "lp-gpu-submit");
     fill_calls++;
     return (int)cuMemsetD32Async(lp_cuda_buffer_address(words->buffer, device), 5, WORDS, stream);
 }
@@ -301,6 +306,28 @@ SIM_VARIANTS(a_graph_follows_buffers_that_have_moved, 2) {
     EXPECT_EQ(fill_calls, 2 * variant);
     EXPECT_EQ(cudasim_calls("cuGraphInstantiateWithFlags"), 1 + variant);
     EXPECT(variant || cudasim_calls("cuGraphExecKernelNodeSetParams") == 2);
+    lp_plan_release(plan);
+}
+
+/* The buffer is back in place before the run, whose starter would then launch the graph itself. */
+SIM_TEST(a_callback_is_captured_again_only_on_the_managers_thread) {
+    sim.device[0].memory_mib = 1;
+    start(1);
+    fill_calls = 0;
+    lp_plan *plan = new_plan();
+    word_buffer a = new_words("a", WORDS, 0);
+    CALLBACK(0, fill_buffer, &a, USING(a, LP_CUDA_WRITE), AFTER(NOTHING(0, .plan = plan)),
+             .plan = plan, .capturable = 1);
+    EXPECT(words_are(a, 5, 0, RUN(plan)));
+    word_buffer large = new_words("large", MIB / sizeof(uint32_t), 0);
+    EXPECT_DONE(CALLBACK(0, NULL, NULL, USING(large, LP_CUDA_READ)));
+    lp_cuda_buffer_release(large.buffer);
+    EXPECT_CUDA(lp_cuda_trim(cuda, 0));
+    device_words(0, WORDS);
+    EXPECT_DONE(MAP(0, a, a, 1, 1));
+    AWAIT(lp__load(&cuda->gpus[0].submit_asleep, LP_RELAXED));
+    EXPECT(words_are(a, 5, 0, RUN(plan)));
+    EXPECT_EQ(fill_calls, 2);
     lp_plan_release(plan);
 }
 
@@ -341,6 +368,22 @@ SIM_TEST(a_plan_with_gpu_steps_can_be_a_step_of_another) {
     EXPECT_DONE(RUN(outer));
     EXPECT_EQ(STATS(0).kernels, 5);
     lp_plan_release(outer);
+}
+
+SIM_VARIANTS(the_plan_and_the_manager_may_have_different_pools, 4) {
+    pool = new_shaped_pool(variant % 2 ? NO_WORKERS : TWO_THREADS);
+    start(2);
+    lp_plan *plan;
+    EXPECT_OK(lp_plan_create(new_shaped_pool(variant / 2 ? NO_WORKERS : TWO_THREADS), &plan));
+    word_buffer words = ordered_words("words", WORDS, 0);
+    MAP(0, words, words, 1, 1, .plan = plan);
+    MAP(0, words, words, 1, 1, .plan = plan);
+    ON_HOST(add_one_on_host, &words, USING(words, LP_CUDA_READ_WRITE), .plan = plan);
+    MAP(1, words, words, 1, 1, .plan = plan);
+    RUN(plan);
+    RUN(plan);
+    lp_plan_release(plan);
+    EXPECT(words_are(words, 8, 1, NULL));
 }
 
 /* ---- Costs ---- */

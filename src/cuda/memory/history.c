@@ -46,6 +46,12 @@ static bool inherits_failure(const lp__sequence *sequence, const lp__access *acc
     return access->reads && !(sequence->author && access->history->author == sequence->author);
 }
 
+/* In a plan every edge passes a failure on, so the readers stand for the writer that they follow.
+ */
+static bool is_writer_implied(const lp__sequence *sequence, const lp__access *access) {
+    return sequence->is_step && access->writes && access->history->count > 0;
+}
+
 /* The extra handle keeps lp__sequence_commit from giving up the last one. */
 static void hold(lp__sequence *sequence, lp_task *task) {
     lp_retain(task);
@@ -59,7 +65,8 @@ static lp_task **add_order_only(lp__sequence *sequence, const lp__access *access
         if (!is_finished(sequence, history->readers[i]))
             *end++ = history->readers[i];
     }
-    if (!inherits_failure(sequence, access) && !is_finished(sequence, history->writer))
+    if (!inherits_failure(sequence, access) && !is_finished(sequence, history->writer) &&
+        !is_writer_implied(sequence, access))
         *end++ = history->writer;
     return end;
 }
@@ -72,11 +79,12 @@ static void list_parents(lp__sequence *sequence, lp_task **after) {
     for (size_t i = 0; i < sequence->after_count; i++)
         *end++ = sequence->after[i];
     for (size_t i = 0; i < sequence->access_count; i++) {
-        lp_task *writer = sequence->accesses[i].history->writer;
+        const lp__access *access = &sequence->accesses[i];
+        lp_task *writer = access->history->writer;
         if (!writer)
             continue;
         hold(sequence, writer);
-        if (inherits_failure(sequence, &sequence->accesses[i]))
+        if (inherits_failure(sequence, access) && !is_writer_implied(sequence, access))
             *end++ = writer;
     }
     sequence->after = after;

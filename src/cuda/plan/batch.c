@@ -119,6 +119,7 @@ static void add_step(lp__batch *batch, const lp__batch_step *given, uint32_t *la
     lp__gpu_step *step = batch->steps[index] = given->data;
     step->job->name = given->name;
     batch->all_nodes &= step->is_node;
+    batch->copies_across |= lp__job_copies_across(step->job);
     if (step->source)
         batch->uploads[batch->upload_count++] = step;
     add_inputs(batch, step, index);

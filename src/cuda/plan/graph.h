@@ -8,9 +8,8 @@ typedef struct lp__graph lp__graph;
 
 /* Why a call here has failed. */
 typedef struct lp__graph_failure {
-    const lp__gpu_step
-        *step;             /* the one to blame, or NULL if it is the driver's refusal of a graph */
-    lp__cuda_error *error; /* for lp__free; may be NULL */
+    const lp__gpu_step *step; /* the one to blame, or NULL if the driver has refused the graph */
+    lp__cuda_error *error;    /* for lp__free; may be NULL */
 } lp__graph_failure;
 
 /* Makes and instantiates the graph for the inputs as they are now. It calls the batch's callbacks,

@@ -38,8 +38,7 @@ static int find_kernel_values(lp__gpu_step *step, lp_plan *plan, const lp_cuda_a
     return 0;
 }
 
-/* Nothing tells what a callback reads of the values, so one that gets them is called in each run.
- */
+/* Nothing tells what a callback reads of the values, so one that gets them is never captured. */
 static int find_callback_values(lp__gpu_step *step, const lp_cuda_task_options *options,
                                 void *arg) {
     lp__job *job = step->job;
@@ -202,6 +201,18 @@ static void note_uses(const lp__access *accesses, size_t count) {
     }
 }
 
+/* Buffers may each name the same parent, and a chain is known by its steps having only one. */
+static void drop_repeats(lp_task_options *options) {
+    lp_task *const *only = NULL;
+    for (lp_task *const *at = options->after; at < options->after + options->after_count; at++) {
+        if (*at && only && *at != *only)
+            return;
+        only = *at ? at : only;
+    }
+    options->after = only;
+    options->after_count = only != NULL;
+}
+
 /* Every edge that an ordered buffer adds is an ordinary one, since only those lie inside batches.
  */
 static int append_with_buffers(request *self, lp_task **out) {
@@ -219,6 +230,8 @@ static int append_with_buffers(request *self, lp_task **out) {
         status = lp__sequence_begin(&sequence, accesses, count);
     self->options.after = sequence.after;
     self->options.after_count = sequence.after_count;
+    if (status == 0)
+        drop_repeats(&self->options);
     if (status == 0 && (status = append(self, handle)) == 0) {
         lp__sequence_commit(&sequence, *handle);
         note_uses(accesses, count);
@@ -228,6 +241,21 @@ static int append_with_buffers(request *self, lp_task **out) {
     lp_release(detached);
     lp__scratch_free(accesses, size);
     return status;
+}
+
+/* Misuse is found before the plan is tied to the manager or a buffer, so it changes nothing. */
+static int check_and_append(request *self, lp_task **out) {
+    lp__gpu_step *step = self->step;
+    const lp__job *job = step->job;
+    if ((self->refusal = lp__plan_fault_in(&self->options)))
+        return LP_ERR_INVALID;
+    int status = lp__gpu_plan_of(job->cuda, self->options.plan, &step->recording);
+    if (status == 0 && job->needs && job->needs->ordered)
+        status = lp__gpu_plan_order_runs(step->recording);
+    if (status)
+        return status;
+    return lp__cuda_pass(lp__step_claim_count(step) ? append_with_buffers(self, out)
+                                                    : append(self, out));
 }
 
 static int record(lp__gpu_step *step, const lp_cuda_task_options *options, lp_task **out) {
@@ -240,9 +268,9 @@ static int record(lp__gpu_step *step, const lp_cuda_task_options *options, lp_ta
                                 .priority = options->priority,
                                 .timed = options->timed != 0,
                                 .plan = options->plan}};
-    int status = lp__step_claim_count(step) ? append_with_buffers(&self, out) : append(&self, out);
+    int status = check_and_append(&self, out);
     if (!self.refusal)
-        return lp__cuda_pass(status);
+        return status;
     lp__plan_refuse(status, &self.options, self.refusal);
     return lp__cuda_fail(status, 0, "%s", self.refusal);
 }
@@ -259,11 +287,7 @@ int lp__job_record(lp__job *job, const lp_cuda_task_options *options, const void
         return lp__cuda_pass(LP_ERR_MEMORY);
     }
     *step = (lp__gpu_step){.job = job, .is_node = true};
-    int status = lp__gpu_plan_of(job->cuda, options->plan, &step->recording);
-    if (status == 0)
-        status = find_values(step, options, given);
-    if (status == 0 && job->needs && job->needs->ordered)
-        status = lp__gpu_plan_order_runs(step->recording);
+    int status = find_values(step, options, given);
     if (status == 0)
         status = record(step, options, out);
     if (status)

@@ -5,28 +5,46 @@
 #include "cuda/module/module.h"
 #include "cuda/plan/graph.h"
 #include "cuda/stream/work.h"
-#include "pool/layer.h"
 
 /* A launch queue is said to hold about 1024 entries, a driver may take one for each node, and a
  * submitter enqueues about 16 jobs. */
 enum { MAX_QUICK_STEPS = 64 };
 
-bool lp__batch_is_quick(const lp__job *job) {
+/* Since the last run. That is known only once the job has its buffers. */
+static bool has_moved_buffer(const lp__job *job) {
     const lp__batch *batch = job->batch.steps;
-    return batch->graphs[job->gpu->index] && batch->count <= MAX_QUICK_STEPS;
+    if (!job->needs || !job->needs->provided)
+        return false;
+    for (size_t i = 0; i < batch->link_count; i++)
+        if (batch->links[i].claim->address != job->needs->claims[batch->links[i].merged].address)
+            return true;
+    return false;
 }
 
-int lp__batch_load(const lp__job *job) {
+/* A buffer that has moved may have a callback captured again. */
+bool lp__batch_is_quick(const lp__job *job) {
     const lp__batch *batch = job->batch.steps;
-    int status = 0;
-    for (size_t i = 0;
-         i < batch->count && status == 0 && job->needs->offers && !batch->graphs[job->gpu->index];
-         i++) {
+    return batch->graphs[job->gpu->index] && batch->count <= MAX_QUICK_STEPS &&
+           !has_moved_buffer(job);
+}
+
+int lp__batch_load(lp__job *job) {
+    const lp__batch *batch = job->batch.steps;
+    job->batch.culprit = NULL;
+    if (!job->needs->offers || batch->graphs[job->gpu->index])
+        return 0;
+    for (size_t i = 0; i < batch->count; i++) {
+        const lp__job *step = batch->steps[i]->job;
         lp__cu_function function;
-        if (batch->steps[i]->job->kind == LP_JOB_KERNEL)
-            status = lp__launch_function(&batch->steps[i]->job->launch, job->gpu, &function);
+        int status = step->kind == LP_JOB_KERNEL
+                         ? lp__launch_function(&step->launch, job->gpu, &function)
+                         : 0;
+        if (status) {
+            job->batch.culprit = step->name;
+            return status;
+        }
     }
-    return status;
+    return 0;
 }
 
 static int enqueue_steps(const lp__job *job, lp__graph_failure *failure) {
@@ -80,14 +98,6 @@ static int enqueue_graph(const lp__job *job, lp__graph_failure *failure) {
     return status;
 }
 
-/* A fault is reported late, so it is nobody's. */
-static void blame(const lp__job *job, int status, const lp__graph_failure *failure) {
-    const lp__cuda_error *error = failure->error;
-    if (failure->step && !lp__cuda_error_is_fault(error))
-        lp__fail_step(job->task, failure->step->job->name, status, error ? (int)error->code : 0,
-                      error ? error->text : NULL);
-}
-
 int lp__batch_enqueue(lp__job *job, lp__cuda_error **error) {
     const lp__batch *batch = job->batch.steps;
     for (size_t i = 0; i < batch->link_count; i++)
@@ -96,8 +106,7 @@ int lp__batch_enqueue(lp__job *job, lp__cuda_error **error) {
                     (!batch->graph_refused || batch->graphs[job->gpu->index]);
     lp__graph_failure failure = {0};
     int status = as_graph ? enqueue_graph(job, &failure) : enqueue_steps(job, &failure);
-    if (status)
-        blame(job, status, &failure);
+    job->batch.culprit = failure.step ? failure.step->job->name : NULL;
     *error = failure.error;
     return status;
 }

@@ -4,10 +4,9 @@
 
 #include "cuda/job.h"
 
-/* In the device's context. A failure that is one step's is given to the task in that step's name.
- */
+/* In the device's context. A failure that is one step's makes that the job's `culprit`. */
 int lp__batch_enqueue(lp__job *job, lp__cuda_error **error);
-/* Whether that would take only a few quick calls, and run no callback. */
+/* Likewise. Loads the kernels, which shows whether the device can run them. */
+int lp__batch_load(lp__job *job);
+/* Whether enqueuing would take only a few quick calls, and run no callback. */
 bool lp__batch_is_quick(const lp__job *job);
-/* In the device's context. Loads the kernels, which shows whether the device can run them. */
-int lp__batch_load(const lp__job *job);

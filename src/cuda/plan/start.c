@@ -76,6 +76,7 @@ static int submit_batch(void *data, const lp_cuda_task_options *options, lp_task
         return status;
     job->batch.steps = batch;
     job->batch.count = batch->count;
+    job->batch.copies_across = batch->copies_across;
     return lp__job_submit(job, options, out);
 }
 

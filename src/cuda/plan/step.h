@@ -2,8 +2,8 @@
  *
  *   record.c     Each step is a job that is never submitted, with its arguments copied.
  *   batch.c      When the plan is sealed, connected steps for one device become a batch.
- *   start.c      In each run, a batch is submitted as one job, and a lone step as a copy of its
- * own. replay.c     A batch's job goes out as a graph (graph.c), or step by step in one stream.
+ *   start.c      In each run, a batch is submitted as one job, and a lone step as a copy.
+ *   replay.c     A batch's job goes out as a graph (graph.c), or step by step in one stream.
  *   plan.c       Ties the plan to its manager, and to the order of its buffers.
  *
  * Runs follow each other, so one thread at a time uses a step or a batch. */
@@ -52,7 +52,7 @@ struct lp__batch {
     lp__graph_input *inputs;          /* in the order of their steps, as are the links */
     lp__address_link *links;
     size_t count, upload_count, input_count, input_bytes, link_count;
-    bool all_nodes;
+    bool all_nodes, copies_across;
     bool checked;               /* for conflicts; its first run */
     bool graph_refused;         /* by the driver; the enqueuing thread */
     struct lp__graph *graphs[]; /* for each device, or NULL; likewise */

@@ -1,6 +1,7 @@
 #include "cuda/stream/finish.h"
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "cuda/module/module.h"
 #include "cuda/stream/copy.h"
 #include "cuda/stream/ties.h"
@@ -28,6 +29,9 @@ void lp__job_abandon(const lp__job *job) {
 static void complete_task(const lp__job *job) {
     const lp_cuda *cuda = job->cuda;
     const lp__cuda_error *error = job->error;
+    if (job->kind == LP_JOB_BATCH && job->batch.culprit && job->status && !job->by_fault)
+        lp__fail_step(job->task, job->batch.culprit, job->status, error ? (int)error->code : 0,
+                      error ? error->text : NULL);
     if (job->by_fault)
         (void)lp__complete_reported(job->task, LP_ERR_GPU, (int)cuda->fault_code, cuda->fault_text);
     else
@@ -56,6 +60,8 @@ void lp__jobs_finish(lp__gpu *gpu, lp__jobs *retired) {
             lp__job_free(job);
             continue;
         }
+        if (job->needs && job->needs->conflict) /* it failed before its turn to report that */
+            lp__log("%s", job->needs->conflict);
         lp__transfer_end(job);
         release_parents(job);
         complete_task(job);

@@ -150,7 +150,7 @@ static bool needs_dropped_work(const lp__job *job) {
             parent->stage == LP_JOB_RETIRED && parent->will_fail)
             return true;
     }
-    return job->kind == LP_JOB_COPY && job->copy.source != job->gpu;
+    return lp__job_copies_across(job);
 }
 
 /* Streams share hardware queues, so one stream that hangs may hold up all the others. */

@@ -266,6 +266,10 @@ static const char *fault_in(const lp__step_work *work, void *arg, const lp_task_
     return NULL;
 }
 
+const char *lp__plan_fault_in(const lp_task_options *options) {
+    return fault_in(&(lp__step_work){0}, NULL, options);
+}
+
 static bool make_room(lp_plan *plan, uint32_t parents) {
     lp__step *steps = grown(plan->steps, sizeof *steps, &plan->step_room, plan->step_count + 1);
     if (!steps)
