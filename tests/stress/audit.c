@@ -21,7 +21,8 @@ static bool may_be_cancelled(probe *task) {
     bool unstarted_manual =
         plan->kind == PROBE_GATE || (plan->kind == PROBE_MANUAL && !peek(&task->done));
     return peek(&task->cancelled) || (plan->group && peek(&plan->group->cancelled)) ||
-           scope_may_be_cancelled(task) || (unstarted_manual && plan->pool->destroyed_busy);
+           (task->within && may_be_cancelled(task->within)) || scope_may_be_cancelled(task) ||
+           (unstarted_manual && plan->pool->destroyed_busy);
 }
 
 /* What the task's own work can have led to, had its parents succeeded and nobody cancelled it. */
@@ -59,7 +60,8 @@ static uint64_t possible_outcomes(probe *task) {
     if ((may_start || task->plan.runs_ahead) && task->plan.may_fail)
         own |= status_bit(task->plan.may_fail);
     /* A join's first half may be skipped after its second has failed. */
-    bool failure_stands = ran && own && !(own & SUCCESS) && !has_skipped_half(task);
+    bool failure_stands =
+        ran && own && !(own & SUCCESS) && !has_skipped_half(task) && !task->plan.streams;
     return own | (ran ? 0 : inherited) |
            (may_be_cancelled(task) && !failure_stands ? CANCELLED : 0);
 }
@@ -71,13 +73,15 @@ static void audit_task(probe *task) {
             "task %zu ran %zu of its %zu units, with no reason to skip any", id, done, units);
     REQUIRE(task->cells || done < units || peek(&task->coverage) == scramble(units) - scramble(0),
             "exactly-once", "the ranges of task %zu overlap", id);
+    if (seen && !(seen & possible))
+        oracle_describe(stderr, task);
     REQUIRE(!seen || (seen & possible), "status",
             "task %zu ended with the status bit %#" PRIx64 ", not one of %#" PRIx64, id, seen,
             possible);
-    REQUIRE(!task->plan.cleanup || peek(&task->cleaned), "cleanup",
+    REQUIRE(!cleanup_is_due(task, false) || peek(&task->cleaned), "cleanup",
             "the cleanup of task %zu never ran", id);
     task->outcomes = seen ? seen : possible;
-    if (task->member_of)
+    if (task->member_of && !task->within)
         task->member_of->outcomes |= task->outcomes;
 }
 

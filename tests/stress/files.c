@@ -37,18 +37,21 @@ struct test_file {
     version *last;              /* under `submitting` */
     uint32_t replaced;          /* the version before the last rename; written by I/O threads */
     atomic_uint reports;        /* by flushes */
+    atomic_bool has_steps;      /* so it is runs that flushes report with its path */
     bool faulty;
 };
 
 static test_file files[MAX_FILES];
 static atomic_uint file_count;
+static _Atomic(probe_link *) detached_runs;
+static atomic_uint run_reports;
 static pthread_mutex_t folder_lock = PTHREAD_MUTEX_INITIALIZER;
 static char folder[PATH_MAX / 2]; /* "" until the round's first file */
 
 /* ---- Contents ---- */
 
 static const char *path_of(const test_file *file, char *path) {
-    snprintf(path, PATH_MAX, "%s/%td", folder, file - files);
+    snprintf(path, sizeof folder + 16, "%s/%d", folder, (int)(file - files));
     return path;
 }
 
@@ -204,28 +207,38 @@ static int submit_version(version *self, write_source source, const lp_write_opt
     return lp_write_copy(pool, path, self->buffer, self->head.size, options, out);
 }
 
-/* Takes out of the plan what a write from this source cannot do. */
-static void fit_plan(task_plan *plan, const test_file *file, write_source source) {
+void file_fit(task_plan *plan, bool faulty, write_source source) {
     plan->kind = PROBE_FOREIGN;
     plan->units = source == WRITE_ENCODED;
     plan->status = plan->units ? plan->status : 0;
-    plan->may_fail = file->faulty ? LP_ERR_IO : 0;
+    plan->may_fail = faulty ? LP_ERR_IO : 0;
     plan->cleanup = true;
     plan->named = true;
     plan->timed = false;
     plan->copy = 0;
 }
 
+/* Under the file's lock. */
+static void add_version(version *self) {
+    test_file *file = self->file;
+    self->earlier = file->last;
+    self->head.number = file->last ? file->last->head.number + 1 : 1;
+    file->last = self;
+    if (self->earlier)
+        link_push(&self->task->needs, self->earlier->task);
+}
+
 probe *file_write(test_file *file, write_source source, task_plan plan) {
     rng random = {plan.number};
     lp_task_options common;
-    fit_plan(&plan, file, source);
+    file_fit(&plan, file->faulty, source);
     version *self = round_alloc(sizeof *self);
     self->file = file;
     self->lends_buffer = source == WRITE_BUFFER;
     self->task = probe_prepare(&plan, &common);
     self->durable = rng_one_in(&random, 8);
     self->streams = source == WRITE_ENCODED && rng_one_in(&random, 2);
+    self->task->plan.streams = self->streams;
     self->head.size = sizeof(header) + rng_spread(&random, 8192);
     if (self->streams)
         self->head.size += rng_range(&random, 0, 40000);
@@ -243,12 +256,8 @@ probe *file_write(test_file *file, write_source source, task_plan plan) {
 
     lp_task *handle = NULL, **out = plan.detached ? NULL : &handle;
     pthread_mutex_lock(&file->submitting);
-    self->earlier = file->last;
-    self->head.number = file->last ? file->last->head.number + 1 : 1;
+    add_version(self);
     self->buffer = source == WRITE_ENCODED ? NULL : make_contents(self->head);
-    file->last = self;
-    if (self->earlier)
-        link_push(&self->task->needs, self->earlier->task);
     int result = submit_version(self, source, &options, out);
     if (result == LP_ERR_WOULD_BLOCK && options.no_block && source != WRITE_ENCODED) {
         options.no_block = false;
@@ -264,6 +273,63 @@ probe *file_write(test_file *file, write_source source, task_plan plan) {
     return self->task;
 }
 
+/* ---- Steps of plans ---- */
+
+static int encode_step(void *values, lp_output *output) {
+    return encode(((write_values *)values)->version, output);
+}
+
+static void clean_up_step(void *values, int status) {
+    clean_up(((write_values *)values)->version, status);
+}
+
+lp_task *file_record(const test_file *file, write_source source, write_values *values, bool durable,
+                     const lp_task_options *common) {
+    char fixed[PATH_MAX];
+    const char *path = file ? path_of(file, fixed) : values->path;
+    const lp_write_options options = {.after = common->after,
+                                      .after_count = common->after_count,
+                                      .cleanup = clean_up_step,
+                                      .cleanup_arg = values,
+                                      .name = common->name,
+                                      .priority = common->priority,
+                                      .durable = durable,
+                                      .plan = common->plan};
+    lp_task *handle;
+    if (source == WRITE_ENCODED)
+        EXPECT(lp_write_encoded(NULL, path, encode_step, values, &options, &handle), 0);
+    else
+        EXPECT((source == WRITE_COPY ? lp_write_copy : lp_write_buffer)(
+                   NULL, path, values->bytes, sizeof values->bytes, &options, &handle),
+               0);
+    return handle;
+}
+
+void file_step(test_file *file, probe *step, bool durable, write_values *out) {
+    version *self = round_alloc(sizeof *self);
+    *self =
+        (version){.task = step, .file = file, .head.size = sizeof out->bytes, .durable = durable};
+    self->streams = step->plan.units && step->plan.number >> 8 & 1;
+    step->plan.streams = self->streams;
+    if (self->streams)
+        self->head.size += rng_range(&(rng){step->plan.number}, 0, 20000);
+    poke(&file->has_steps, true);
+    pthread_mutex_lock(&file->submitting);
+    add_version(self);
+    pthread_mutex_unlock(&file->submitting);
+    char *bytes = make_contents(self->head);
+    memcpy(out->bytes, bytes, sizeof out->bytes);
+    free(bytes);
+    out->version = self;
+    path_of(file, out->path);
+}
+
+void files_expect_report(probe *run) {
+    link_push(&detached_runs, run);
+}
+
+/* ---- All the files ---- */
+
 void files_configure(rng *random) {
     lp_io_options options = {.budget = 1 + rng_spread(random, 1u << 17),
                              .threads = rng_range(random, 1, 6)};
@@ -271,7 +337,8 @@ void files_configure(rng *random) {
 }
 
 static void note_report(void *first_status, const char *path, const lp_failure *failure) {
-    bump(&file_named(strrchr(path, '/') + 1)->reports, 1);
+    test_file *file = *path ? file_named(strrchr(path, '/') + 1) : NULL;
+    bump(file && !peek(&file->has_steps) ? &file->reports : &run_reports, 1);
     if (!*(int *)first_status)
         *(int *)first_status = failure->status;
 }
@@ -321,6 +388,11 @@ void files_audit(void) {
     if (!folder[0])
         return;
     files_flush();
+    unsigned failed_runs = 0, reported = swap(&run_reports, 0);
+    for (probe_link *run = swap(&detached_runs, NULL); run; run = run->next)
+        failed_runs += peek(&run->to->seen) != status_bit(0);
+    REQUIRE(reported == failed_runs, "file", "%u detached runs failed, but flushes reported %u",
+            failed_runs, reported);
     for (unsigned i = swap(&file_count, 0); i; i--)
         audit_file(&files[i - 1]);
     REQUIRE(rmdir(folder) == 0, "file", "a temporary file is left in %s", folder);

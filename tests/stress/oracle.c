@@ -48,8 +48,9 @@ static void claim_slot(void) {
     REQUIRE(slot >= 0 && slot < pool->slots, "slot", "task %zu got slot %d of %d",
             id_of(here.running), slot, pool->slots);
     here.slot = &pool->cells[slot];
-    REQUIRE(!swap(&here.slot->taken, true), "slot", "task %zu shares slot %d with another thread",
-            id_of(here.running), slot);
+    probe *other = swap(&here.slot->holder, here.running);
+    REQUIRE(!other, "slot", "task %zu shares slot %d with task %zu", id_of(here.running), slot,
+            id_of(other));
     here.slot->scratch++;
 }
 
@@ -57,7 +58,7 @@ static void leave_slot(void) {
     if (!here.slot)
         return;
     here.slot->scratch++;
-    poke(&here.slot->taken, false);
+    poke(&here.slot->holder, NULL);
     here.slot = NULL;
 }
 
@@ -104,9 +105,13 @@ static void check_ended(probe *task, bool succeeded, unsigned depth) {
         check_parents(task, succeeded, depth - 1);
 }
 
+bool cleanup_is_due(probe *task, bool succeeded) {
+    return task->plan.cleanup && (!task->within || succeeded || peek(&task->within->has_begun));
+}
+
 static void check_finished(probe *task, bool succeeded, unsigned depth) {
     check_ended(task, succeeded, depth);
-    if (task->plan.cleanup) {
+    if (cleanup_is_due(task, succeeded)) {
         REQUIRE(peek(&task->cleaned), "cleanup", "task %zu counts as finished before its cleanup",
                 id_of(task));
         REQUIRE(task->cleanup_mark, "visibility", "the write in the cleanup of %zu is missing",
@@ -187,6 +192,12 @@ static void count_spare(test_pool *pool, int change) {
 
 static thread_state enter(probe *task, bool is_cleanup) {
     check_welcome(task);
+    for (probe *run = task->within; run; run = run->within) {
+        if (!peek(&run->has_begun))
+            poke(&run->has_begun, true);
+        if (run->plan.pool != task->plan.pool)
+            round_note_crossing();
+    }
     count_spare(task->plan.pool, 1);
     thread_state before = here;
     here = (thread_state){.running = task, .help = HELP_NONE, .in_cleanup = is_cleanup};

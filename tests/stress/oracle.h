@@ -24,6 +24,9 @@ void link_push(_Atomic(probe_link *) *list, probe *to);
 /* Lists the probes that are not known to have finished. */
 void oracle_dump(FILE *out);
 
+/* Prints one task, and the runs of which it is a step. */
+void oracle_describe(FILE *out, probe *task);
+
 /* ---- Checks as things happen (oracle.c) ---- */
 
 /* Which callbacks the library may run on this thread just now. */
@@ -56,6 +59,9 @@ void oracle_cleanup(probe *task, int status);
 void oracle_reported(probe *task, int status);
 /* Likewise, with no status. */
 void oracle_finished(probe *task);
+
+/* A step gets its cleanup in every run that starts. `succeeded` is false where that is unknown. */
+bool cleanup_is_due(probe *task, bool succeeded);
 
 /* One bit for each status that a probe can have. */
 uint64_t status_bit(int status);

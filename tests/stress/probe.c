@@ -35,7 +35,9 @@ static probe *probe_of(void *arg) {
     probe *task = *(probe **)arg;
     const unsigned char *filling = (unsigned char *)arg + sizeof task;
     REQUIRE(task, "argument", "a task got the submitter's argument in place of a copy");
-    unsigned size = task->plan.copy;
+    if (task->find)
+        return task->find(task);
+    unsigned size = task->within ? 0 : task->plan.copy;
     REQUIRE(!size || (filling[0] == filling_of(task) && !memcmp(filling, filling + 1, size - 1)),
             "argument", "the copied argument of task %zu is damaged", id_of(task));
     return task;
@@ -60,14 +62,14 @@ static void run_cleanup(void *arg, int status) {
 /* ---- Tiles and reductions ---- */
 
 /* One tile for each unit, with short ones at the edges. */
-static lp_tiling tiling_of(const probe *task) {
-    size_t units = task->plan.units, columns = units % 3 == 0 ? 3 : 2 - units % 2;
+static lp_tiling tiling_of(const task_plan *plan) {
+    size_t units = plan->units, columns = units % 3 == 0 ? 3 : 2 - units % 2;
     return (lp_tiling){columns * 4 - 1, units ? units / columns * 2 - 1 : 0, 4, 2};
 }
 
 static int run_tile(void *arg, const lp_tile *tile) {
     probe *task = probe_of(arg);
-    size_t unit = tile->y_begin / 2 * (tiling_of(task).width / 4 + 1) + tile->x_begin / 4;
+    size_t unit = tile->y_begin / 2 * (tiling_of(&task->plan).width / 4 + 1) + tile->x_begin / 4;
     return oracle_run(task, unit, unit + 1);
 }
 
@@ -202,24 +204,28 @@ static void arrange_completion(probe *gate) {
 
 /* ---- Submitting ---- */
 
+lp_task_options probe_options(const task_plan *plan) {
+    return (lp_task_options){
+        .after_count = plan->after_count,
+        .cleanup = plan->cleanup ? run_cleanup : NULL,
+        .grain = plan->kind == PROBE_LOOP && plan->form != LOOP_OF_TILES ? plan->grain : 0,
+        .concurrency = plan->concurrency,
+        .name = plan->named ? TASK_NAME : NULL,
+        .priority = asked_priority(plan),
+        .timed = plan->timed,
+        .order_only = plan->order_only,
+    };
+}
+
 static probe *prepare(const task_plan *plan, bool is_submitted, lp_task_options *options) {
     probe *task = record_new(plan);
     scope_enter(task, is_submitted);
     lp_task **after = plan->after_count ? round_alloc(plan->after_count * sizeof *after) : NULL;
     for (unsigned i = 0; i < plan->after_count; i++)
         after[i] = plan->after[i] ? plan->after[i]->task : NULL;
-    *options = (lp_task_options){
-        .after = after,
-        .after_count = plan->after_count,
-        .cleanup = plan->cleanup ? run_cleanup : NULL,
-        .grain = plan->kind == PROBE_LOOP && plan->form != LOOP_OF_TILES ? plan->grain : 0,
-        .concurrency = plan->concurrency,
-        .group = plan->group ? plan->group->group : NULL,
-        .name = plan->named ? TASK_NAME : NULL,
-        .priority = asked_priority(plan),
-        .timed = plan->timed,
-        .order_only = task->plan.order_only,
-    };
+    *options = probe_options(&task->plan);
+    options->after = after;
+    options->group = plan->group ? plan->group->group : NULL;
     return task;
 }
 
@@ -228,7 +234,8 @@ probe *probe_prepare(const task_plan *plan, lp_task_options *options) {
 }
 
 void probe_adopt(probe *task, lp_task *handle) {
-    task->task = handle;
+    if (task->task != handle) /* a run's steps may be reading it already */
+        task->task = handle;
     if (handle) /* release: to the dump of a hang. Every other reader is relaxed. */
         atomic_store_explicit(&task->handles, 1, memory_order_release);
     if (task->submitter && task->submitter->plan.pool != task->plan.pool)
@@ -244,6 +251,19 @@ static void *argument_for(probe *task, copied_arg *copy, lp_task_options *option
     return copy;
 }
 
+int probe_call(const task_plan *plan, lp_pool *pool, void *arg, const lp_task_options *options,
+               lp_task **out) {
+    const lp_tiling tiling = tiling_of(plan);
+    if (plan->form == LOOP_OF_TILES)
+        return lp_submit_tiles(pool, &tiling, run_tile, arg, options, out);
+    if (plan->kind == PROBE_LOOP)
+        return lp_submit_for(pool, plan->units, run_range, arg, options, out);
+    if (plan->kind == PROBE_MANUAL || plan->kind == PROBE_GATE)
+        return lp_submit_manual(pool, plan->kind == PROBE_GATE ? NULL : run_start, arg, options,
+                                out);
+    return lp_submit(pool, plan->kind == PROBE_CALL ? run_first : NULL, arg, options, out);
+}
+
 probe *probe_submit(const task_plan *plan) {
     lp_task_options options;
     copied_arg copy;
@@ -252,17 +272,7 @@ probe *probe_submit(const task_plan *plan) {
     lp_pool *pool = scope_pool_argument(task);
     lp_task *handle = NULL;
     lp_task **out = plan->detached && plan->kind != PROBE_GATE ? NULL : &handle;
-    const lp_tiling tiling = tiling_of(task);
-    if (plan->form == LOOP_OF_TILES)
-        EXPECT(lp_submit_tiles(pool, &tiling, run_tile, arg, &options, out), 0);
-    else if (plan->kind == PROBE_LOOP)
-        EXPECT(lp_submit_for(pool, plan->units, run_range, arg, &options, out), 0);
-    else if (plan->kind == PROBE_MANUAL)
-        EXPECT(lp_submit_manual(pool, run_start, arg, &options, out), 0);
-    else if (plan->kind == PROBE_GATE)
-        EXPECT(lp_submit_manual(pool, NULL, arg, &options, out), 0);
-    else
-        EXPECT(lp_submit(pool, plan->kind == PROBE_CALL ? run_first : NULL, arg, &options, out), 0);
+    EXPECT(probe_call(plan, pool, arg, &options, out), 0);
     *(probe *volatile *)&copy.task = NULL;
     probe_adopt(task, handle);
     if (plan->kind == PROBE_GATE)
@@ -272,7 +282,7 @@ probe *probe_submit(const task_plan *plan) {
 
 static int run_here(probe *task, void *arg, const lp_task_options *options) {
     lp_pool *pool = scope_pool_argument(task);
-    const lp_tiling tiling = tiling_of(task);
+    const lp_tiling tiling = tiling_of(&task->plan);
     if (task->plan.kind == PROBE_JOIN)
         return lp_join(pool, run_first, arg, run_second, arg);
     if (task->plan.form == LOOP_OF_TILES)
@@ -325,9 +335,10 @@ void probe_cancel(probe *task) {
 static void check_failure(probe *task, const lp_failure *failure, int status) {
     bool valid = failure->status == status && failure->name && failure->message;
     if (valid && status > 0 && failure->code) {
-        const task_plan *origin = &record_at((size_t)(failure->code - 1) % MAX_PROBES)->plan;
-        valid = origin->status == status && strcmp(failure->message, FAILURE_MESSAGE) == 0 &&
-                strcmp(failure->name, origin->named ? TASK_NAME : "") == 0;
+        const probe *origin = record_at((size_t)(failure->code - 1) % MAX_PROBES);
+        const char *name = origin->name ? origin->name : origin->plan.named ? TASK_NAME : "";
+        valid = origin->plan.status == status && strcmp(failure->message, FAILURE_MESSAGE) == 0 &&
+                strcmp(failure->name, name) == 0;
     }
     REQUIRE(valid, "status", "the failure of %zu does not fit its status %d", id_of(task), status);
 }

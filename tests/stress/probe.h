@@ -53,6 +53,7 @@ typedef struct task_plan {
     unsigned after_count, order_only;
     int status;    /* nonzero: fail with this, up to MAX_PLANNED_STATUS */
     int may_fail;  /* nonzero: an LP_ERR_ code with which a foreign task may end */
+    bool streams;  /* a write whose cancel may take the place of its encoder's failure */
     unsigned copy; /* nonzero: pass a copied argument with this many bytes of filling */
     probe_kind kind;
     completion completion;
@@ -85,6 +86,11 @@ struct probe {
     lp_priority priority;
     bool is_scope;
 
+    /* For plans (plans.h). Also written before the submission. */
+    probe *within;                 /* the run of which it is a step or the entry */
+    const char *name;              /* that a step's failure must have */
+    probe *(*find)(probe *marker); /* only in an argument that stands for a step in any run */
+
     /* The plain writes that must be visible to whoever comes after the task. */
     uint32_t only_cell, cleanup_mark, completion_mark;
 
@@ -101,6 +107,7 @@ struct probe {
     atomic_bool cancelled;     /* a cancel was requested at some time */
     atomic_uint cancel_number; /* of a scope; nonzero once a cancel has returned */
     atomic_bool doomed;        /* ... and that was before it could start */
+    atomic_bool has_begun;     /* of a run: something of a step was called */
     atomic_bool sealed;        /* somebody was told that it has finished */
 
     /* Written by whoever hands a manual task to the completer. */
@@ -126,6 +133,12 @@ int probe_run(const task_plan *plan);
  * the handle (or NULL) to probe_adopt. */
 probe *probe_prepare(const task_plan *plan, lp_task_options *options);
 void probe_adopt(probe *task, lp_task *handle);
+
+/* The two halves of probe_submit, for recording a step. The options lack the parents and the group.
+ * `arg` starts with a pointer to a probe. */
+lp_task_options probe_options(const task_plan *plan);
+int probe_call(const task_plan *plan, lp_pool *pool, void *arg, const lp_task_options *options,
+               lp_task **out);
 
 void probe_retain(probe *task);
 void probe_release(probe *task); /* NULL is ignored */

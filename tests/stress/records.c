@@ -143,6 +143,8 @@ UNORDERED_READS static void dump_one(FILE *out, probe *task) {
         fprintf(out, ", state %s", state_names[lp_task_state(task->task)]);
     if (task->submitter)
         fprintf(out, ", made by %zu", id_of(task->submitter));
+    if (task->within)
+        fprintf(out, ", step of %zu", id_of(task->within));
     if (task->member_of)
         fprintf(out, ", in group %zu", id_of(task->member_of));
     if (task->scope)
@@ -153,9 +155,15 @@ UNORDERED_READS static void dump_one(FILE *out, probe *task) {
     probe *awaited = peek(&task->waiting_for);
     if (awaited)
         fprintf(out, ", waits for %zu", id_of(awaited));
-    fprintf(out, "%s%s%s\n", priority_names[task->priority],
-            peek(&task->cancelled) ? ", cancelled" : "",
+    fprintf(out, "%s%s%s%s\n", priority_names[task->priority],
+            peek(&task->failed) ? ", failed" : "", peek(&task->cancelled) ? ", cancelled" : "",
             peek(&task->cleaning) ? ", in its cleanup" : "");
+}
+
+void oracle_describe(FILE *out, probe *task) {
+    dump_one(out, task);
+    for (probe *run = task->within; run; run = run->within)
+        dump_one(out, run);
 }
 
 void oracle_dump(FILE *out) {

@@ -6,6 +6,7 @@
 #include "stress/files.h"
 #include "stress/gpus.h"
 #include "stress/oracle.h"
+#include "stress/plans.h"
 #include "stress/watchdog.h"
 
 #include <stdlib.h>
@@ -219,6 +220,7 @@ size_t round_end(void) {
     if (trimmer.started)
         pthread_join(trimmer.thread, NULL);
     files_audit();
+    plans_audit();
     size_t tasks = audit();
     records_reset();
     poke(&pool_count, 0);

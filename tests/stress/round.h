@@ -11,7 +11,7 @@
 #define MAX_THREADS 256
 
 typedef struct slot_cell {
-    _Alignas(64) atomic_bool taken;
+    _Alignas(64) _Atomic(probe *) holder;
     uint64_t scratch; /* plain: written by whichever thread has the slot */
 } slot_cell;
 

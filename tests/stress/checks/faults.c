@@ -135,7 +135,7 @@ static void share_slot(probe *self, size_t begin, size_t end) {
     (void)begin, (void)end;
     test_pool *pool = self->plan.pool;
     thread_state before = oracle_begin_wait(NULL, HELP_ANY);
-    poke(&pool->cells[lp_slot()].taken, true);
+    poke(&pool->cells[lp_slot()].holder, self);
     ran(IMAGINE());
     oracle_end_wait(before);
 }

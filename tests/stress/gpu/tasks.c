@@ -304,7 +304,9 @@ static int detour(job *self, lp_cuda_task_options *options, lp_task **out) {
     CUstream stream = self->gpus->streams[self->device];
     lp_task *first, **theirs = add_parent(options);
     MUST(lp_cuda_memset(cuda, self->device, self->cell, 0, 1, CELL_BYTES, NULL, &first));
+    thread_state before = oracle_begin_wait(NULL, HELP_NONE); /* a wait may take the slot away */
     MUST(lp_cuda_stream_wait_task(cuda, self->device, stream, first));
+    oracle_end_wait(before);
     lp_release(first);
     MUST(DRIVER(cuCtxPushCurrent)(self->gpus->contexts[self->device]));
     MUST(DRIVER(cuMemsetD32Async)(self->cell, self->first, WORDS, stream));
