@@ -49,6 +49,40 @@ VARIANT_TEST(free_units_never_make_a_call_more_than_a_small_part_of_the_loop, 2)
     }
 }
 
+typedef struct costs {
+    uint64_t call_ns, unit_ns;
+    counter units, calls;
+} costs;
+
+static int spend_on_call_and_units(void *arg, size_t begin, size_t end) {
+    costs *loop = arg;
+    spend(1, loop->call_ns);
+    spend(end - begin, loop->unit_ns);
+    loop->calls++;
+    return note_size(&loop->units, begin, end);
+}
+
+/* One unit for each call would make a million calls. */
+VARIANT_TEST(a_dear_call_gets_many_cheap_units, 3) {
+    enum { UNITS = 1000000 };
+    static const uint64_t call_ns[] = {LP_CHUNK_NS, 5 * LP_CHUNK_NS, LP_DEAREST_CALL_NS - 10};
+    pool = new_wide_pool(2);
+    costs loop = {.call_ns = call_ns[variant], .unit_ns = 1};
+    EXPECT_OK(lp_for(pool, UNITS, spend_on_call_and_units, &loop, NULL));
+    EXPECT_EQ(loop.units, UNITS);
+    EXPECT_LE(loop.calls, 4 * LP_CHUNKS_PER_TRIAL);
+}
+
+/* On one thread, so that no theft cuts a trial short. */
+VARIANT_TEST(trials_leave_dear_units_in_small_calls, 3) {
+    static const uint64_t each_ns[] = {LP_CHUNK_NS, 5 * LP_CHUNK_NS, LP_DEAREST_CALL_NS};
+    static const long most_units[] = {8, 2, 1};
+    pool = new_wide_pool(1);
+    costs loop = {.unit_ns = each_ns[variant]};
+    EXPECT_OK(lp_for(pool, 20 * LP_CHUNKS_PER_TRIAL, spend_on_call_and_units, &loop, NULL));
+    EXPECT_LE(largest_call, most_units[variant]);
+}
+
 enum { LOPSIDED_UNITS = 65, SLOW_UNITS = 16 };
 static counter slow_calls;
 

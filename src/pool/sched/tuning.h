@@ -68,6 +68,14 @@
  * more. */
 #define LP_CHUNK_NS 2000
 
+/* After so many chunks that were too slow to grow, one of twice the size shows whether the time
+ * goes to the call itself. If so, a chunk grows until it takes as long as LP_CALLS_PER_CHUNK empty
+ * calls. Slower chunks than LP_DEAREST_CALL_NS get no trial. These are bounds, not measurements: a
+ * wrong verdict costs about 2% of the time spent before it, and aims at no chunk of over 1 ms. */
+#define LP_CHUNKS_PER_TRIAL 1024
+#define LP_CALLS_PER_CHUNK 4
+#define LP_DEAREST_CALL_NS 50000
+
 /* A chunk is at most one part in so many of a thread's blocks. In a short loop, where claiming
  * would then cost more than trivial units do, it may still grow to LP_SMALL_CHUNK blocks, but to no
  * more than one part in that many of the loop. */
