@@ -35,6 +35,7 @@ $(BUILD)/harness: $(STRESS_OPS) $(call objects,tests/stress/options.c \
 	$(wildcard tests/stress/scenarios/*.c))
 $(BUILD)/faults: $(BUILD)/obj/tests/stress/checks/options.o $(call objects,tests/stress/checks/faults.c)
 $(BUILD)/faults: STRESS_OMIT := %/program.c.o
+$(BUILD)/faults: STRESS_LIBS += -Wl,--wrap=lp__submit_owned,--wrap=lp_plan_submit_values_sized
 $(BUILD)/harness $(BUILD)/faults: $(STRESS_CORE) $(call objects,tests/stress/main.c) $(LIB)
 	$(CC) $(ALL_LDFLAGS) $(filter-out $(STRESS_OMIT),$(filter %.o,$^)) $(LIB) $(STRESS_LIBS) \
 		$(LIB_LIBS) -o $@

@@ -1,6 +1,8 @@
 /* Shows that each check can fail. These scenarios play a faulty library: they call the oracle as
  * such a library would, or hide from it something that they told the real one. */
+#include "pool/layer.h"
 #include "stress/oracle.h"
+#include "stress/plans.h"
 #include "stress/scenario.h"
 #include "stress/scopes.h"
 
@@ -234,6 +236,65 @@ FAULT(unyielding) {
     probe_submit(&endless);
     probe_watch(probe_submit(&(task_plan){.pool = pool, .background = true}));
 }
+
+/* ---- Faults in the real plans, put between src/pool/plan/run.c and the rest of the library ----
+ */
+
+static enum { RUNS_ARE_SOUND, RUNS_ARE_UNORDERED, RUNS_LOSE_VALUES } fault_in_runs;
+
+int __real_lp__submit_owned(lp_pool *pool, lp_start_fn *start, void *arg,
+                            const lp_task_options *options, const lp__ownership *ownership,
+                            lp_task **out);
+int __real_lp_plan_submit_values_sized(lp_plan *plan, const void *values, size_t values_size,
+                                       const lp_task_options *options, size_t size, lp_task **out);
+
+int __wrap_lp__submit_owned(lp_pool *pool, lp_start_fn *start, void *arg,
+                            const lp_task_options *options, const lp__ownership *ownership,
+                            lp_task **out) {
+    lp__ownership changed = *ownership;
+    if (fault_in_runs == RUNS_ARE_UNORDERED)
+        changed.ordered_after = NULL;
+    return __real_lp__submit_owned(pool, start, arg, options, &changed, out);
+}
+
+int __wrap_lp_plan_submit_values_sized(lp_plan *plan, const void *values, size_t values_size,
+                                       const lp_task_options *options, size_t size, lp_task **out) {
+    if (fault_in_runs == RUNS_LOSE_VALUES && options)
+        return lp_plan_submit_sized(plan, options, size, out);
+    return __real_lp_plan_submit_values_sized(plan, values, values_size, options, size, out);
+}
+
+static test_plan *record_one_step(test_pool *pool) {
+    step_design *step = round_alloc(sizeof *step);
+    step->task.pool = pool;
+    return plan_record(pool, step, 1, false, &(rng){1});
+}
+
+FAULT(overtaking_run) {
+    test_plan *plan = record_one_step(pool);
+    probe *gate =
+        probe_submit(&(task_plan){.kind = PROBE_GATE, .pool = pool, .completion = COMPLETE_NEVER});
+    fault_in_runs = RUNS_ARE_UNORDERED;
+    probe *first = plan_submit(plan, (task_plan){.after = &gate, .after_count = 1}, false);
+    probe_wait(plan_submit(plan, (task_plan){0}, false));
+    probe_complete(gate);
+    probe_wait(first);
+    plan_release(plan);
+}
+
+FAULT(stale_values) {
+    test_plan *plan = record_one_step(pool);
+    probe_wait(plan_submit(plan, (task_plan){0}, false));
+    fault_in_runs = RUNS_LOSE_VALUES;
+    probe_wait(plan_submit(plan, (task_plan){0}, false));
+    plan_release(plan);
+}
+
+FAULT(kept_plan) {
+    record_one_step(pool);
+}
+
+/* ---- Leaks, hangs, crashes and races ---- */
 
 FAULT(leak) {
     lp_retain(probe_submit(&(task_plan){.pool = pool})->task);
