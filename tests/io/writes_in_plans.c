@@ -59,7 +59,7 @@ POOL_TEST(each_queued_run_writes_its_own_values) {
         EXPECT_OK(lp_complete(latch, 0));
         EXPECT_OK(lp_io_flush(NULL, NULL));
         for (int i = 0; i < 20; i++) {
-            char path[8];
+            char path[sizeof "-2147483648"];
             snprintf(path, sizeof path, "%d", i);
             EXPECT(holds(path, numbered("frame", 10 + i + source)));
         }
