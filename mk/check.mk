@@ -29,6 +29,7 @@ $(CORE)/plan_memory: LINK_FLAGS += -Wl,--wrap=posix_memalign,--wrap=mmap
 $(CORE)/inherited_state: LINK_FLAGS += -lm
 $(CORE)/host_allocator: LINK_FLAGS += -Wl,--wrap=posix_memalign $(JEMALLOC_LIBS)
 $(CORE)/stranded_work: LINK_FLAGS += -Wl,--wrap=lp__find_background,--wrap=lp__task_list_for_newest
+$(CORE)/nested_waits: LINK_FLAGS += -Wl,--wrap=lp__walk_add
 $(CORE)/probing: LINK_FLAGS += -Wl,--wrap=lp__awake_from
 
 # For the suites that use tests/support/wide_pool.h.

@@ -1,5 +1,6 @@
 /* A wait finds the work behind what it waits for, through further waits, loops and joins. Each test
  * has a meeting that only ends if the waiters come, since its pool has no spares to send. */
+#include "pool/sched/tuning.h"
 #include "support/fixture.h"
 #include "support/process.h"
 
@@ -155,6 +156,34 @@ TEST(many_waiters_do_not_each_copy_a_group) {
     EXPECT_OK(lp_complete(latch, 0));
     EXPECT_OK(lp_pool_wait(pool));
     EXPECT_EQ(links_run, SCALED(200000));
+}
+
+static counter goals_taken;
+
+void __real_lp__walk_add(lp_task *task, void *walk);
+
+void __wrap_lp__walk_add(lp_task *task, void *walk) {
+    goals_taken++;
+    __real_lp__walk_add(task, walk);
+}
+
+/* A worker stays free, since waiters take the members back from a pool that is short of threads. */
+TEST(only_one_waiter_takes_the_members_of_a_large_group_as_goals) {
+    enum { WAITERS = 8, MEMBERS = 4 * LP_SMALL_WALK };
+    pool = new_pool((lp_pool_options){.threads = WAITERS + 2});
+    lp_task *latch = LATCH(pool);
+    lp_group *group = new_group();
+    for (int i = 0; i < MEMBERS; i++)
+        DETACH(pool, count_call, &links_run, .group = group, AFTER(latch));
+    for (int i = 1; i <= WAITERS; i++) {
+        DETACH(pool, count_and_wait_for_group, group);
+        await_count(&waiting, i);
+        await_others_asleep();
+        EXPECT_EQ(goals_taken, MEMBERS);
+    }
+    EXPECT_OK(lp_complete(latch, 0));
+    EXPECT_OK(lp_pool_wait(pool));
+    EXPECT_EQ(links_run, MEMBERS);
 }
 
 static struct gate before_waiting;
