@@ -939,7 +939,8 @@ namespace cuda {
 template <class T>
 task fill(const device_span<T> &to, const typename device_span<T>::value_type &value,
           detail::maybe_options how = {}) {
-    static_assert((sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4) && alignof(T) == sizeof(T),
+    constexpr size_t size = sizeof(T);
+    static_assert((size == 1 || size == 2 || size == 4) && alignof(T) == size,
                   "the driver fills with aligned elements of 1, 2 or 4 bytes");
     uint32_t bits = 0;
     std::memcpy(&bits, std::addressof(value), sizeof value); // CUDA's hosts are little-endian
