@@ -62,7 +62,8 @@ typedef struct lp_sequence {
     int (*split)(void *arg, size_t begin, size_t end, size_t pivot, bool or_equal, size_t *middle);
     /* For stable sorting, where the positions from `count` to 2 * `count` are a buffer of yours,
      * empty before and after the call. Merges two sorted runs of the elements into the buffer, or
-     * two of the buffer back, with ties going to `a`. Even if it fails, it moves them all. */
+     * two of the buffer back, with ties going to `a`. Even if it fails, it moves them all. One run
+     * may be empty, but not both, so `to` tells the direction. */
     int (*merge)(void *arg, size_t a, size_t a_end, size_t b, size_t b_end, size_t to);
 } lp_sequence;
 

@@ -37,8 +37,10 @@ static int merge(const sort *self, int status, size_t a, size_t a_end, size_t b,
     const lp__sequence *sequence = &self->sequence;
     if (!status)
         return sequence->ops.merge(sequence->arg, a, a_end, b, b_end, to);
-    sequence->ops.merge(sequence->arg, a, a_end, a_end, a_end, to);
-    sequence->ops.merge(sequence->arg, b, b_end, b_end, b_end, to + (a_end - a));
+    if (a < a_end)
+        sequence->ops.merge(sequence->arg, a, a_end, a_end, a_end, to);
+    if (b < b_end) /* or else its place could be `count`, which is on the other side */
+        sequence->ops.merge(sequence->arg, b, b_end, b_end, b_end, to + (a_end - a));
     return status;
 }
 

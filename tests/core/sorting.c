@@ -263,6 +263,35 @@ VARIANT_TEST(a_cancel_of_the_group_or_the_scope_stops_it_soon_and_loses_no_eleme
     }
 }
 
+static int always_less(void *arg, size_t a, size_t b, bool *out) {
+    (void)arg, (void)a, (void)b;
+    *out = true;
+    return 0;
+}
+
+static int sort_nothing(void *arg, size_t begin, size_t end) {
+    (void)arg, (void)begin, (void)end;
+    return 0;
+}
+
+static int check_sides(void *arg, size_t a, size_t a_end, size_t b, size_t b_end, size_t to) {
+    (void)arg;
+    size_t length = a_end - a + b_end - b, from = to < count ? count : 0;
+    EXPECT(length && to + length <= 2 * count - from);
+    EXPECT(a >= from && b >= from && a_end <= from + count && b_end <= from + count);
+    return is_fatal() ? FAILURE : 0;
+}
+
+SHAPE_TEST(each_merge_goes_from_one_side_to_the_other_after_a_failure_too, ONE_THREAD) {
+    const lp_sequence sides = {.less = always_less, .sort_few = sort_nothing, .merge = check_sides};
+    count = 1100;
+    for (int status = FAILURE; status; fatal_call++) {
+        calls = 0;
+        status = lp_stable_sort_sequence(pool, count, &sides, NULL, NULL);
+        EXPECT_EQ(status, calls > fatal_call ? FAILURE : 0);
+    }
+}
+
 static bool has_no_memory;
 
 int __real_posix_memalign(void **out, size_t alignment, size_t size);
