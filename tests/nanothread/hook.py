@@ -30,7 +30,7 @@ class Hook(StandIns):
 
     def test_each_generation(self):
         for version, name in {
-            "0.4.1": "0.4",
+            "0.4.0": "0.4",
             "1.1.0": "1.0",
             "1.3.1": "1.2",
             "1.5.0": "1.4",
@@ -55,7 +55,7 @@ class Hook(StandIns):
 
     def test_what_is_unknown_gets_stock_and_one_warning(self):
         twice = "import drjit, drjit.detail, importlib; importlib.reload(drjit.detail)"
-        for version in ("0.4.0", "1.6.0", "1.5.0.dev1", "1.5.0+local"):
+        for version in ("0.3.2", "1.6.0", "1.5.0.dev1", "1.5.0+local"):
             self.install(version)
             self.assert_runs_on(stock(self.site), f"no drop-in for Dr.Jit {version} ", twice)
         (self.site / "drjit-1.5.0.dist-info").mkdir()  # as `pip install --target --upgrade` leaves

@@ -25,7 +25,7 @@ class Launcher(StandIns):
 
     def test_each_release_gets_its_generation(self):
         for version, generation in {
-            "0.4.1": "0.4",
+            "0.4.0": "0.4",
             "0.4.6": "0.4",
             "1.0.0": "1.0",
             "1.1.0": "1.0",
@@ -37,7 +37,7 @@ class Launcher(StandIns):
             self.assert_loads(drop_in(generation), self.python(version), self.script)
 
     def test_unknown_versions_are_refused(self):
-        for version in ("0.4.0", "0.4.10", "1.6.0", "1.10.0", "1.4.0.dev1", "11.4.0"):
+        for version in ("0.3.2", "0.4.10", "1.6.0", "1.10.0", "1.4.0.dev1", "11.4.0"):
             self.assert_refuses(
                 f"no drop-in for Dr.Jit {version} ", self.python(version), self.script
             )

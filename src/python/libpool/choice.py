@@ -9,12 +9,12 @@ import sys
 # Dr.Jit's releases, by the generation of their nanothread. A development version may lie on either
 # side of a change, so it has none.
 GENERATIONS = {
-    "0.4": r"0\.4\.[1-6]",
+    "0.4": r"0\.4\.[0-6]",
     "1.0": r"1\.[01]\.\d+",
     "1.2": r"1\.[23]\.\d+",
     "1.4": r"1\.[45]\.\d+",
 }
-KNOWN = "releases 0.4.1 to 1.5"
+KNOWN = "releases 0.4 to 1.5"
 
 SWITCH = "LP_DROP_IN"
 OFF = ("0", "off", "false", "no", "none", "disable", "disabled")
