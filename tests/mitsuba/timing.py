@@ -46,10 +46,10 @@ def main():
             for row, value in measure(launcher, options.workloads, options.seconds):
                 times[row].append(value)
         turns.reverse()
-    print(f"{'Milliseconds: median (range)':30}{'stock':>28}{'drop-in':>28}{'ratio':>8}")
+    print(f"{'Milliseconds: median (range)':30}{'stock':>32}{'drop-in':>32}{'ratio':>8}")
     for row in stock:
         ratio = median(ours[row]) / median(stock[row])
-        print(f"{', '.join(row):30}{summary(stock[row]):>28}{summary(ours[row]):>28}{ratio:8.2f}")
+        print(f"{', '.join(row):30}{summary(stock[row]):>32}{summary(ours[row]):>32}{ratio:8.2f}")
 
 
 if __name__ == "__main__":
