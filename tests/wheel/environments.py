@@ -12,7 +12,6 @@ from pathlib import Path
 from wheel_under_test import environment
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-GIT_URL = f"git+{CHECKOUT.as_uri()}"
 MITSUBA_WHEELS = sorted(Path(sys.prefix, "wheels").glob("*.whl"))
 
 parser = argparse.ArgumentParser()
@@ -25,6 +24,18 @@ LOADED = """
 print(*{line.split(maxsplit=5)[5] for line in open("/proc/self/maps") if "libnanothread" in line},
       sep="", end="")
 """
+
+
+def git_url(folder):
+    """A new repository with the last commit's files. The checkout will not do, as it may be shallow:
+    git 2.39 starts fetches without end when pip asks such a folder for a partial clone."""
+    folder.mkdir()
+    archive = subprocess.check_output(["git", "archive", "HEAD"], cwd=CHECKOUT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in ("init --quiet", "add --all --force", "commit --quiet --message=libpool"):
+        subprocess.run([*git, *command.split()], cwd=folder, env=environment(), check=True)
+    return f"git+{folder.as_uri()}"
 
 
 class Environment:
@@ -51,7 +62,7 @@ class Environment:
 
 
 class WithMitsuba(unittest.TestCase):
-    """`env` has Mitsuba and `wheel`, and `library` is its drop-in."""
+    """`env` has Mitsuba and `wheel`, `library` is its drop-in, and `url` has the sources."""
 
     @classmethod
     def setUpClass(cls):
@@ -59,9 +70,9 @@ class WithMitsuba(unittest.TestCase):
         cls.addClassCleanup(shutil.rmtree, cls.root)
         cls.env = Environment(cls.root / "Ann's env")
         cls.env.pip("install", "--no-index", "--no-compile", *MITSUBA_WHEELS)
-        cls.wheel = OPTIONS.wheel
+        cls.wheel, cls.url = OPTIONS.wheel, git_url(cls.root / "repository")
         if not cls.wheel:
-            cls.env.pip("wheel", "--no-index", GIT_URL)
+            cls.env.pip("wheel", "--no-index", cls.url)
             (cls.wheel,) = cls.root.glob("*.whl")
         cls.env.pip("install", "--no-index", cls.wheel)
         cls.library = cls.env.loaded()

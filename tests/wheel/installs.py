@@ -6,7 +6,7 @@ import unittest
 import zipfile
 from pathlib import Path
 
-from environments import CHECKOUT, GIT_URL, OPTIONS, Environment, WithMitsuba
+from environments import CHECKOUT, OPTIONS, Environment, WithMitsuba
 from wheel_under_test import DRJIT
 
 SCENE = """<scene version="3.0.0">
@@ -85,9 +85,9 @@ class Installs(WithMitsuba):
     def test_from_git_and_uninstalling(self):
         env = Environment(self.root / "from-git")
         before = set(env.folder.rglob("*"))
-        failure = env.run(env.python, "-m", "pip", "install", GIT_URL, status=1, CC="false").stderr
+        failure = env.run(env.python, "-m", "pip", "install", self.url, status=1, CC="false").stderr
         self.assertIn("Building libpool needs GNU make, and compilers", failure)
-        env.pip("install", "--no-index", "--no-compile", GIT_URL)
+        env.pip("install", "--no-index", "--no-compile", self.url)
         self.assertIn(str(env.site), env.run(env.python, "-m", "libpool", **LENT).stdout)
         env.pip("uninstall", "--yes", "libpool")
         self.assertEqual(set(env.folder.rglob("*")), before)
