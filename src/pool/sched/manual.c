@@ -6,6 +6,7 @@
 #include "pool/task/track.h"
 
 LP_ATOMIC(bool) lp__any_task_polls;
+LP_THREAD_LOCAL const lp__heir *lp__own_heir;
 
 void lp__manual_init(lp__manual *manual, const lp__ownership *ownership) {
     lp__entry_init(&manual->continuation, LP_ENTRY_CONTINUATION, manual->task.entry.priority);
@@ -144,7 +145,13 @@ void lp__manual_abandon_listed(lp_task *task, void *unused) {
 static void finish_here(lp_task *task) {
     lp_pool *pool = task->pool;
     lp__thread_state *thread = lp__working_thread(pool);
-    lp__ready_push_child(thread, lp__task_finish(thread, task));
+    const lp__heir *heir = lp__own_heir;
+    if (heir && !*heir->next && !lp__own_frame && heir->thread->pool == pool) {
+        thread = heir->thread;
+        *heir->next = lp__task_finish(thread, task);
+    } else {
+        lp__ready_push_child(thread, lp__task_finish(thread, task));
+    }
     lp__task_release(task);
     if (!thread)
         lp__finished_outside(pool);

@@ -8,6 +8,14 @@
 /* Set by the first submitter of a task with a `poll`. It only saves waiters a search. */
 extern LP_ATOMIC(bool) lp__any_task_polls;
 
+/* Set while a waiter outside any task polls. A task that it completes leaves it one ready child to
+ * run next, since waking a worker for that would take longer than most round trips to a GPU. */
+typedef struct lp__heir {
+    lp__thread_state *thread;
+    lp__entry **next;
+} lp__heir;
+extern LP_THREAD_LOCAL const lp__heir *lp__own_heir;
+
 void lp__manual_init(lp__manual *manual, const lp__ownership *ownership);
 
 /* Does the pool's part of a claimed task. */

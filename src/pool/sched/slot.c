@@ -32,11 +32,15 @@ void lp__slot_release(lp__thread_state *thread) {
     thread->slot = -1;
 }
 
-void lp__sleep(uint32_t key, uint64_t deadline_ns) {
+void lp__slots_give_up_sought(void) {
     unsigned event = lp__own_event();
     for (lp__thread_state *thread = lp__own_thread; thread; thread = thread->outer)
         if (thread->slot >= 0 && thread->number >= LP_FIRST_EXTERNAL &&
             lp__slots_are_sought(&thread->pool->slot_indices, event))
             lp__slot_release(thread);
-    lp__event_wait(event, key, deadline_ns);
+}
+
+void lp__sleep(uint32_t key, uint64_t deadline_ns) {
+    lp__slots_give_up_sought();
+    lp__event_wait(lp__own_event(), key, deadline_ns);
 }

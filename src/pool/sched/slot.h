@@ -9,5 +9,8 @@
 
 void lp__slot_release(lp__thread_state *thread);
 
-/* lp__event_wait for waits. An external thread first gives up any slot that another one needs. */
+/* In a wait, an external thread gives up any slot that another one needs. */
+void lp__slots_give_up_sought(void);
+
+/* lp__event_wait for waits, which does that first. */
 void lp__sleep(uint32_t key, uint64_t deadline_ns);

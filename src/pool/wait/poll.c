@@ -53,13 +53,19 @@ static lp_task *find_polled(const lp__wait *wait) {
 }
 
 /* Polling must not keep a thread from lending its place to work that is ready. */
-static bool poll_task(lp__polling *polling) {
+static bool poll_task(lp__polling *polling, lp__thread_state *thread, lp__entry **next) {
+    if (lp__own_frame && lp__pool_work(polling->task->pool, 1))
+        return false;
     const lp__manual *manual = lp__manual_of(polling->task);
-    return !(lp__own_frame && lp__pool_work(polling->task->pool, 1)) &&
-           manual->poll(manual->data, &polling->state);
+    const lp__heir heir = {thread, next}, *outer = lp__own_heir;
+    lp__own_heir = thread ? &heir : NULL;
+    bool polled = manual->poll(manual->data, &polling->state);
+    lp__own_heir = outer;
+    return polled || *next;
 }
 
-bool lp__wait_poll(lp__polling *polling, const lp__wait *wait) {
+bool lp__wait_poll(lp__polling *polling, const lp__wait *wait, lp__thread_state *thread,
+                   lp__entry **next) {
     if (!lp__load(&lp__any_task_polls, LP_RELAXED) ||
         (polling->next_at && lp__rough_ns() < polling->next_at))
         return false;
@@ -67,7 +73,7 @@ bool lp__wait_poll(lp__polling *polling, const lp__wait *wait) {
         lp__polling_end(polling);
         *polling = (lp__polling){.task = find_polled(wait)};
     }
-    bool polled = polling->task && poll_task(polling);
+    bool polled = polling->task && poll_task(polling, thread, next);
     polling->next_at = polled ? 0 : lp__rough_ns() + RETRY_NS;
     return polled;
 }

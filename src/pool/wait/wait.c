@@ -213,11 +213,11 @@ static bool help_or_sleep(waiter *self, bool may_sleep) {
     self->helper.registers = false;
     if (progress)
         return true;
-    uint64_t now = lp__now_ns();
-    if (!may_sleep) {
-        lp__sleep(key, now);
+    if (!may_sleep) { /* not even until now: the system would add its timer slack */
+        lp__slots_give_up_sought();
         return false;
     }
+    uint64_t now = lp__now_ns();
     if (self->slept_since && now - start >= LP_COSTLY_LOOK_NS &&
         self->walk.goals.count > LP_SMALL_WALK)
         self->rest_until = now + (now - start) * LP_REST_FACTOR;
@@ -252,9 +252,10 @@ static int keep_helping(waiter *self) {
             spin_until = lp__rough_ns() + LP_WAIT_SPIN_NS;
         if (progress) {
             spin_until = self->slept_since = self->rest_until = 0;
-        } else if (!self->slept_since && lp__wait_poll(&self->polling, wait)) {
+        } else if (!self->slept_since &&
+                   lp__wait_poll(&self->polling, wait, self->visit.thread, &self->next)) {
             spin_until = 0;
-            progress = look_between_polls(self);
+            progress = !self->next && look_between_polls(self);
         }
         if (self->helper.deadlock)
             return LP_ERR_DEADLOCK;
