@@ -120,6 +120,7 @@ typedef struct lp__gpu {
     /* Any thread writes these. */
     alignas(LP_CACHE_LINE) lp__stack injector;
     alignas(LP_CACHE_LINE) LP_ATOMIC(uint32_t) submit_asleep;
+    LP_ATOMIC(bool) submit_parked;  /* a hint that only that thread clears, once it runs again */
     LP_ATOMIC(bool) needs_trim;     /* it has spare memory or modules to unload */
     LP_ATOMIC(unsigned) slow_calls; /* threads in calls that may keep the driver from launching */
 

@@ -1,7 +1,9 @@
 /* Submitters that enqueue, waiters that poll, and devices that do not share a lock. */
+#include "base/os/futex.h"
 #include "cuda/state.h"
 #include "cuda/support/planning.h"
 #include "cuda/support/sim.h"
+#include "support/asleep.h"
 
 /* Only the application's threads leave a context while the manager lives. */
 static uint64_t turns(void) {
@@ -13,6 +15,13 @@ static void begin(int devices) {
     warm_up();
     for (int i = 0; i < devices; i++)
         AWAIT(lp__load(&cuda->gpus[i].submit_asleep, LP_RELAXED));
+}
+
+static unsigned jobs_in_flight(lp__gpu *gpu) {
+    lp__gpu_lock(gpu);
+    unsigned count = gpu->in_flight;
+    lp__gpu_unlock(gpu);
+    return count;
 }
 
 SIM_TEST(simple_work_for_an_idle_device_is_enqueued_before_the_call_returns) {
@@ -27,6 +36,27 @@ SIM_TEST(simple_work_for_an_idle_device_is_enqueued_before_the_call_returns) {
     cudasim_release(0);
     EXPECT_DONE(last);
     EXPECT(is_series(host, 4, 5, 1));
+}
+
+/* Clearing the word without the system call is a wake-up that has yet to get the thread a CPU. */
+SIM_TEST(a_submitter_stands_in_for_a_submit_thread_that_has_been_woken_but_does_not_run) {
+    enum { TASKS = 24 };
+    begin(1);
+    lp__gpu *gpu = &cuda->gpus[0];
+    await_others_asleep();
+    uint64_t before = cudasim_calls("cuLaunchKernel");
+    lp__store(&gpu->submit_asleep, 0, LP_RELAXED);
+    cudasim_hold(0);
+    lp_task *last = NULL;
+    for (int i = 0; i < TASKS; i++)
+        last = NOTHING(0, AFTER(last));
+    EXPECT_EQ(cudasim_calls("cuLaunchKernel") - before, 16);
+    cudasim_release(0);
+    AWAIT(jobs_in_flight(gpu) == 0);
+    last = NOTHING(0, AFTER(last));
+    EXPECT_EQ(cudasim_calls("cuLaunchKernel") - before, TASKS + 1);
+    lp__futex_wake_all(&gpu->submit_asleep);
+    EXPECT_DONE(last);
 }
 
 SIM_TEST(the_thread_that_ends_a_cpu_parent_enqueues_what_waited_for_it) {

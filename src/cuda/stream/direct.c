@@ -22,7 +22,7 @@ enum { ENOUGH = 16, MAX_DEPTH = 48, MAX_PARENTS = 8 };
  * most 2%. For an idle device it polls only in case the next job is about to come. */
 #define BUSY_POLL_NS (50 * LP_NS_PER_MS)
 #define IDLE_POLL_NS LP_NS_PER_MS
-/* From then on, it lets other threads have its CPU between polls. */
+/* From then on, it lets other threads have its CPU after each poll that is in vain. */
 #define GIVE_WAY_NS UINT64_C(50000)
 /* One waiter polls for a device. Another takes over if it has not done so for this long. */
 #define HAND_OVER_NS UINT64_C(20000)
@@ -88,17 +88,21 @@ static bool is_quick(const lp__job *job) {
 }
 
 /* Jobs in the injector were submitted earlier, and must not be overtaken. A submit thread that is
- * awake will see the job within microseconds, and would only be held up by a fight for the lock. */
+ * running will see the job within microseconds, and would only be held up by a fight for the lock.
+ */
 static bool may_try(const lp__job *job) {
     lp__gpu *gpu = job->gpu;
-    return lp__load(&gpu->submit_asleep, LP_RELAXED) && lp__stack_is_empty(&gpu->injector) &&
+    return lp__load(&gpu->submit_parked, LP_RELAXED) && lp__stack_is_empty(&gpu->injector) &&
            !lp__load(&gpu->slow_calls, LP_RELAXED) && !job->cuda->background_only && is_quick(job);
 }
 
-/* Locked. */
+/* Locked. Jobs that are queued while the submit thread sleeps have no room. Once it has been woken
+ * for them, the system may keep it waiting for the submitter's own CPU, which so stands in for it.
+ */
 static bool start_enqueuing(lp__gpu *gpu) {
-    if (gpu->enqueuing || !gpu->free_events || gpu->in_flight >= MAX_DEPTH ||
-        lp__gpu_has_queued(gpu) || lp__load(&gpu->cuda->faulted, LP_RELAXED))
+    bool is_full = lp__gpu_has_queued(gpu) && lp__load(&gpu->submit_asleep, LP_RELAXED);
+    if (gpu->enqueuing || !gpu->free_events || gpu->in_flight >= MAX_DEPTH || is_full ||
+        lp__load(&gpu->cuda->faulted, LP_RELAXED))
         return false;
     gpu->enqueuing = true;
     return true;
@@ -158,11 +162,13 @@ LP_FLAT bool lp__direct_submit(lp__job *job) {
 
 /* ---- Polling ---- */
 
-/* Locked, and it unlocks. */
-static void poll_once(lp__gpu *gpu) {
+/* Locked, and it unlocks. True if a task was completed. */
+static bool poll_once(lp__gpu *gpu) {
     turn own = begin_turn(gpu);
     poll_streams(gpu, &own);
+    bool completed = own.retired.first != NULL;
     end_turn(gpu, &own);
+    return completed;
 }
 
 /* A submit thread that is awake polls too, and a waiter would only fight it for the lock. */
@@ -189,12 +195,13 @@ static bool poll_for(const lp__job *job, uint64_t *since) {
     }
     gpu->waiter = &running_for; /* each thread has its own */
     gpu->waiter_polled_at = now;
+    bool completed = false;
     if (busy && lp__load(&gpu->submit_asleep, LP_RELAXED) &&
         !lp__load(&gpu->slow_calls, LP_RELAXED))
-        poll_once(gpu);
+        completed = poll_once(gpu);
     else
         lp__gpu_unlock(gpu);
-    if (quiet > GIVE_WAY_NS)
+    if (quiet > GIVE_WAY_NS && !completed)
         lp__thread_give_way();
     return true;
 }

@@ -3,7 +3,7 @@
  *
  * A submitter must not block. So it enqueues only a job that needs nothing loaded, created or
  * staged, and only while the device holds too little to fill a launch queue. With more in flight,
- * the device has enough to do until the submit thread wakes. */
+ * the device has enough to do until the submit thread runs, or the next submitter comes. */
 #pragma once
 
 #include "cuda/job.h"

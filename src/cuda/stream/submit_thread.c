@@ -120,6 +120,7 @@ static uint64_t trim_time(submit_thread *self) {
 
 static void park(submit_thread *self) {
     lp__gpu *gpu = self->gpu;
+    lp__store(&gpu->submit_parked, true, LP_RELAXED);
     lp__store(&gpu->submit_asleep, 1, LP_SEQ_CST); /* against lp__cuda_wake */
     uint64_t trim_at = trim_time(self);
     bool due = trim_at != LP_FOREVER && lp__now_ns() >= trim_at;
@@ -127,9 +128,11 @@ static void park(submit_thread *self) {
         if (lp__gpu_is_busy(gpu))
             lp__gpu_wake_poller(gpu, LP_SLEEP_STANDBY);
         lp__gpu_sleep(gpu, &gpu->submit_asleep, trim_at);
+        lp__store(&gpu->submit_parked, false, LP_RELAXED);
         return;
     }
     lp__store(&gpu->submit_asleep, 0, LP_RELAXED);
+    lp__store(&gpu->submit_parked, false, LP_RELAXED);
     if (due) {
         self->trim_at = 0;
         trim(self);
