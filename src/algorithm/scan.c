@@ -12,7 +12,9 @@
 #define SMALLEST_GRAIN 256
 #define LARGEST_GRAIN 4096
 
-#define ROUND_UNITS 32768 /* for each thread: 256 KiB of 8-byte numbers */
+/* For each thread: 1 MiB of 8-byte numbers, about its share of a last-level cache. Shorter rounds
+ * lose more time in the waits at the ends of the loops. */
+#define ROUND_UNITS 131072
 #define FEWEST_ROUND_BLOCKS 4
 #define MOST_ROUND_BLOCKS 128
 
