@@ -60,7 +60,9 @@ $(CUDA_REAL_DRIVER): $(call objects,tests/cuda/real_driver.c) $(CHECK_MAIN) $(CH
 	@mkdir -p $(@D)
 	$(link_cuda_suite)
 
-.PHONY: test-gpu test-real-driver
+.PHONY: simulator test-gpu test-real-driver
+simulator: needs-cuda-toolkit $(if $(HAVE_CUDA),$(CUDASIM) $(CUDASIM_PLUGIN) $(BUILD)/gpu/tests/cudasim/kernels.ptx) ## Build the simulated CUDA driver and its kernels, to run GPU programs with no GPU
+
 test-real-driver: needs-cuda-toolkit $(if $(HAVE_CUDA),$(CUDA_REAL_DRIVER)) ## Load NVIDIA's own libcuda from conda-forge, which needs no GPU
 	@tests/cuda/with-real-driver $(BUILD)/real-driver $(CUDA_REAL_DRIVER)
 
