@@ -145,8 +145,9 @@ typedef struct lp_cuda_buffer_options {
     const char *name; /* copied; shown in failures */
     /* Nonzero: the order of submission gives the buffer's users their parents. A reader follows the
      * last writer, and a writer also follows the readers since. A writer's failure passes to those
-     * that read after it, up to the next LP_CUDA_WRITE; the other edges only order. Steps are
-     * ordered as they are recorded, and a run counts as one user of all its steps' buffers. */
+     * that read after it, up to the next LP_CUDA_WRITE or LP_CUDA_RECOVER; the other edges only
+     * order. Steps are ordered as they are recorded, and a run counts as one user of all its steps'
+     * buffers. */
     size_t ordered;
 } lp_cuda_buffer_options;
 
@@ -168,7 +169,10 @@ LP_API lp_cuda_ptr lp_cuda_buffer_address(lp_cuda_buffer *buffer, int device);
 typedef enum lp_cuda_access {
     LP_CUDA_READ = 1,
     LP_CUDA_WRITE = 2, /* nothing is brought, so bytes that the task leaves out become undefined */
-    LP_CUDA_READ_WRITE = 3
+    LP_CUDA_READ_WRITE = 3,
+    /* As LP_CUDA_READ_WRITE, but the task goes on with what an ordered buffer holds even if its
+     * last writer failed or was cancelled. */
+    LP_CUDA_RECOVER = 4
 } lp_cuda_access;
 
 /* This struct and lp_cuda_arg are passed in arrays, and will never grow. */

@@ -472,6 +472,10 @@ template <class T> class buffer {
     use<T> write() const noexcept {
         return writing(LP_CUDA_WRITE);
     }
+    // As read_write(), even if the last writer of an ordered buffer failed or was cancelled.
+    use<T> recover() const noexcept {
+        return writing(LP_CUDA_RECOVER);
+    }
 
   private:
     buffer(const manager &gpus, host_span<T> place, const lp_cuda_buffer_options &settings,
@@ -504,8 +508,8 @@ buffer(const manager &, Range &&host, const Settings &...)
 // What a kernel or a callback needs, set in a chain as lp::options is. It borrows what it lists.
 class needs {
   public:
-    // Adds a buffer's read(), write() or read_write(), or memory that is to last for the task. A
-    // kernel's own arguments need no listing.
+    // Adds a use of a buffer, such as its read(), or memory that is to last for the task.
+    // A kernel's own arguments need no listing.
     template <class... Things> needs &uses(const Things &...things) {
         (add(things), ...);
         return *this;

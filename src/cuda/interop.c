@@ -135,8 +135,12 @@ static bool borrow_event(lp__job *job, lp__event **out) {
 
 static int wait_on_host(lp_task *task) {
     int status = lp_wait(task);
-    return status ? lp__cuda_fail(status, 0, "waiting for the task gave: %s", lp_strerror(status))
-                  : 0;
+    if (status == 0)
+        return 0;
+    lp_failure why = {.message = lp_strerror(status)}; /* stays if the wait itself was refused */
+    (void)lp_task_failure(task, &why);
+    return lp__cuda_fail(status, status == LP_ERR_GPU ? (unsigned)why.code : 0,
+                         "waiting for the task gave: %s", why.message);
 }
 
 int lp_cuda_stream_wait_task(lp_cuda *cuda, int device, lp_cuda_stream stream, lp_task *task) {

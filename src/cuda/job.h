@@ -90,7 +90,8 @@ typedef struct lp__claim {
     uint64_t version;           /* that the fetch brings */
     lp__list_link live;         /* in the buffer's `live_readers`, if `is_live_reader` */
     bool reads, writes, is_live_reader;
-    bool spills; /* it is no use, but moves another buffer out of the way */
+    bool recovers; /* it reads, but does not take on the last writer's failure */
+    bool spills;   /* it is no use, but moves another buffer out of the way */
 } lp__claim;
 
 /* Whether one device could run one job. */

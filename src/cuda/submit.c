@@ -159,6 +159,15 @@ static size_t padded(size_t size) {
     return (size + sizeof(void *) - 1) & ~(sizeof(void *) - 1);
 }
 
+/* A kernel that took a buffer's handle for an address would ruin the context. */
+static bool is_buffer_handle(lp_cuda_arg arg, const lp__needs *needs) {
+    const void *handle;
+    if (!needs || arg.size != sizeof handle)
+        return false;
+    memcpy(&handle, arg.value, sizeof handle);
+    return lp__needs_claim(needs, handle) != NULL;
+}
+
 /* The payload holds a pointer to each value, their sizes, and the values. An argument of size 0
  * stands for one of the task's buffers. */
 static int measure_args(const lp_cuda_launch_config *config, const lp__needs *needs,
@@ -176,6 +185,8 @@ static int measure_args(const lp_cuda_launch_config *config, const lp__needs *ne
             size = sizeof(lp_cuda_ptr);
         if (!args[i].value || size == 0)
             return LP_INVALID("args[%zu] has no value or no size, and is no buffer in `uses`", i);
+        if (is_buffer_handle(args[i], needs))
+            return LP_INVALID("args[%zu] is a buffer's handle; give it as LP_CUDA_BUFFER_ARG", i);
         if (size > room)
             return LP_PAST_LIMIT("the arguments are past LP_CUDA_MAX_ARG_BYTES");
         room -= size;

@@ -423,6 +423,10 @@ SIM_TEST(wrong_uses_are_refused) {
         launch_config("poke", 1, &(lp_cuda_arg)LP_CUDA_BUFFER_ARG(scratch.buffer), 1);
     INVALID(lp_cuda_launch(cuda, ANY, &config, GPU_OPTIONS(USING(data, LP_CUDA_READ)), NULL),
             "no buffer in `uses`");
+    config.args = &(lp_cuda_arg){&data.buffer, sizeof(void *)};
+    INVALID(lp_cuda_launch(cuda, 0, &config, GPU_OPTIONS(USING(data, LP_CUDA_READ)), NULL),
+            "args[0] is a buffer's handle");
+    INVALID(BARRIER(USING(data, (lp_cuda_access)(LP_CUDA_RECOVER + 1))), "`access`");
 }
 
 SUITE("cuda buffers")

@@ -119,6 +119,10 @@ SIM_TEST(a_stream_follows_cpu_tasks_finished_ones_and_none) {
     lp_task *skipped = NOTHING(0, AFTER(SUBMIT(pool, fail_plainly, NULL)));
     EXPECT_REFUSAL(lp_cuda_stream_wait_task(cuda, 0, own_stream, skipped), FAILURE, 0,
                    "the task gave");
+    cudasim_fail("cuLaunchKernel", 1, 1, 701);
+    lp_task *refused = NOTHING(0);
+    EXPECT_REFUSAL(lp_cuda_stream_wait_task(cuda, 0, own_stream, refused), LP_ERR_GPU, 701,
+                   "LAUNCH_OUT_OF_RESOURCES");
     EXPECT_EQ(STATS(0).stream_waits, 0);
     leave_application();
 }

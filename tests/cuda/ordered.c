@@ -251,6 +251,47 @@ SIM_TEST(a_failed_run_fails_the_tasks_that_read_its_buffer_but_not_the_next_run)
     lp_plan_release(plan);
 }
 
+/* A progressive render is stopped, and its film is saved. The last good run is still held back. */
+SIM_VARIANTS(a_task_recovers_what_the_runs_before_a_bad_one_wrote, 4) {
+    start(2);
+    word_buffer words = ordered_words("film", WORDS, 0);
+    lp_plan *plan = new_plan();
+    lp_task *first = SUBMIT(pool, fail_if_set, plan_words(plan, 1), .plan = plan);
+    MAP(0, words, words, 1, 1, AFTER(first), .plan = plan);
+    await_enqueued(0, HOLD(0, 0, words, LP_CUDA_READ));
+    RUN_WITH(plan, 0);
+    lp_task *bad = RUN_WITH(plan, variant % 2);
+    if (variant % 2 == 0)
+        lp_cancel(bad);
+    lp_task *recovery = variant / 2 ? NOTHING(1, USING(words, LP_CUDA_RECOVER))
+                                    : ON_HOST(NULL, NULL, USING(words, LP_CUDA_RECOVER));
+    cudasim_open_gate(0);
+    EXPECT_DONE(recovery);
+    EXPECT_EQ(lp_wait(bad), variant % 2 ? FAILURE : LP_ERR_CANCELLED);
+    EXPECT(words_are(words, 1, 1, NULL));
+    lp_plan_release(plan);
+}
+
+/* Without the recovery, each plan would pass the other's failure on for good. */
+SIM_TEST(two_plans_that_share_a_buffer_go_on_after_a_failure_if_they_recover_it) {
+    start(1);
+    word_buffer words = ordered_words("film", WORDS, 0);
+    lp_plan *plans[] = {new_plan(), new_plan()};
+    for (int i = 0; i < 2; i++) {
+        lp_task *first = SUBMIT(pool, fail_if_set, plan_words(plans[i], 1), .plan = plans[i]);
+        NOTHING(0, USING(words, LP_CUDA_RECOVER), AFTER(first), .plan = plans[i]);
+        MAP(0, words, words, 1, 1, .plan = plans[i]);
+    }
+    lp_task *runs[4];
+    for (unsigned i = 0; i < LENGTH(runs); i++)
+        runs[i] = RUN_WITH(plans[i % 2], i == 1);
+    for (unsigned i = 0; i < LENGTH(runs); i++)
+        EXPECT_EQ(lp_wait(runs[i]), i == 1 ? FAILURE : 0);
+    EXPECT(words_are(words, 3, 1, NULL));
+    lp_plan_release(plans[0]);
+    lp_plan_release(plans[1]);
+}
+
 SIM_TEST(a_cancelled_run_still_keeps_its_neighbours_apart) {
     start(2);
     warm_up();

@@ -196,6 +196,9 @@ SIM_TEST(misuse_is_refused_with_its_reason_and_changes_nothing) {
             "past the end");
     lp_cuda_launch_config spin = launch_config("spin", 1, &(lp_cuda_arg){value, 8}, 1);
     REFUSED(lp_cuda_launch(cuda, 0, &spin, recorded, &out), "past the end");
+    word_buffer camera;
+    EXPECT_CUDA(lp_cuda_buffer_create(cuda, value, sizeof *value, NULL, &camera.buffer));
+    REFUSED(BARRIER(USING(camera, LP_CUDA_READ), .plan = plan), "lies in the plan's values");
     lp_cuda *other;
     EXPECT_CUDA(lp_cuda_create(pool, NULL, &other));
     REFUSED(lp_cuda_submit(other, 0, NULL, NULL, recorded, &out), "another manager");

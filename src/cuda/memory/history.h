@@ -15,7 +15,8 @@ typedef struct lp__history {
 
 typedef struct lp__access {
     lp__history *history;
-    bool reads, writes;
+    bool reads; /* what the last writer was to write, so that its failure passes on */
+    bool writes;
 } lp__access;
 
 /* One submission's place among the users of its ordered buffers. */

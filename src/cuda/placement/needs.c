@@ -23,7 +23,7 @@ static int check_uses(const lp_cuda *cuda, const lp_cuda_task_options *options, 
         const lp_cuda_use *use = &options->uses[i];
         if (!use->buffer || use->buffer->cuda != cuda)
             return LP_INVALID("uses[%zu] has no buffer of this manager", i);
-        if (use->access < LP_CUDA_READ || use->access > LP_CUDA_READ_WRITE)
+        if (use->access < LP_CUDA_READ || use->access > LP_CUDA_RECOVER)
             return LP_INVALID("uses[%zu] has no valid `access`", i);
         if (on_host && !use->buffer->host)
             return LP_INVALID("buffer \"%s\" has no host memory", use->buffer->name);
@@ -39,6 +39,7 @@ static void add_claim(lp__needs *needs, const lp_cuda_use *use) {
     claim->buffer = use->buffer;
     claim->reads |= use->access != LP_CUDA_WRITE;
     claim->writes |= use->access != LP_CUDA_READ;
+    claim->recovers |= use->access == LP_CUDA_RECOVER;
     needs->ordered |= use->buffer->ordered;
 }
 

@@ -10,7 +10,8 @@ static size_t list_accesses(const lp__needs *needs, lp__access *accesses) {
     for (const lp__claim *claim = needs->claims; claim < needs->claims + needs->claim_count;
          claim++)
         if (claim->buffer->ordered)
-            accesses[count++] = (lp__access){&claim->buffer->history, claim->reads, claim->writes};
+            accesses[count++] = (lp__access){&claim->buffer->history,
+                                             claim->reads && !claim->recovers, claim->writes};
     return count;
 }
 

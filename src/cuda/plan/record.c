@@ -93,6 +93,17 @@ static int find_transfer_values(lp__gpu_step *step, lp_plan *plan) {
     return 0;
 }
 
+/* A run replaces the values without the buffer's knowing, so its copies would go stale. */
+static int check_buffers(const lp__gpu_step *step, lp_plan *plan) {
+    for (unsigned i = 0; i < lp__step_claim_count(step); i++) {
+        const lp_cuda_buffer *buffer = step->job->needs->claims[i].buffer;
+        if (lp__plan_values_at(plan, buffer->host))
+            return LP_INVALID("buffer \"%s\" lies in the plan's values; record an upload of them",
+                              buffer->name);
+    }
+    return 0;
+}
+
 static int find_values(lp__gpu_step *step, const lp_cuda_task_options *options, const void *given) {
     switch (step->job->kind) {
     case LP_JOB_KERNEL:
@@ -185,8 +196,8 @@ static int hold_buffers(lp__gpu_step *step, lp__access *accesses, size_t *count)
         if (!(step->buffers[i] = lp__gpu_plan_buffer(step->recording, claim->buffer)))
             return LP_ERR_MEMORY;
         if (claim->buffer->ordered)
-            accesses[(*count)++] =
-                (lp__access){&step->buffers[i]->history, claim->reads, claim->writes};
+            accesses[(*count)++] = (lp__access){&step->buffers[i]->history,
+                                                claim->reads && !claim->recovers, claim->writes};
     }
     return 0;
 }
@@ -287,7 +298,9 @@ int lp__job_record(lp__job *job, const lp_cuda_task_options *options, const void
         return lp__cuda_pass(LP_ERR_MEMORY);
     }
     *step = (lp__gpu_step){.job = job, .is_node = true};
-    int status = find_values(step, options, given);
+    int status = check_buffers(step, options->plan);
+    if (status == 0)
+        status = find_values(step, options, given);
     if (status == 0)
         status = record(step, options, out);
     if (status)

@@ -113,6 +113,21 @@ TEST(buffers_follow_kernels_and_callbacks) {
     EXPECT_EQ(frame.host()[1], 5);
 }
 
+TEST(an_ordered_buffer_is_recovered_after_its_writer_has_thrown) {
+    const rig r(pool);
+    std::vector<uint32_t> pixels(words);
+    lp_cuda_buffer_options settings{};
+    settings.ordered = 1;
+    const gpu::buffer film(r.gpus, pixels, settings);
+    r.iota.launch(0, r.all, film, words, 4);
+    const lp::task spoilt = gpu::submit(
+        r.gpus, 0, [](int, lp_cuda_stream) { throw std::runtime_error("no light"); }, {},
+        gpu::needs().uses(film.read_write()));
+    gpu::submit_host(r.gpus, nullptr, {}, gpu::needs().uses(film.recover())).wait();
+    EXPECT(lp_wait(spoilt) != 0);
+    EXPECT_EQ(pixels[1], 5);
+}
+
 TEST(memory_lasts_for_its_tasks_and_then_goes_back) {
     const rig r(pool);
     std::vector<uint32_t> out(words);
