@@ -27,7 +27,8 @@ static inline int lp_submit_future(lp_pool *pool, lp_value_fn *run, void *arg, s
 LP_API lp_task *lp_future_task(lp_future *future);
 
 /* Waits as lp_wait does, and returns the status. `*value` gets the address of the value, which
- * lasts as long as the handle; or NULL unless the status is 0. */
+ * lasts as long as the handle; or NULL unless the status is 0. LP_ERR_INVALID if either argument
+ * is NULL. */
 LP_API int lp_future_get(lp_future *future, void **value);
 
 /* As lp_retain and lp_release. NULL is ignored. */

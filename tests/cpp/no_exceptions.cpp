@@ -102,7 +102,8 @@ TEST(algorithms_futures_and_local_values_report_their_status) {
     EXPECT_EQ(lp::scan(pool, 9, 0, length, add, fails).status, 7);
     lp::local<int> sums;
     EXPECT_OK(lp::for_each(pool, keys.begin(), keys.begin() + 1, [&](int key) { *sums += key; }));
-    EXPECT_EQ(lp::async(pool, [&] { return *sums.begin(); }).get(), 1);
+    const auto first = lp::async(pool, [&] { return *sums.begin(); });
+    EXPECT_EQ(first.get(), 1);
     EXPECT_EQ(lp::async(pool, gives_up).take().status, 7);
 }
 
