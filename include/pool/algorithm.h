@@ -4,7 +4,8 @@
  * All but lp_submit_tiles_3d return when their work is over, as lp_for does. Their callbacks run on
  * many threads at once, as the pool's work. Of the options, `after`, `order_only`, `group`, `name`,
  * `priority` and `concurrency` apply to the whole call. `arg_size` and `cleanup` are for the tiles
- * only, and are LP_ERR_INVALID elsewhere. So is `plan`, but in lp_submit_tiles_3d. */
+ * only, and are LP_ERR_INVALID elsewhere. So is `plan`, but in lp_submit_tiles_3d.
+ * lp_loop_slot is for the tiles and lp_for_each; the other callbacks can use an lp_local. */
 #ifndef LP_ALGORITHM_H
 #define LP_ALGORITHM_H
 
@@ -24,8 +25,8 @@ extern "C" {
  * LP_ERR_INVALID with a `grain`, or without a callback, a `size`, or a `base` for a nonzero count.
  * LP_ERR_LIMIT if the array has more than SIZE_MAX / 4 bytes. */
 
-/* Negative if `a` belongs before `b`. The library tells no other results apart. The elements may be
- * outside the array, aligned as in it up to 64 bytes. */
+/* Negative if `a` belongs before `b`. The library tells no other results apart, so `a < b` sorts
+ * nothing. The elements may be outside the array, aligned as in it up to 64 bytes. */
 typedef int lp_compare_fn(void *arg, const void *a, const void *b);
 typedef bool lp_test_fn(void *arg, const void *element);
 
@@ -58,7 +59,8 @@ typedef struct lp_sequence {
     void (*swap)(void *arg, size_t a, size_t b, size_t count);
     /* For sorting: moves the elements that belong before the one at `pivot`, which is outside the
      * run, to the front of the run, and gives the position after them. With `or_equal`, it moves
-     * those that do not belong after it. For partitioning: likewise those that pass your test. */
+     * those that do not belong after it. For partitioning: likewise those that pass your test, and
+     * `pivot` means nothing. The run may be empty. */
     int (*split)(void *arg, size_t begin, size_t end, size_t pivot, bool or_equal, size_t *middle);
     /* For stable sorting, where the positions from `count` to 2 * `count` are a buffer of yours,
      * empty before and after the call. Merges two sorted runs of the elements into the buffer, or
@@ -111,8 +113,8 @@ typedef int lp_item_fn(void *arg, void *item);
 
 /* Calls `run` for each item of a list, a tree or any series whose length is not known. `next` runs
  * on one thread at a time, some thousands of items ahead of `run` and beside it. The first failure
- * of either skips the items that have not started. `grain` counts items, and lp_loop_slot works in
- * `run`. Both callbacks are required. */
+ * of either ends the loop, though other threads finish the range of items that they have taken.
+ * `grain` counts items, and lp_loop_slot works in `run`. Both callbacks are required. */
 static inline int lp_for_each(lp_pool *pool, lp_next_fn *next, lp_item_fn *run, void *arg,
                               const lp_task_options *options);
 

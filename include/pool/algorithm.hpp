@@ -217,6 +217,23 @@ result<> scan_range(lp_pool *on, Input first, Input last, const Value *initial,
                             write, how);
 }
 
+// Writes a block's floating-point results, each as `before` plus a sum within the block. The last
+// is then rounded exactly as the next block's `before` is. Adding the elements to `before` one by
+// one could pass that value, and a distribution function would step down between the blocks.
+template <bool inclusive, class Value, class Input, class Output, class Combine>
+void write_rounded_sums(Input next, Input stop, Output to, const Value *before,
+                        const Combine &combine) {
+    const Value base = before ? *before : Value();
+    Value last = base;
+    for (Value within = static_cast<Value>(*next);; ++to) {
+        const Value sum = before ? static_cast<Value>(combine(base, Value(within))) : within;
+        *to = inclusive ? sum : std::exchange(last, sum);
+        if (++next == stop)
+            return;
+        within = static_cast<Value>(combine(std::move(within), *next));
+    }
+}
+
 template <class Iterator, class F> struct series {
     Iterator next, last;
     borrowed<const F> body;
@@ -305,7 +322,10 @@ result<Iterator> partition(lp_pool *on, Iterator first, Iterator last, const Tes
 
 // ---- Scans ----
 //
-// `combine` must be associative, but need not be commutative.
+// `combine` must be associative, but need not be commutative. In the scans of ranges it gets two
+// sums as well as a sum and an element, and `out` may be `first` but must not otherwise overlap the
+// input. There, floating-point sums of elements that are not negative never decrease, unless the
+// compiler may reorder them, as with -ffast-math.
 
 // `block(size_t begin, size_t end)` returns a block's value. `combine(left, right)` gets a const
 // reference and an rvalue, and returns their merged value. `write(begin, end, const Value &before)`
@@ -332,37 +352,44 @@ result<Value> scan(lp_pool *on, size_t count, std::decay_t<Value> initial, const
         });
 }
 
-// Writes to `out[i]` the sum of the elements up to and including `first[i]`. `out` may be `first`.
+// Writes to `out[i]` the sum of the elements up to and including `first[i]`, in their own type.
 template <class Input, class Output, class Combine = std::plus<>>
 result<> inclusive_scan(lp_pool *on, Input first, Input last, Output out,
                         const Combine &combine = {}, detail::maybe_options how = {}) {
     using Value = detail::value_of<Input>;
     const auto write = [&](size_t begin, size_t end, const Value *before) {
-        Input next = detail::nth(first, begin);
+        Input next = detail::nth(first, begin), stop = detail::nth(first, end);
         Output to = detail::nth(out, begin);
-        Value sum =
-            before ? static_cast<Value>(combine(*before, *next)) : static_cast<Value>(*next);
-        *to = sum;
-        for (const Input stop = detail::nth(first, end); ++next != stop;) {
-            sum = static_cast<Value>(combine(std::move(sum), *next));
-            *++to = sum;
+        if constexpr (std::is_floating_point_v<Value>) {
+            detail::write_rounded_sums<true>(next, stop, to, before, combine);
+        } else {
+            Value sum =
+                before ? static_cast<Value>(combine(*before, *next)) : static_cast<Value>(*next);
+            *to = sum;
+            while (++next != stop) {
+                sum = static_cast<Value>(combine(std::move(sum), *next));
+                *++to = sum;
+            }
         }
     };
     return detail::scan_range<Value>(on, first, last, nullptr, combine, write, how);
 }
 
 // Writes to `out[i]` the sum of `initial` and the elements before `first[i]`, in the type of
-// `initial`. `out` may be `first`.
+// `initial`.
 template <class Input, class Output, class Value, class Combine = std::plus<>>
 result<> exclusive_scan(lp_pool *on, Input first, Input last, Output out, Value initial,
                         const Combine &combine = {}, detail::maybe_options how = {}) {
     const auto write = [&](size_t begin, size_t end, const Value *before) {
+        Input next = detail::nth(first, begin), stop = detail::nth(first, end);
         Output to = detail::nth(out, begin);
-        Value sum = *before;
-        for (Input next = detail::nth(first, begin), stop = detail::nth(first, end); next != stop;
-             ++next, ++to) {
-            Value after = static_cast<Value>(combine(sum, *next));
-            *to = std::exchange(sum, std::move(after));
+        if constexpr (std::is_floating_point_v<Value>) {
+            detail::write_rounded_sums<false>(next, stop, to, before, combine);
+        } else {
+            for (Value sum = *before; next != stop; ++next, ++to) {
+                Value after = static_cast<Value>(combine(sum, *next));
+                *to = std::exchange(sum, std::move(after));
+            }
         }
     };
     return detail::scan_range(on, first, last, std::addressof(initial), combine, write, how);

@@ -59,7 +59,8 @@ LP_API void lp_local_destroy(lp_local *local);
  *
  * It is the lowest that is free. With no cap it stays below lp_pool_slots(), and if other threads
  * in the loop hold all of those, this waits for one. Anywhere else, also in a task that such a call
- * has submitted: LP_ERR_STATE. */
+ * has submitted: LP_ERR_STATE. In the callbacks of a sort, a partition or a scan, the result means
+ * nothing. */
 LP_API int lp_loop_slot(void);
 
 /* ---- The export behind the inline call ---- */

@@ -3,6 +3,7 @@
 #include <pool/future.hpp>
 #include <pool/local.hpp>
 
+#include <cmath>
 #include <deque>
 #include <forward_list>
 #include <numeric>
@@ -129,6 +130,23 @@ TEST(scans_of_ranges_agree_with_the_standard_ones) {
     EXPECT(numbers == wanted);
 }
 
+// Half of the weights are 0, and must never be picked by a search of the sums.
+TEST(a_scan_of_weights_never_steps_down) {
+    std::vector<float> weights(50001), through(weights.size());
+    for (size_t i = 0; i < weights.size(); i += 2)
+        weights[(i + 1) % weights.size()] = float(i * 7919 % 1009) / 997;
+    lp::inclusive_scan(pool, weights.begin(), weights.end(), through.begin());
+    std::vector<float> below = weights;
+    lp::exclusive_scan(pool, below.begin(), below.end(), below.begin(), 0.0F);
+    EXPECT(below[0] == 0 && std::equal(below.begin() + 1, below.end(), through.begin()));
+    double exact = 0;
+    for (size_t i = 0; i < weights.size(); i++) {
+        exact += double(weights[i]);
+        EXPECT(weights[i] > 0 ? through[i] >= below[i] : through[i] == below[i]);
+        EXPECT(std::abs(double(through[i]) - exact) <= exact * 1e-5);
+    }
+}
+
 TEST(a_scan_keeps_its_operands_in_order_and_destroys_its_values) {
     const std::string text = "the quick brown fox jumps over the lazy dog";
     size_t fatal = SIZE_MAX;
@@ -199,17 +217,34 @@ TEST(a_future_rethrows_and_its_value_goes_with_the_last_handle) {
     const auto skipped = lp::async(
         pool, [] { return 1; }, lp::options().after(std::vector{failed}));
     EXPECT_EQ(oops_from([&] { skipped.get(); }), 8);
-    EXPECT_EQ(status_from([] { lp::future<int>().get(); }), LP_ERR_INVALID);
+    EXPECT_EQ(status_from([empty = lp::future<int>()] { empty.get(); }), LP_ERR_INVALID);
 
     const auto held = std::make_shared<int>();
     const auto copy = [&] { return std::shared_ptr<int>(held); };
     lp::async(pool, copy);
-    EXPECT(lp::async(pool, copy).get() == held);
+    EXPECT(lp::async(pool, copy).take() == held);
     pool.wait();
     EXPECT_EQ(held.use_count(), 1);
     const lp::plan recorded(pool);
     EXPECT_EQ(status_from([&] { lp::async(pool, copy, lp::options().plan(recorded)); }),
               LP_ERR_INVALID);
+}
+
+template <class Future, class = void> constexpr bool lends = false;
+template <class Future>
+constexpr bool lends<Future, std::void_t<decltype(std::declval<Future>().get())>> = true;
+static_assert(lends<const lp::future<int> &> && !lends<lp::future<int>>,
+              "a range-for over a temporary's get() would read a value that has gone");
+
+TEST(a_future_that_has_given_its_handle_away_is_empty) {
+    const lp::task gate = lp::submit_manual(pool, nullptr);
+    auto late = lp::async(
+        pool, [] { return 1; }, lp::options().after(gate));
+    lp::task plain;
+    std::swap<lp::task>(plain, late);
+    EXPECT_EQ(status_from([&] { late.get(); }), LP_ERR_INVALID);
+    gate.complete();
+    plain.wait();
 }
 
 } // namespace
