@@ -110,6 +110,10 @@ SIM_TEST(ranges_of_copies) {
     INVALID(lp_cuda_upload(cuda, 0, a + 4, host, 13, NULL, NULL), "leave the allocation of 16");
     INVALID(lp_cuda_download(cuda, 0, pinned, a, 9, NULL, NULL), "leave the allocation of 8");
     INVALID(lp_cuda_download(cuda, 0, host, b, 4, NULL, NULL), "on GPU 1, not on GPU 0");
+    void *on_device = (void *)(uintptr_t)a;
+    INVALID(lp_cuda_download(cuda, 0, on_device, (uintptr_t)pinned, 4, NULL, NULL), "of GPU 0");
+    INVALID(lp_cuda_upload(cuda, 1, b, on_device, 4, NULL, NULL), "is memory of GPU 0");
+    INVALID(lp_cuda_buffer_create(cuda, on_device, 4, NULL, &(lp_cuda_buffer *){0}), "of GPU 0");
     INVALID(lp_cuda_copy(cuda, 1, b, 1, a, 4, NULL, NULL), "on GPU 0, not on GPU 1");
     INVALID(lp_cuda_copy(cuda, 0, a + 4, 0, a, 5, NULL, NULL), "overlap");
     EXPECT_DONE(COPY(0, a + 8, 0, a, 2, AFTER(IOTA(0, a, 4, 0))));

@@ -101,6 +101,10 @@ static int check_host(lp_cuda *cuda, uint64_t base, size_t size, bool *pinned) {
     *pinned = found && found->pinned && holds(found, base, size);
     if (found && found->kind == LP_BLOCK_HOST && !*pinned)
         return outside(found, "host", base, size);
+    /* The host and the devices share one address space. A staged copy would crash on this. */
+    if (status == 0 && !found && (found = find(cuda, LP_BLOCK_DEVICE, base, size)))
+        return LP_INVALID("the host range at %#llx is memory of GPU %d", (unsigned long long)base,
+                          found->gpu->index);
     return status;
 }
 
