@@ -11,7 +11,7 @@
 /* A step's write is never detached, so the report of its run names the file. */
 static void tell_run(lp__write *write) {
     lp__write *run = write->run;
-    if (!write->error.code || run->error.code)
+    if (!(write->error.code || write->encoder_failed) || *run->path)
         return;
     size_t size = strlen(write->path) + 1;
     char *copy = lp__alloc(size);

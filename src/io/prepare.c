@@ -44,6 +44,7 @@ static int run_encoder(lp__write *write) {
      * overtake while nothing was draining to hold them back. */
     lp__io_lock();
     lp__encoder_done(write, output.size);
+    write->encoder_failed = status && status != LP_ERR_CANCELLED;
     bool ended = write->stage == LP_WRITE_ENDED;
     if (!status && !ended) {
         if (write->draft.file >= 0)

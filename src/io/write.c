@@ -76,7 +76,7 @@ void lp__write_describe(const lp__write *write, int status, char *message) {
     if (write->error.code)
         (void)snprintf(message, LP_WRITE_MESSAGE_SIZE, "cannot %s %s%s: %s", write->error.step, cut,
                        path, untranslated(write->error.code));
-    else if (write->stage == LP_WRITE_RUN)
+    else if (write->stage == LP_WRITE_RUN && !*write->path)
         (void)snprintf(message, LP_WRITE_MESSAGE_SIZE,
                        "a run of a plan may not have written its files: status %d (%s)", status,
                        lp_strerror(status));

@@ -49,6 +49,7 @@ typedef struct lp__write {
     lp__write_stage stage;
     int status; /* once ended */
     lp__file_error error;
+    bool encoder_failed; /* by itself, not through a parent or a cancel */
     lp__list_link in_all;
     lp__list_link in_queue; /* in at most one list of budget.c */
     size_t references;

@@ -295,6 +295,23 @@ VARIANT_TEST(a_flush_waits_for_queued_runs_and_reports_the_detached_ones, 2) {
     EXPECT_EQ(log_lines_with(""), 2);
 }
 
+static int encode_badly(void *unused, lp_output *output) {
+    (void)unused, (void)output;
+    return FAILURE;
+}
+
+FILE_TEST(the_report_of_a_run_names_the_file_whose_encoder_failed) {
+    new_plan();
+    const lp_write_options step = {.plan = plan};
+    EXPECT_OK(lp_write_encoded(NULL, block->path, encode_badly, NULL, &step, NULL));
+    DETACH_RUN("spoilt", "a frame");
+    EXPECT_EQ(lp_io_flush(note_report, NULL), FAILURE);
+    if (strcmp(reports, "/spoilt:1:step 1 ") != 0)
+        FAIL("it reported \"%s\"", reports);
+    lp_plan_release(plan);
+    EXPECT_EQ(log_lines_with("/spoilt"), 1);
+}
+
 static int flush_inside(void *unused) {
     (void)unused;
     return lp_io_flush(NULL, NULL) == LP_ERR_DEADLOCK ? 0 : FAILURE;
