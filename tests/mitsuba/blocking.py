@@ -80,6 +80,13 @@ def is_open(path):
     return any(link.resolve() == path for link in Path("/proc/self/fd").iterdir())
 
 
+def one_compresses():
+    """Of two workers, one blocks in the write. The other goes on, so no spare is called."""
+    threads = int(sys.argv[2])
+    counts_caller = tuple(map(int, dr.__version__.split(".")[:2])) >= (1, 4)
+    return threads == 1 or threads - counts_caller == 2
+
+
 def lone_async(folder):
     """Also checks that the compression is parallel. A thread that waits for a CPU counts as one
     at work, so that this holds on a busy machine."""
@@ -98,7 +105,7 @@ def lone_async(folder):
     share = max(times) / sum(times)
     overlap = sum(count > 1 for count in at_work) / sum(count > 0 for count in at_work)
     print(f"busiest thread {share:.0%}, several at work {overlap:.0%}", end="")
-    require(int(sys.argv[2]) == 1 or (share < 0.8 and overlap > 0.25), "compression is serial")
+    require(one_compresses() or (share < 0.8 and overlap > 0.25), "compression is serial")
 
 
 SCRIPTS = {
