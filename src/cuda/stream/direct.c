@@ -27,7 +27,12 @@ enum { ENOUGH = 16, MAX_DEPTH = 48, MAX_PARENTS = 8 };
 /* One waiter polls for a device. Another takes over if it has not done so for this long. */
 #define HAND_OVER_NS UINT64_C(20000)
 
+/* A submitter whose poll made no room leaves the driver alone for this long, which ENOUGH of the
+ * shortest kernels outlast. */
+#define SUBMITTER_REST_NS UINT64_C(20000)
+
 static _Thread_local const lp_cuda *running_for;
+static _Thread_local uint64_t rests_until; /* or 0 */
 
 bool lp__direct_is_running(const lp_cuda *cuda) {
     return running_for == cuda;
@@ -125,11 +130,12 @@ static void enqueue_quick_jobs(lp__gpu *gpu, turn *own) {
         } else if (job) {
             lp__jobs_prepend(lp__job_queue(job), job);
             return;
-        } else if (!polled) {
+        } else if (!polled && (!rests_until || lp__now_ns() >= rests_until)) {
             polled = true;
             depth = gpu->polling ? MAX_DEPTH : ENOUGH;
             gpu->direct_polls++;
             poll_streams(gpu, own);
+            rests_until = own->retired.first ? 0 : lp__now_ns() + SUBMITTER_REST_NS;
         } else {
             return;
         }
