@@ -24,6 +24,7 @@ typedef struct submission {
 static int begin(submission *request, const lp_cuda_task_options *options, size_t options_size,
                  lp_task **out) {
     request->out = out;
+    request->gpu = NULL;
     request->needs = NULL;
     return lp__cuda_pass(
         lp__read_sized(&request->options, sizeof request->options, options, options_size));
