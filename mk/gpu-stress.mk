@@ -2,7 +2,7 @@
 include mk/cudasim.mk
 
 ifdef HAVE_CUDA
-STRESS_GPU := $(call objects,$(addprefix tests/stress/gpu/,tasks.c simulated.c)) $(TEST_KERNELS) $(CUDASIM)
+STRESS_GPU := $(call objects,$(addprefix tests/stress/gpu/,tasks.c plans.c simulated.c)) $(TEST_KERNELS) $(CUDASIM)
 STRESS_GPU_LIBS := $(CUDASIM_LIBS)
 else
 STRESS_GPU := $(call objects,tests/stress/gpu/absent.c)

@@ -6,7 +6,7 @@ KIT := $(BUILD)/hardware-kit
 
 # The stress harness on whichever driver the loader finds.
 $(BUILD)/any-driver/harness: $(call objects,$(wildcard tests/stress/*.c tests/stress/ops/*.c \
-		tests/stress/scenarios/*.c) $(addprefix tests/stress/gpu/,tasks.c real.c)) \
+		tests/stress/scenarios/*.c) $(addprefix tests/stress/gpu/,tasks.c plans.c real.c)) \
 		$(call cuda_images,tests/cudasim/kernels.cu) $(LIB)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ $(STRESS_LIBS) $(LIB_LIBS) -o $@

@@ -20,6 +20,10 @@ test_gpus *gpus_open(test_pool *pool, rng *random);
  * status, and none runs its body. */
 probe *gpus_submit(test_gpus *gpus, task_plan plan, uint64_t choice);
 
+/* Has several threads use ordered buffers in tasks and in random plans, and checks their contents.
+ * It makes `faults` calls of gpus_inject, which must be reserved. Some runs may be left going. */
+void gpus_replay(test_gpus *gpus, unsigned faults, rng *random);
+
 /* Reserves one call of gpus_inject, or refuses. It must come before the round's first GPU task. */
 bool gpus_plan_fault(void);
 

@@ -15,6 +15,11 @@ probe *gpus_submit(test_gpus *gpus, task_plan plan, uint64_t choice) {
     fail("harness", "a GPU task was submitted, but %s", gpus_missing());
 }
 
+void gpus_replay(test_gpus *gpus, unsigned faults, rng *random) {
+    (void)gpus, (void)faults, (void)random;
+    fail("harness", "a plan with GPU steps was asked for, but %s", gpus_missing());
+}
+
 bool gpus_plan_fault(void) {
     return false;
 }

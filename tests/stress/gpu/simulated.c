@@ -25,6 +25,7 @@ void machine_begin(rng *random) {
     cudasim_config config = {.devices = 1 + (int)rng_spread(random, 3)};
     cudasim_shuffle(&config, (int)rng_range(random, 1, 1000000));
     config.max_delay_us = rng_one_in(random, 2) ? -1 : 50;
+    config.no_graphs = rng_one_in(random, 6);
     for (int i = 0; i < config.devices; i++) {
         /* Past 75 the kernels are compiled, through the module cache. */
         config.device[i].arch = (const int[]){75, 86, 90}[rng_range(random, 0, 2)];
@@ -71,6 +72,9 @@ void gpus_inject(bool sticky, uint64_t choice) {
         {"cuMemAlloc", CUDA_ERROR_OUT_OF_MEMORY},
         {"cuMemHostAlloc", CUDA_ERROR_OUT_OF_MEMORY},
         {"cuLaunchHostFunc", CUDA_ERROR_OUT_OF_MEMORY},
+        {"cuGraphInstantiateWithFlags", CUDA_ERROR_OUT_OF_MEMORY},
+        {"cuGraphExecKernelNodeSetParams", CUDA_ERROR_INVALID_VALUE},
+        {"cuGraphLaunch", CUDA_ERROR_OUT_OF_MEMORY},
     };
     static const CUresult faults[] = {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_TIMEOUT,
                                       CUDA_ERROR_LAUNCH_FAILED};

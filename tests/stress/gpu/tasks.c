@@ -1,4 +1,5 @@
 #include "stress/gpu/machine.h"
+#include "stress/gpu/manager.h"
 
 #include "cudasim/images.h"
 #include "stress/oracle.h"
@@ -11,30 +12,13 @@
 #include <stdlib.h>
 
 /* Tasks past MAX_CELLS in a round become barriers. */
-enum { MAX_DEVICES = 16, MAX_CELLS = 4096, WORDS = 4, CELL_BYTES = WORDS * sizeof(uint32_t) };
+enum { MAX_CELLS = 4096, WORDS = 4, CELL_BYTES = WORDS * sizeof(uint32_t) };
 /* A copy of rows has a gap after each word on one side. Each cell has room behind it for that. */
 enum { PITCH = 2 * sizeof(uint32_t), CELL_STRIDE = 3 * CELL_BYTES, GAP = 0x5a5a5a5a };
 
 CUDASIM_IMAGES(kernels);
 
-/* The application's own way to the driver. cuda.h turns the name into the versioned symbol. */
-#define QUOTED(symbol) #symbol
-#define DRIVER(call) ((__typeof__(&(call)))dlsym(driver, QUOTED(call)))
-static void *driver;
-
-/* Written when it is opened, except for `cells_used`. */
-struct test_gpus {
-    test_pool *pool;
-    lp_cuda *cuda;
-    lp_cuda_kernel *iota, *affine;
-    unsigned device_count;
-    int devices[MAX_DEVICES]; /* those that can be used */
-    lp_cuda_ptr cells[MAX_DEVICES];
-    uint32_t *pinned; /* as many cells, on the host */
-    atomic_uint cells_used;
-    CUcontext contexts[MAX_DEVICES]; /* by device; the manager keeps them alive */
-    CUstream streams[MAX_DEVICES];   /* the application's, likewise */
-};
+void *gpus_driver;
 
 /* Written by the submitter, before the submission. */
 typedef struct job {
@@ -60,8 +44,6 @@ static unsigned manager_count;
 static job *jobs[MAX_PROBES]; /* by the id of the probe */
 
 /* ---- Managers ---- */
-
-#define MUST(call) REQUIRE((call) == 0, "result", "%s: %s", #call, lp_cuda_error(NULL))
 
 static void open_stream(test_gpus *gpus, int device) {
     CUdevice handle;
@@ -110,8 +92,8 @@ test_gpus *gpus_open(test_pool *pool, rng *random) {
     options.module_cache = rng_one_in(random, 2);
     options.background_only = rng_one_in(random, 4);
     MUST(lp_cuda_create(pool->pool, &options, &gpus->cuda));
-    if (!driver)
-        driver = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!gpus_driver)
+        gpus_driver = dlopen("libcuda.so.1", RTLD_NOW);
     lp_cuda_module *module;
     MUST(lp_cuda_module_create(gpus->cuda, kernels_fatbin, kernels_fatbin_size, NULL, &module));
     MUST(lp_cuda_module_kernel(module, "iota", &gpus->iota));

@@ -64,3 +64,14 @@ void scenario_gpu(unsigned threads, rng *random) {
 void scenario_gpu_faults(unsigned threads, rng *random) {
     run_loom(threads, 1 + rng_spread(random, MAX_FAULTS - 1), random);
 }
+
+void scenario_gpu_plans(unsigned threads, rng *random) {
+    pool_plan plan = pool_vary(threads, random);
+    plan.no_workers = rng_one_in(random, 8);
+    test_gpus *gpus = gpus_open(pool_open(&plan), random);
+    unsigned faults = 0,
+             wanted = rng_one_in(random, 2) ? 1 + rng_spread(random, MAX_FAULTS - 1) : 0;
+    while (faults < wanted && gpus_plan_fault())
+        faults++;
+    gpus_replay(gpus, faults, random);
+}
