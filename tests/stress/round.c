@@ -117,6 +117,7 @@ test_pool *pool_open(const pool_plan *plan) {
         .no_workers = plan->no_workers,
         .pin = plan->pin,
         .flush_to_zero = plan->flush_to_zero,
+        .rescue = plan->rescue,
         .slots = plan->slots,
         .spares = plan->no_workers || plan->use_default ? 0 : plan->spares,
     };

@@ -30,7 +30,7 @@ typedef struct pool_plan {
     unsigned threads;
     unsigned slots; /* 0: the default */
     int spares;     /* likewise */
-    bool no_workers, use_default, check_slots, pin, flush_to_zero;
+    bool no_workers, use_default, check_slots, pin, flush_to_zero, rescue;
 } pool_plan;
 
 /* `trim`: a thread keeps returning unused record blocks to the system. The round's pools believe in
