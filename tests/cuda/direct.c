@@ -50,7 +50,7 @@ SIM_TEST(a_submitter_stands_in_for_a_submit_thread_that_has_been_woken_but_does_
     lp_task *last = NULL;
     for (int i = 0; i < TASKS; i++)
         last = NOTHING(0, AFTER(last));
-    EXPECT_EQ(cudasim_calls("cuLaunchKernel") - before, 16);
+    EXPECT_LE(16, cudasim_calls("cuLaunchKernel") - before); /* more while the poller polls */
     cudasim_release(0);
     AWAIT(jobs_in_flight(gpu) == 0);
     last = NOTHING(0, AFTER(last));
