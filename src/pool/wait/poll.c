@@ -52,9 +52,10 @@ static lp_task *find_polled(const lp__wait *wait) {
     return polled;
 }
 
-/* Polling must not keep a thread from lending its place to work that is ready. */
+/* Polling must not keep a thread from lending its place to work that is ready. That place is in the
+ * pool of the task that waits, which need not be the polled task's. */
 static bool poll_task(lp__polling *polling, lp__thread_state *thread, lp__entry **next) {
-    if (lp__own_frame && lp__pool_work(polling->task->pool, 1))
+    if (lp__own_frame && lp__pool_work(lp__own_frame->thread->pool, 1))
         return false;
     const lp__manual *manual = lp__manual_of(polling->task);
     const lp__heir heir = {thread, next}, *outer = lp__own_heir;
