@@ -171,7 +171,8 @@ typedef enum lp_cuda_access {
     LP_CUDA_WRITE = 2, /* nothing is brought, so bytes that the task leaves out become undefined */
     LP_CUDA_READ_WRITE = 3,
     /* As LP_CUDA_READ_WRITE, but the task goes on with what an ordered buffer holds even if its
-     * last writer failed or was cancelled. */
+     * last writer failed or was cancelled. A step is still skipped if that writer is a step of the
+     * same run. */
     LP_CUDA_RECOVER = 4
 } lp_cuda_access;
 

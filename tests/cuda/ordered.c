@@ -272,6 +272,46 @@ SIM_VARIANTS(a_task_recovers_what_the_runs_before_a_bad_one_wrote, 4) {
     lp_plan_release(plan);
 }
 
+SIM_VARIANTS(a_recovery_follows_the_writer_before_a_cancelled_one, 3) {
+    start(2);
+    word_buffer words = ordered_words("film", WORDS, 0);
+    lp_task *latch = LATCH(pool);
+    await_enqueued(0, HOLD(0, 0, words, LP_CUDA_READ));
+    MAP(0, words, words, 1, 1);
+    lp_task *bad = MAP(0, words, words, 1, 100, AFTER(latch));
+    lp_task *recovery = variant < 2 ? NOTHING(variant, USING(words, LP_CUDA_RECOVER))
+                                    : ON_HOST(NULL, NULL, USING(words, LP_CUDA_RECOVER));
+    lp_cancel(bad);
+    EXPECT_OK(lp_complete(latch, 0));
+    allow_for_mistakes();
+    EXPECT(lp_task_state(recovery) != LP_STATE_FINISHED);
+    cudasim_open_gate(0);
+    EXPECT_DONE(recovery);
+    EXPECT_EQ(lp_wait(bad), LP_ERR_CANCELLED);
+    EXPECT(words_are(words, 1, 1, NULL));
+}
+
+static int refuse_to_enqueue(void *arg, int device, lp_cuda_stream stream) {
+    (void)arg, (void)device, (void)stream;
+    return FAILURE;
+}
+
+/* The kernel runs in both variants, but only in the second has the device the only copy. */
+SIM_VARIANTS(a_recovery_may_not_see_the_steps_of_a_batch_that_failed, 2) {
+    start(1);
+    word_buffer words = ordered_words("film", WORDS, 0);
+    if (variant)
+        MAP(0, words, words, 1, 0);
+    lp_plan *plan = new_plan();
+    CALLBACK(0, refuse_to_enqueue, NULL, AFTER(MAP(0, words, words, 1, 1, .plan = plan)),
+             .plan = plan);
+    EXPECT_EQ(lp_wait(RUN(plan)), FAILURE);
+    EXPECT_DONE(ON_HOST(NULL, NULL, USING(words, LP_CUDA_RECOVER)));
+    EXPECT_EQ(STATS(0).kernels, 1 + variant);
+    EXPECT(words_are(words, (uint32_t)variant, 1, NULL));
+    lp_plan_release(plan);
+}
+
 /* Without the recovery, each plan would pass the other's failure on for good. */
 SIM_TEST(two_plans_that_share_a_buffer_go_on_after_a_failure_if_they_recover_it) {
     start(1);
