@@ -74,7 +74,7 @@ setup: ## Install the Debian or Ubuntu packages that are missing
 	@scripts/install-packages $(sort $(PACKAGES))
 
 help: ## List these targets
-	@grep -hE '^[a-z-]+:.*## ' Makefile mk/*.mk | sed -E 's/:.*## /\t/' | sort | expand -t 18
+	@grep -hE '^[a-z-]+:.*## ' Makefile mk/*.mk | sed -E 's/:.*## /\t/' | sort | expand -t 21
 
 clean: ## Remove the build folder
 	rm -rf $(BUILD)

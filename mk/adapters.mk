@@ -14,7 +14,7 @@ EMBREE_MAJOR = $(if $(wildcard /usr/include/embree3),3,4)
 test-adapters: $(ADAPTERS)/embree $(ADAPTERS)/openexr ## Test the adapters with the system's Embree and OpenEXR
 	@scripts/run-suites $^
 
-test-newer-adapters: | $(filter test-adapters,$(MAKECMDGOALS)) ## Test them with Embree 4 and OpenEXR 3.4 from conda-forge
+test-newer-adapters: | $(filter test-adapters,$(MAKECMDGOALS)) ## Test the adapters with Embree 4 and OpenEXR 3.4 from conda-forge
 	@tests/adapters/fetch-newer $(NEWER)
 	@if test -e $(NEWER)/installed; then $(MAKE) $(NEWER_SUITES) && scripts/run-suites $(NEWER_SUITES); fi
 

@@ -8,7 +8,7 @@ MESH_ARGS ?=
 
 .PHONY: render-mesh bench-mesh test-mesh
 
-render-mesh: ## Build the Embree and OpenEXR renderer with CMake, in build/mesh (needs ci-setup)
+render-mesh: ## Build the mesh renderer (Embree and OpenEXR) with CMake, in build/mesh (needs ci-setup)
 	@cmake -S examples/mesh -B $(MESH) -DCMAKE_BUILD_TYPE=$(MESH_TYPE) -DCMAKE_RULE_MESSAGES=OFF \
 		-DCMAKE_TARGET_MESSAGES=OFF --log-level=WARNING >/dev/null
 	+@cmake --build $(MESH)
@@ -17,11 +17,11 @@ $(BUILD)/knot.obj: bench/mesh/knot.py
 	@mkdir -p $(@D)
 	python3 -B $< > $@
 
-bench-mesh: render-mesh $(BUILD)/knot.obj ## Time that renderer against its oneTBB twin (MESH_ARGS="--threads 16 --width 1920")
+bench-mesh: render-mesh $(BUILD)/knot.obj ## Time the mesh renderer against its oneTBB twin (MESH_ARGS="--threads 16 --width 1920")
 	@python3 -B bench/mesh/compare.py $(MESH) $(BUILD)/knot.obj $(MESH_ARGS)
 
 # None is a build type with no optimisation, which compiles several times as fast.
-test-mesh: ## Run that renderer and its twin on good and broken meshes, and cancel them
+test-mesh: ## Run the mesh renderer and its twin on good and broken meshes, and cancel them
 	@$(MAKE) render-mesh MESH=$(BUILD)/tests/mesh MESH_TYPE=None
 	@python3 -B tests/mesh/program.py $(BUILD)/tests/mesh
 

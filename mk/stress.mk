@@ -17,11 +17,11 @@ stress: ## Stress the scheduler under ThreadSanitizer (STRESS_ARGS='--help' list
 	@$(MAKE) $(call variant,stress-tsan,thread) $(BUILD)/stress-tsan/harness
 	$(BUILD)/stress-tsan/harness $(STRESS_ARGS)
 
-stress-fast: ## The same with no sanitizer, for volume
+stress-fast: ## Stress the scheduler with no sanitizer, for volume
 	@$(MAKE) $(call variant,stress-fast,) $(BUILD)/stress-fast/harness
 	$(BUILD)/stress-fast/harness $(STRESS_ARGS)
 
-stress-asan: ## The same under AddressSanitizer and UBSan
+stress-asan: ## Stress the scheduler under AddressSanitizer and UBSan
 	@$(MAKE) $(call variant,stress-asan,address$(comma)undefined) $(BUILD)/stress-asan/harness
 	$(BUILD)/stress-asan/harness $(STRESS_ARGS)
 
