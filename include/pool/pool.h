@@ -65,7 +65,7 @@ LP_API const char *lp_strerror(int status);
 #define LP_MAX_NAME 1024            /* bytes in a task's name, without the NUL */
 #define LP_MAX_STEPS 0x4000000      /* in one plan */
 #define LP_MAX_EDGES 0x40000000     /* parents of all the steps of one plan */
-#define LP_MAX_PLAN_DEPTH 64        /* plans that run one inside another */
+#define LP_MAX_PLAN_DEPTH 1024      /* plans that run one inside another */
 
 /* ---- Types ---- */
 

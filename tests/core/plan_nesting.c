@@ -73,3 +73,22 @@ POOL_TEST(a_failure_comes_up_through_many_levels) {
     EXPECT_EQ(lp_wait(run_after(plan, NULL)), FAILURE);
     lp_plan_release(plan);
 }
+
+POOL_TEST(plans_nest_up_to_their_limit) {
+    static counter calls;
+    lp_plan *plan = new_plan(pool), *too_deep = new_plan(pool);
+    DETACH(NULL, count_call, &calls, .plan = plan);
+    for (int depth = 1; depth < LP_MAX_PLAN_DEPTH; depth++) {
+        lp_plan *inner = plan;
+        plan = plan_around(inner);
+        lp_plan_release(inner);
+    }
+    EXPECT_EQ(lp_plan_submit(plan, OPTIONS(.plan = too_deep), NULL), LP_ERR_LIMIT);
+    EXPECT_EQ(log_lines_with("nested too deeply"), 1);
+    EXPECT_OK(lp_wait(run_after(too_deep, NULL)));
+    EXPECT_EQ(calls, 0);
+    EXPECT_OK(lp_wait(run_after(plan, NULL)));
+    EXPECT_EQ(calls, 1);
+    lp_plan_release(too_deep);
+    lp_plan_release(plan);
+}

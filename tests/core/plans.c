@@ -157,28 +157,6 @@ POOL_TEST(every_kind_of_task_can_be_a_step) {
     lp_plan_release(plan);
 }
 
-POOL_TEST(plans_nest_up_to_their_limit) {
-    counter calls = 0;
-    lp_plan *outer;
-    create_plan();
-    DETACH(NULL, count_call, &calls, .plan = plan);
-    for (int depth = 2; depth <= LP_MAX_PLAN_DEPTH; depth++) {
-        EXPECT_OK(lp_plan_create(pool, &outer));
-        EXPECT_OK(lp_plan_submit(plan, OPTIONS(.plan = outer), NULL));
-        lp_plan_release(plan);
-        plan = outer;
-    }
-    EXPECT_OK(lp_plan_create(pool, &outer));
-    EXPECT_EQ(lp_plan_submit(plan, OPTIONS(.plan = outer), NULL), LP_ERR_LIMIT);
-    EXPECT_EQ(log_lines_with("nested too deeply"), 1);
-    EXPECT_OK(wait_and_release(submit_run(outer, NULL)));
-    EXPECT_EQ(calls, 0);
-    EXPECT_OK(run_once());
-    EXPECT_EQ(calls, 1);
-    lp_plan_release(outer);
-    lp_plan_release(plan);
-}
-
 static int spoil_copy(void *copy) {
     EXPECT_EQ(*(int *)copy, 7);
     *(int *)copy = 8;

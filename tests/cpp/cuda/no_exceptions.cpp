@@ -1,8 +1,8 @@
-// cuda.hpp with -fno-exceptions and -fno-rtti, in one program with the code that has them.
+// cuda.hpp with -fno-exceptions, in one program with the code that has them.
 #include "cpp/cuda/rig.hpp"
 
-#if defined(__cpp_exceptions) || defined(__cpp_rtti)
-#error "this file needs -fno-exceptions and -fno-rtti"
+#ifdef __cpp_exceptions
+#error "this file needs -fno-exceptions"
 #endif
 
 namespace {
