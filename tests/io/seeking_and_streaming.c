@@ -276,7 +276,8 @@ static int stream_until_refused(void *wanted, lp_output *output) {
 }
 
 static int fill_disk(struct call *call) {
-    return (written += (long)call->size) > 3 * (long)MIB && call->size ? ENOSPC : 0;
+    long total = atomic_fetch_add(&written, (long)call->size) + (long)call->size;
+    return total > 3 * (long)MIB && call->size ? ENOSPC : 0;
 }
 
 FILE_TEST(a_full_disk_stops_the_encoder_and_names_the_path) {
