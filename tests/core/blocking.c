@@ -8,6 +8,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pool/trace.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -95,6 +96,31 @@ PARALLEL_TEST(a_region_lends_its_place_to_work_that_comes_later) {
 
 static int block_after_gate(void *gate) {
     return pass_gate(gate) || block_at_door(NULL);
+}
+
+static int expect_cpus(void *wanted) {
+    cpu_set_t own;
+    EXPECT_OK(sched_getaffinity(0, sizeof own, &own));
+    EXPECT(CPU_EQUAL(&own, (cpu_set_t *)wanted));
+    return 0;
+}
+
+static int block_on_check_of_cpus(void *wanted) {
+    EXPECT_OK(lp_blocking_begin());
+    await_finished(SUBMIT(pool, expect_cpus, wanted));
+    return lp_blocking_end();
+}
+
+/* A parked spare is bound to its lender's CPU for the wake-up. */
+TEST(a_spare_that_is_reused_has_all_its_cpus) {
+    cpu_set_t cpus;
+    EXPECT_OK(sched_getaffinity(0, sizeof cpus, &cpus));
+    pool = new_shaped_pool(TWO_THREADS);
+    for (int round = 0; round < 10; round++) {
+        await_finished(SUBMIT(pool, block_on_check_of_cpus, &cpus));
+        await_others_asleep();
+    }
+    EXPECT(spares_started() >= 1 && spares_started() < 10);
 }
 
 VARIANT_TEST(a_region_lends_its_place_to_work_that_was_waiting, 3) {

@@ -54,6 +54,21 @@ bool lp__thread_bind(const lp__cpu_set *cpus) {
     return true;
 }
 
+bool lp__thread_draw_here(pthread_t thread, lp__cpu_set *before) {
+    int cpu = lp__current_cpu();
+    if (cpu < 0 || cpu >= LP_MAX_CPUS ||
+        pthread_getaffinity_np(thread, sizeof *before, (cpu_set_t *)before) != 0 ||
+        !lp__cpu_set_has(before, (unsigned)cpu))
+        return false;
+    lp__cpu_set here = {0};
+    here.words[cpu / 64] = (uint64_t)1 << cpu % 64;
+    return pthread_setaffinity_np(thread, sizeof here, (const cpu_set_t *)&here) == 0;
+}
+
+void lp__thread_let_go(pthread_t thread, const lp__cpu_set *before) {
+    pthread_setaffinity_np(thread, sizeof *before, (const cpu_set_t *)before);
+}
+
 int lp__current_cpu(void) {
     return sched_getcpu();
 }

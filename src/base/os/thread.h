@@ -63,5 +63,10 @@ void lp__process_cpus_add(unsigned cpu);
 /* Sets the calling thread's affinity mask. */
 bool lp__thread_bind(const lp__cpu_set *cpus);
 
+/* Has a sleeping thread wake on the caller's CPU, until lp__thread_let_go gives it the CPUs that it
+ * had `before`. False, with nothing changed, if it may not run there. */
+bool lp__thread_draw_here(pthread_t thread, lp__cpu_set *before);
+void lp__thread_let_go(pthread_t thread, const lp__cpu_set *before);
+
 /* The CPU on which the caller runs now, or -1 if it is unknown. */
 int lp__current_cpu(void);

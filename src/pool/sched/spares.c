@@ -36,13 +36,25 @@ static void give_job(lp__spares *spares, lp__parking *parking, lp__spare_job job
     lp__futex_wake_all(&parking->job);
 }
 
+/* A lender's CPU is about to be free, but the kernel sees it busy. It would often queue the spare
+ * on another busy one, and leave this one idle until its next tick. The spare takes the lock before
+ * it goes on, so nothing that it runs sees the narrow mask. */
+static void wake(lp__spares *spares, lp__parking *parking, lp__spare_job job) {
+    lp__cpu_set cpus;
+    bool is_lender = lp__own_thread && lp__load(&lp__own_thread->regions, LP_RELAXED);
+    bool is_drawn = is_lender && lp__thread_draw_here(parking->thread, &cpus);
+    give_job(spares, parking, job);
+    if (is_drawn)
+        lp__thread_let_go(parking->thread, &cpus);
+}
+
 /* Under the lock. The spare that parked last goes first, so that the others can retire. */
 static bool summon(lp_pool *pool, lp__spare_job job) {
     lp__spares *spares = &pool->spares;
     if (lp__pool_is_stopping(pool))
         return false;
     if (spares->parked.last) {
-        give_job(spares, LP_CONTAINER(spares->parked.last, lp__parking, link), job);
+        wake(spares, LP_CONTAINER(spares->parked.last, lp__parking, link), job);
         return true;
     }
     pthread_t thread;
@@ -120,6 +132,7 @@ void lp__spare_park(lp_pool *pool, lp__parking *parking, lp__spare_job done) {
     lp__spares *spares = &pool->spares;
     pthread_mutex_lock(&spares->lock);
     bool stays = !lp__pool_is_stopping(pool);
+    parking->thread = pthread_self();
     lp__store(&parking->job, stays ? LP_SPARE_PARKED : LP_SPARE_END, LP_RELAXED);
     if (stays)
         lp__list_append(&spares->parked, &parking->link);

@@ -18,6 +18,7 @@ typedef enum lp__spare_job {
 /* On a parked spare's stack. */
 typedef struct lp__parking {
     lp__list_link link;
+    pthread_t thread;        /* the spare, before it parks */
     LP_ATOMIC(uint32_t) job; /* a futex; written under the lock */
 } lp__parking;
 
