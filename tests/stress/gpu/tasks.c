@@ -208,6 +208,14 @@ static int download_rows(job *self, lp_cuda_task_options *options, lp_task **out
                                self->source->cell, &rows, options, out);
 }
 
+/* For a task that the oracle does not know, and that a cancel of the caller's scope must not skip.
+ * Release the group after the submission. */
+static lp_cuda_task_options outside_any_scope(void) {
+    lp_cuda_task_options options = {0};
+    EXPECT(lp_scope_create(&(lp_scope_options){.independent = 1}, &options.group), 0);
+    return options;
+}
+
 /* Gives the place of one more parent, which the oracle does not know of. */
 static lp_task **add_parent(lp_cuda_task_options *options) {
     size_t count = options->after_count++;
@@ -227,7 +235,9 @@ static int copy_rows(job *self, lp_cuda_task_options *options, lp_task **out) {
     lp_cuda_arg args[] = {LP_CUDA_ARG(wide), LP_CUDA_ARG(count), LP_CUDA_ARG(self->first)};
     lp_cuda_launch_config config = {gpus->iota, {1}, {count}, 0, args, COUNT_OF(args)};
     lp_task **written = add_parent(options);
-    MUST(lp_cuda_launch(gpus->cuda, gpus->devices[index], &config, NULL, written));
+    const lp_cuda_task_options apart = outside_any_scope();
+    MUST(lp_cuda_launch(gpus->cuda, gpus->devices[index], &config, &apart, written));
+    lp_group_release(apart.group);
     self->step = 2;
     lp_cuda_rows rows = {sizeof(uint32_t), WORDS, .from_pitch = PITCH};
     int status = lp_cuda_copy_2d(gpus->cuda, self->device, self->cell, gpus->devices[index], wide,
@@ -285,7 +295,8 @@ static int detour(job *self, lp_cuda_task_options *options, lp_task **out) {
     lp_cuda *cuda = self->gpus->cuda;
     CUstream stream = self->gpus->streams[self->device];
     lp_task *first, **theirs = add_parent(options);
-    MUST(lp_cuda_memset(cuda, self->device, self->cell, 0, 1, CELL_BYTES, NULL, &first));
+    const lp_cuda_task_options apart = outside_any_scope();
+    MUST(lp_cuda_memset(cuda, self->device, self->cell, 0, 1, CELL_BYTES, &apart, &first));
     thread_state before = oracle_begin_wait(NULL, HELP_NONE); /* a wait may take the slot away */
     MUST(lp_cuda_stream_wait_task(cuda, self->device, stream, first));
     oracle_end_wait(before);
@@ -296,9 +307,11 @@ static int detour(job *self, lp_cuda_task_options *options, lp_task **out) {
         MUST(DRIVER(cuEventCreate)(&self->event, CU_EVENT_DISABLE_TIMING) ||
              DRIVER(cuEventRecord)(self->event, stream));
     MUST(DRIVER(cuCtxPopCurrent)(&(CUcontext){0}));
-    lp_cuda_task_options destroying = {.cleanup = destroy_event, .cleanup_arg = self};
+    lp_cuda_task_options destroying = {
+        .cleanup = destroy_event, .cleanup_arg = self, .group = apart.group};
     MUST(self->event ? lp_cuda_task_from_event(cuda, self->device, self->event, &destroying, theirs)
-                     : lp_cuda_task_from_stream(cuda, self->device, stream, NULL, theirs));
+                     : lp_cuda_task_from_stream(cuda, self->device, stream, &apart, theirs));
+    lp_group_release(apart.group);
 
     job written = {.device = self->device, .cell = self->cell, .first = self->first};
     self->source = &written;
