@@ -38,7 +38,9 @@ struct test_file {
     uint32_t replaced;          /* the version before the last rename; written by I/O threads */
     atomic_uint reports;        /* by flushes */
     atomic_bool has_steps;      /* so it is runs that flushes report with its path */
-    bool faulty;
+    /* An I/O thread that only closes a cancelled draft reads this of the last file that it looked
+     * up, which may be of an earlier round, and be being opened again. */
+    atomic_bool faulty;
 };
 
 static test_file files[MAX_FILES];
@@ -123,7 +125,7 @@ static int disturb(struct call *call) {
         return EINTR;
     if (opens_unnamed_file(call) && rng_one_in(&random, 4))
         return ENOTSUP;
-    if (file && file->faulty && !is_call(call, "unlinkat") && rng_one_in(&random, 24))
+    if (file && peek(&file->faulty) && !is_call(call, "unlinkat") && rng_one_in(&random, 24))
         return faults[rng_range(&random, 0, COUNT_OF(faults) - 1)];
     if (call->size && rng_one_in(&random, 2))
         call->size = rng_range(&random, 1, (unsigned)call->size);
@@ -156,15 +158,21 @@ test_file *file_open(bool faulty) {
     pthread_mutex_unlock(&folder_lock);
     unsigned index = bump(&file_count, 1);
     REQUIRE(index < MAX_FILES, "harness", "the round has too many files");
-    files[index] = (test_file){.submitting = PTHREAD_MUTEX_INITIALIZER, .faulty = faulty};
-    return &files[index];
+    test_file *file = &files[index];
+    pthread_mutex_init(&file->submitting, NULL);
+    file->last = NULL;
+    file->replaced = 0;
+    poke(&file->reports, 0);
+    poke(&file->has_steps, false);
+    poke(&file->faulty, faulty);
+    return file;
 }
 
 /* A stream learns that its write has failed or was cancelled, and ignores that. */
 static void append(const version *self, lp_output *output, const char *bytes, size_t size) {
     int status = lp_output_append(output, bytes, size);
     REQUIRE(!status || (self->streams && (status == LP_ERR_CANCELLED ||
-                                          (status == LP_ERR_IO && self->file->faulty))),
+                                          (status == LP_ERR_IO && peek(&self->file->faulty)))),
             "file", "an append of task %zu gave %d", id_of(self->task), status);
 }
 
@@ -231,7 +239,7 @@ static void add_version(version *self) {
 probe *file_write(test_file *file, write_source source, task_plan plan) {
     rng random = {plan.number};
     lp_task_options common;
-    file_fit(&plan, file->faulty, source);
+    file_fit(&plan, peek(&file->faulty), source);
     version *self = round_alloc(sizeof *self);
     self->file = file;
     self->lends_buffer = source == WRITE_BUFFER;
