@@ -1,8 +1,11 @@
 /* A wait finds the work behind what it waits for, through further waits, loops and joins. Each test
  * has a meeting that only ends if the waiters come, since its pool has no spares to send. */
+#include "pool/sched/run.h"
 #include "pool/sched/tuning.h"
 #include "support/fixture.h"
 #include "support/process.h"
+
+#include <sched.h>
 
 SUITE("nested waits")
 
@@ -60,6 +63,37 @@ static int wait_down_to_a_loop(void *depth) {
 
 TEST(waiters_find_a_loop_through_many_waits) {
     run_with_all_others_waiting(wait_down_to_a_loop, AS_ARG(100));
+}
+
+static struct meeting pair = {.parties = 2};
+static counter claimed;
+
+static int call_loop_for_pair(void *unused) {
+    (void)unused;
+    return lp_for(pool, 2, meet_range, &pair, OPTIONS(.grain = 1));
+}
+
+static int call_loop_in_unit(void *unused, size_t begin, size_t end) {
+    return begin < end ? call_loop_for_pair(unused) : 0;
+}
+
+/* Plays a thread that is preempted between its claim of a task and the call. */
+static int claim_and_stall(void *is_loop) {
+    awaited = is_loop ? SUBMIT_FOR(pool, 1, call_loop_in_unit, NULL)
+                      : SUBMIT(pool, call_loop_for_pair, NULL);
+    EXPECT(lp__node_claim(&awaited->node));
+    claimed++;
+    while (!lp__has_waiters(&awaited->node.waiters) || !lp__vacancy_count(&pool->vacancies))
+        sched_yield(); /* a wait lends its place just before it sleeps */
+    EXPECT(!lp__task_run(lp__own_frame->thread, awaited, NULL));
+    return 0;
+}
+
+VARIANT_TEST(a_waiter_that_slept_before_a_claimed_task_began_joins_its_loop, 2) {
+    pool = new_pool((lp_pool_options){.threads = 2, .spares = LP_NO_SPARES});
+    DETACH(pool, claim_and_stall, AS_ARG(variant));
+    await_count(&claimed, 1);
+    EXPECT_OK(run_as_task(pool, wait_for_awaited, NULL));
 }
 
 static int fill_a_group(void *priority) {

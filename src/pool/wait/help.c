@@ -60,6 +60,17 @@ static bool help_continuation(lp__helper *helper, lp__manual *manual) {
     return true;
 }
 
+/* Between a task's claim and its call there is no runner to register with, and nothing tells its
+ * waiters when there is one, since that would cost every task a fence. So they poll meanwhile. */
+static bool may_be_starting(lp_task *task) {
+    if (lp__runner_read(&task->runner))
+        return false;
+    if (task->kind != LP_TASK_LOOP)
+        return task->kind == LP_TASK_PLAIN;
+    lp__loop *loop = lp__loop_of(task);
+    return !lp__loop_workshare(loop) && lp__load(&loop->countdown.left, LP_RELAXED) == loop->blocks;
+}
+
 bool lp__help_task(lp__helper *helper, lp_task *task) {
     if (helper->only_looks)
         return helper->deadlock = lp__inside_task(task);
@@ -76,6 +87,7 @@ bool lp__help_task(lp__helper *helper, lp_task *task) {
         helper->deadlock = true;
         return true;
     }
+    helper->must_poll |= helper->registers && may_be_starting(task);
     return (task->kind == LP_TASK_LOOP && help_loop(helper, lp__loop_of(task))) ||
            (task->kind == LP_TASK_MANUAL && help_continuation(helper, lp__manual_of(task))) ||
            lp__follow(helper, (lp__run){task->pool, &task->runner, .task = task});
